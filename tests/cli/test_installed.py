@@ -62,9 +62,11 @@ def test_the_program_runs_shipped_experiments_and_reports(prefix, tmp_path):
 
 def test_another_project_adds_a_gate(prefix, switchyard, corpus):
     build = switchyard.folder / "own"
-    call(
-        "cmake", "-S", CHECKOUT / "examples/own-gate", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"
-    )
+    # Only a sanitized program can load a sanitized library.
+    cache = (PROGRAM.parent / "CMakeCache.txt").read_text().splitlines()
+    flags = [f"-D{line}" for line in cache if line.startswith("CMAKE_CXX_FLAGS:")]
+    example = CHECKOUT / "examples/own-gate"
+    call("cmake", "-S", example, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *flags)
     call("cmake", "--build", build)
     settings = {"routing.source": "custom", "routing.custom": "by-id", "routing.top_k": 2}
     name = switchyard.experiment(settings | {"batch.corpus": str(corpus), "model.layers": 2})

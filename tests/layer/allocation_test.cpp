@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <new>
 
 #include "layer/driver.h"
 #include "routing/samplers.h"
@@ -20,6 +21,10 @@ extern "C" void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept
 [[gnu::noinline]] void* operator new(std::size_t size) {
   ++allocations;
   return std::malloc(size);
+}
+// The address sanitizer has its own of this form, whose memory `free` cannot take.
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(size);
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { operator delete(memory); }
