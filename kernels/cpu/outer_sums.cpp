@@ -93,7 +93,7 @@ class OuterRegion {
     float* const panel = scratch_;
     float* const left = scratch_ + kOuterDepth * kPanel;
     BlockProduct block;
-    // Narrow float32 rows are as good as gathered ones.
+    // Gathering a factor pays once it is read often enough, or where its rows are far apart.
     const auto lies_well = [](Matrix m) {
       return m.element == Element::fp32 && m.columns <= 2 * kPanel;
     };
@@ -119,12 +119,12 @@ class OuterRegion {
         const bool whole_vectors = block.columns % 16 == 0;
         // A panel that only a row or two will read is not worth gathering.
         const bool in_place =
-            whole_vectors &&
-            (lies_well(right) || (region_.rows <= 2 && right.element == Element::fp32));
+            whole_vectors && ((lies_well(right) && !banded) ||
+                              (region_.rows <= 2 && right.element == Element::fp32));
         block.panel = in_place ? floats(right.data) : panel;
-        block.panel_stride = in_place ? right.columns : kPanel;
-        if (!whole_vectors) std::fill_n(panel, block.depth * kPanel, 0.0F);
-        if (!in_place) code_.copy_block(right, block.columns, panel, kPanel);
+        block.panel_stride = in_place ? right.columns : kRibbon;
+        block.ribbon_stride = in_place ? kRibbon : block.depth * kRibbon;
+        if (!in_place) code_.to_ribbons(right, block.columns, panel);
         if (cold_) block.wanted = wanted_after(k, block.depth, region_.column + column);
         code_.product(block);
       }

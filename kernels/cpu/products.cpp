@@ -9,7 +9,7 @@
 namespace switchyard::kernels::cpu {
 namespace {
 
-constexpr std::int64_t kDepth = 128;  // panel rows multiplied at a time
+constexpr std::int64_t kDepth = 256;  // panel rows multiplied at a time
 constexpr std::int64_t kRows = 192;   // rows of a product's task
 
 /// What the block after the one at (`column`, `k`) is the first to touch. After the last columns, a
@@ -49,6 +49,7 @@ void multiply_region(const VectorCode& code, Matrix a, const std::byte* weights,
     for (std::int64_t k = 0; k < shape.inputs; k += kDepth) {
       block.a = rows + k;
       block.depth = std::min(kDepth, shape.inputs - k);
+      block.ribbon_stride = block.depth * kRibbon;
       block.resume = k > 0;
       block.panel = reinterpret_cast<const float*>(next);
       if (shape.element != Element::fp32) {
@@ -74,26 +75,26 @@ std::int64_t CpuBackend::packed_bytes(WeightShape shape) const {
   return blocks(shape.outputs, kPanel) * kPanel * shape.inputs * size_of(shape.element);
 }
 
+/// To [panel, block of kDepth inputs, ribbon, input, kRibbon], the order that they are read in.
 void CpuBackend::pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) {
-  for (std::int64_t column = 0; column < shape.outputs; column += kPanel) {
-    const std::int64_t columns = std::min(kPanel, shape.outputs - column);
-    if (shape.element == Element::fp32 && columns == kPanel) {
-      if (transpose) {
-        code_.transpose(weights + column * shape.inputs, shape.inputs, kPanel, shape.inputs,
-                        floats(to), kPanel);
-      } else {
-        code_.copy_rows(weights + column, shape.outputs, shape.inputs, kPanel, floats(to), kPanel);
+  std::array<float, kDepth * kRibbon> staged;
+  for (std::int64_t panel = 0; panel < shape.outputs; panel += kPanel) {
+    for (std::int64_t k = 0; k < shape.inputs; k += kDepth) {
+      const std::int64_t depth = std::min(kDepth, shape.inputs - k);
+      for (std::int64_t column = panel; column < panel + kPanel; column += kRibbon) {
+        float* const ribbon = shape.element == Element::fp32 ? floats(to) : staged.data();
+        const std::int64_t columns = std::min(kRibbon, shape.outputs - column);
+        if (columns < kRibbon) std::fill_n(ribbon, depth * kRibbon, 0.0F);
+        if (columns > 0 && transpose) {
+          code_.transpose(weights + column * shape.inputs + k, shape.inputs, columns, depth, ribbon,
+                          kRibbon);
+        } else if (columns > 0) {
+          code_.copy_rows(weights + k * shape.outputs + column, shape.outputs, depth, columns,
+                          ribbon, kRibbon);
+        }
+        store(code_, ribbon, depth * kRibbon, to, shape.element);
+        to += depth * kRibbon * size_of(shape.element);
       }
-      to += shape.inputs * kPanel * size_of(Element::fp32);
-      continue;
-    }
-    std::array<float, kPanel> row{};
-    for (std::int64_t k = 0; k < shape.inputs; ++k, to += kPanel * size_of(shape.element)) {
-      for (std::int64_t j = 0; j < columns; ++j) {
-        row[j] =
-            weights[transpose ? (column + j) * shape.inputs + k : k * shape.outputs + column + j];
-      }
-      store(code_, row.data(), kPanel, to, shape.element);
     }
   }
 }

@@ -8,8 +8,6 @@ namespace switchyard::kernels::cpu {
 
 inline constexpr std::int64_t kColumns = 4 * kPanel;  // columns of a task
 
-constexpr std::int64_t blocks(std::int64_t n, std::int64_t size) { return (n + size - 1) / size; }
-
 /// A rectangle of the result.
 struct Region {
   std::int64_t row, rows, column, columns;

@@ -49,6 +49,7 @@ const VectorCode* table() {
                                product,
                                finish_streams,
                                copy_block,
+                               to_ribbons,
                                copy_rows,
                                transpose,
                                widen,

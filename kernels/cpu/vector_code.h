@@ -11,6 +11,11 @@ namespace switchyard::kernels::cpu {
 /// Columns of a panel: the right-hand factor of a block product is [depth, kPanel].
 inline constexpr std::int64_t kPanel = 64;
 
+/// A panel is fastest to read as [ribbon, depth, kRibbon]: a row of a ribbon is a cache line.
+inline constexpr std::int64_t kRibbon = 16;
+
+constexpr std::int64_t blocks(std::int64_t n, std::int64_t size) { return (n + size - 1) / size; }
+
 /// Queries that attention takes at a time.
 inline constexpr std::int64_t kQueries = 32;
 
@@ -22,7 +27,7 @@ class Bands {
 
   /// There is at least one row.
   explicit Bands(std::int64_t rows)
-      : count_((rows + kTallest - 1) / kTallest), height_(rows / count_), taller_(rows % count_) {}
+      : count_(blocks(rows, kTallest)), height_(rows / count_), taller_(rows % count_) {}
 
   [[nodiscard]] std::int64_t count() const { return count_; }
   [[nodiscard]] std::int64_t first(std::int64_t band) const {
@@ -48,8 +53,9 @@ struct BlockProduct {
   std::int64_t a_depth_stride = 1;
   std::int64_t a_band_stride = 0;  ///< if not 0, from the first row of one of `Bands` to the next's
   const float* panel = nullptr;    ///< read up to the next multiple of 16 columns
-  std::int64_t panel_stride = kPanel;
-  float* c = nullptr;  ///< written up to the next multiple of 16 columns
+  std::int64_t panel_stride = kRibbon;
+  std::int64_t ribbon_stride = kRibbon;  ///< which makes the panel plain rows
+  float* c = nullptr;                    ///< written up to the next multiple of 16 columns
   std::int64_t c_stride = 0;
   std::int64_t rows = 0;
   std::int64_t depth = 0;
@@ -70,6 +76,8 @@ struct VectorCode {
 
   /// Copies the first `columns` of each row to float32 rows that are `stride` apart.
   void (*copy_block)(Matrix from, std::int64_t columns, float* to, std::int64_t stride);
+  /// The same to a panel in ribbons, with zeros after the last column.
+  void (*to_ribbons)(Matrix from, std::int64_t columns, float* to);
   /// [rows, columns] of float32, to the same or to [columns, rows]. Strides are between rows.
   void (*copy_rows)(const float* from, std::int64_t from_stride, std::int64_t rows,
                     std::int64_t columns, float* to, std::int64_t to_stride);
