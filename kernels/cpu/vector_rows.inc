@@ -4,6 +4,14 @@
 /// Reductions keep this many partial sums at every vector width, so that the order is the same.
 constexpr std::int64_t kPartials = 16;
 
+HWY_INLINE float add_partials(float* partial) {
+#pragma GCC unroll 4
+  for (int half = kPartials / 2; half > 0; half /= 2) {
+    for (int j = 0; j < half; ++j) partial[j] += partial[j + half];
+  }
+  return partial[0];
+}
+
 /// Σ a[i]·b[i·kStep]. Partial j chains the terms with i mod 16 = j; the partials add as a tree.
 template <int kStep>
 HWY_INLINE float reduce(const float* a, const float* b, std::int64_t n) {
@@ -23,11 +31,7 @@ HWY_INLINE float reduce(const float* a, const float* b, std::int64_t n) {
     hn::StoreU(sums[v], tag, partial + v * kLanes);
   }
   for (int j = 0; i < n; ++i, ++j) partial[j] = std::fma(a[i], b[i * kStep], partial[j]);
-#pragma GCC unroll 4
-  for (int half = kPartials / 2; half > 0; half /= 2) {
-    for (int j = 0; j < half; ++j) partial[j] += partial[j + half];
-  }
-  return partial[0];
+  return add_partials(partial);
 }
 
 float dot(const float* a, const float* b, std::int64_t n) { return reduce<1>(a, b, n); }
@@ -97,6 +101,7 @@ void add(const float* a, const float* b, std::int64_t n, float* out) {
 }
 
 void scale(const float* x, float factor, std::int64_t n, float* out) {
+#pragma GCC unroll 4
   for (std::int64_t i = 0; i < n; ++i) out[i] = x[i] * factor;
 }
 
@@ -119,45 +124,68 @@ void rms_norm_backward(const float* x, const float* gain, const float* grad_out,
   }
 }
 
-/// The highest value, or NaN if any is not finite.
+/// The highest value. With `kChecked`, NaN if any is not finite.
+template <bool kChecked>
 HWY_INLINE float highest(const float* x, std::int64_t n) {
+  constexpr int kChains = 4;
   const Tag tag;
-  Vector top = hn::Set(tag, x[0]);
-  Vector zeros = hn::Zero(tag);  // x − x is 0 unless x is infinite or NaN, which sets bits
-  std::int64_t i = 0;
-  for (; i + kLanes <= n; i += kLanes) {
-    const Vector v = hn::LoadU(tag, x + i);
-    top = hn::Max(top, v);
-    zeros = hn::Or(zeros, hn::Sub(v, v));
+  const Vector zero = hn::Zero(tag);
+  Vector top[kChains];
+  Vector zeros[kChains];  // 0·x is 0 unless x is infinite or NaN
+  for (int c = 0; c < kChains; ++c) {
+    top[c] = hn::Set(tag, x[0]);
+    zeros[c] = zero;
   }
-  float result = hn::GetLane(hn::MaxOfLanes(tag, top));
-  bool finite = hn::AllTrue(tag, hn::Eq(zeros, hn::Zero(tag)));
+  const auto take = [&](int c, const float* at) HWY_ATTR {
+    const Vector v = hn::LoadU(tag, at);
+    top[c] = hn::Max(top[c], v);
+    if (kChecked) zeros[c] = hn::MulAdd(v, zero, zeros[c]);
+  };
+  std::int64_t i = 0;
+  for (; i + kChains * kLanes <= n; i += kChains * kLanes) {
+    for (int c = 0; c < kChains; ++c) take(c, x + i + c * kLanes);
+  }
+  for (; i + kLanes <= n; i += kLanes) take(0, x + i);
+  for (int c = 1; c < kChains; ++c) {
+    top[0] = hn::Max(top[0], top[c]);
+    zeros[0] = hn::Add(zeros[0], zeros[c]);
+  }
+  float result = hn::GetLane(hn::MaxOfLanes(tag, top[0]));
+  bool finite = hn::AllTrue(tag, hn::Eq(zeros[0], zero));
   for (; i < n; ++i) {
     result = std::max(result, x[i]);
     finite = finite && std::isfinite(x[i]);
   }
-  return finite ? result : std::numeric_limits<float>::quiet_NaN();
+  return finite || !kChecked ? result : std::numeric_limits<float>::quiet_NaN();
 }
 
 float softmax(float* x, std::int64_t n, float factor) {
-  const float top = highest(x, n);
+  const float top = highest<true>(x, n);
   if (std::isnan(top)) return top;
-  for (std::int64_t i = 0; i < n; ++i) x[i] = exponential(x[i] - top);
-  const float total = sum(x, n);
+  // The order of `sum`, in the same pass: the additions fill the exponentials' idle ports.
+  float partial[kPartials] = {};
+  std::int64_t i = 0;
+  for (; i + kPartials <= n; i += kPartials) {
+#pragma GCC unroll 1  // which keeps it a loop until it is vectorised
+    for (int j = 0; j < kPartials; ++j) partial[j] += x[i + j] = exponential(x[i + j] - top);
+  }
+  for (int j = 0; i + j < n; ++j) partial[j] += x[i + j] = exponential(x[i + j] - top);
+  const float total = add_partials(partial);
   scale(x, factor / total, n, x);
   return top + logarithm(total);
 }
 
 float sigmoids(float* x, std::int64_t n) {
-  if (const float top = highest(x, n); std::isnan(top)) return top;
+  if (const float top = highest<true>(x, n); std::isnan(top)) return top;
   for (std::int64_t i = 0; i < n; ++i) x[i] = sigmoid_score(x[i]);
   return 1.0F / sum(x, n);
 }
 
 std::int64_t best(const float* x, std::int64_t n) {
   const Tag tag;
-  const float top = highest(x, n);
+  const float top = highest<false>(x, n);
   std::int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + kLanes <= n; i += kLanes) {
     const auto lane = hn::FindFirstTrue(tag, hn::Eq(hn::LoadU(tag, x + i), hn::Set(tag, top)));
     if (lane >= 0) return i + lane;
