@@ -32,10 +32,10 @@ void store(const VectorCode& code, const float* from, std::int64_t n, std::byte*
 
 CpuBackend::CpuBackend(Threads threads, const VectorCode& code) : threads_(threads), code_(code) {}
 
-std::int64_t CpuBackend::working_set() const { return std::int64_t{threads_.count()} << 20; }
+std::int64_t CpuBackend::working_set() const { return std::int64_t{threads_.count()} << 21; }
 
 bool CpuBackend::outgrow_cache(Matrix a, Matrix b) const {
-  return a.rows * (a.row_bytes() + b.row_bytes()) > 4 * working_set();
+  return a.rows * (a.row_bytes() + b.row_bytes()) > 2 * working_set();
 }
 
 std::byte* CpuBackend::allocate(std::int64_t bytes) {

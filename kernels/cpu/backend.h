@@ -76,6 +76,9 @@ class CpuBackend final : public Backend {
   }
   /// Whether to fetch their rows ahead, which costs time where they are in cache already.
   [[nodiscard]] bool outgrow_cache(Matrix a, Matrix b) const;
+  void outer_sum_by_subtrees(Matrix a, Matrix b, const OuterSum& sum);
+  /// `stream` where the sums will not be read soon.
+  void outer_sums_by_regions(Matrix a, Matrix b, Span<const OuterSum> sums, bool stream);
   /// In rows.h.
   template <class Body>
   void for_each_row(Matrix widest, const Body& body);
@@ -84,6 +87,8 @@ class CpuBackend final : public Backend {
   const VectorCode& code_;
   Tensor scratch_{*this};
   std::vector<std::int64_t> blocks_before_;
+  std::vector<OuterSum> subtrees_;
+  Tensor subtree_sums_{*this};
   std::array<std::chrono::steady_clock::time_point, kMarks> marks_;
 };
 

@@ -25,7 +25,6 @@ class OuterRegion {
   OuterRegion(const VectorCode& code, Matrix a, Matrix b, Region region, bool cold, float* scratch)
       : code_(code), a_(a), b_(b), region_(region), cold_(cold), scratch_(scratch) {}
 
-  /// `stream` where the sum will not be read soon.
   void compute(const OuterSum& sum, bool stream) const {
     float* const out = floats(sum.out) + region_.row * b_.columns + region_.column;
     const bool aligned = b_.columns % 16 == 0 && reinterpret_cast<std::uintptr_t>(out) % 64 == 0;
@@ -141,6 +140,35 @@ class OuterRegion {
 }  // namespace
 
 void CpuBackend::outer_sums(Matrix a, Matrix b, Span<const OuterSum> sums) {
+  // Threads share a small sum over many rows by its terms, which they have just written: reading
+  // another core's lines, and then taking them back, costs more than adding the parts.
+  const std::int64_t bytes = a.columns * b.columns * size_of(Element::fp32);
+  if (sums.size() == 1 && sums[0].leaves > 1 && threads_.count() > 1 &&
+      bytes * threads_.count() <= std::min(working_set(), a.rows * b.row_bytes())) {
+    return outer_sum_by_subtrees(a, b, sums[0]);
+  }
+  outer_sums_by_regions(a, b, sums, sums.size() > 1);
+}
+
+void CpuBackend::outer_sum_by_subtrees(Matrix a, Matrix b, const OuterSum& sum) {
+  std::int64_t width = 1;
+  while (2 * width * threads_.count() <= sum.leaves) width *= 2;
+  const std::int64_t count = blocks(sum.leaves, width);
+  const Matrix others = subtree_sums_.shape((count - 1) * a.columns, b.columns, Element::fp32);
+  subtrees_.resize(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    subtrees_[i] = {sum.bounds + i * width, std::min(width, sum.leaves - i * width),
+                    i == 0 ? sum.out : others.row((i - 1) * a.columns)};
+  }
+  outer_sums_by_regions(a, b, subtrees_, false);
+  const auto part = [&](std::int64_t i) { return Matrix{subtrees_[i].out, a.columns, b.columns}; };
+  for (std::int64_t apart = 1; apart < count; apart *= 2) {
+    for (std::int64_t i = 0; i + apart < count; i += 2 * apart)
+      add(part(i), part(i + apart), part(i));
+  }
+}
+
+void CpuBackend::outer_sums_by_regions(Matrix a, Matrix b, Span<const OuterSum> sums, bool stream) {
   std::int64_t levels = 1;
   for (const OuterSum& sum : sums) {
     while ((std::int64_t{1} << (levels - 1)) < sum.leaves) ++levels;
@@ -152,14 +180,14 @@ void CpuBackend::outer_sums(Matrix a, Matrix b, Span<const OuterSum> sums) {
   const std::int64_t height = std::clamp<std::int64_t>(blocks(a.columns, wanted), 12, kOuterRows);
   const std::int64_t regions = blocks(a.columns, height) * strips;
   const bool cold = outgrow_cache(a, b);
-  for_each_task(static_cast<std::int64_t>(sums.size()) * regions,
-                OuterRegion::kFactorFloats + levels * OuterRegion::kSumFloats,
-                [&](std::int64_t task, float* scratch) {
-                  const Region region = region_of(task % regions / strips, a.columns, height,
-                                                  task % strips * kColumns, b.columns);
-                  OuterRegion(code_, a, b, region, cold, scratch)
-                      .compute(sums[task / regions], sums.size() > 1);
-                });
+  for_each_task(
+      static_cast<std::int64_t>(sums.size()) * regions,
+      OuterRegion::kFactorFloats + levels * OuterRegion::kSumFloats,
+      [&](std::int64_t task, float* scratch) {
+        const Region region = region_of(task % regions / strips, a.columns, height,
+                                        task % strips * kColumns, b.columns);
+        OuterRegion(code_, a, b, region, cold, scratch).compute(sums[task / regions], stream);
+      });
 }
 
 }  // namespace switchyard::kernels::cpu

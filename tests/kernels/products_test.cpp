@@ -16,7 +16,7 @@ class Products : public OnEveryBackend {
 
 TEST_P(Products, EachElementIsOneFusedChainInOrder) {
   // Sizes on both sides of a vector, a panel and a block.
-  for (const auto& [inputs, outputs] : {std::pair(1, 1), {7, 17}, {64, 64}, {129, 80}, {40, 259}}) {
+  for (const auto& [inputs, outputs] : {std::pair(1, 1), {7, 17}, {64, 64}, {293, 80}, {40, 259}}) {
     for (const bool transpose : {false, true}) {
       const kernels::WeightShape shape{inputs, outputs, element()};
       std::vector<kernels::Product> products;
@@ -73,6 +73,11 @@ TEST_P(Products, OuterSumsAddTheirLeavesPairwise) {
     EXPECT_TRUE(holds(outs[0], five));
     EXPECT_TRUE(holds(outs[1], first));
     EXPECT_TRUE(holds(outs[2], Floats(first.size(), 0))) << "a leaf without rows";
+
+    const Matrix alone = blank(left, right, Element::fp32);
+    const std::vector<kernels::OuterSum> lone_sum = {{bounds.data(), 5, alone.data}};
+    backend->outer_sums(put(a, left), put(b, right), lone_sum);
+    EXPECT_TRUE(holds(alone, five)) << "a lone sum, which threads may share by its leaves";
   }
 }
 
