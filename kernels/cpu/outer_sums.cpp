@@ -10,7 +10,7 @@
 namespace switchyard::kernels::cpu {
 namespace {
 
-constexpr std::int64_t kOuterRows = 192;   // rows of an outer sum's task
+constexpr std::int64_t kOuterRows = 258;   // rows of a task: whole bands, and 256 stay in one
 constexpr std::int64_t kOuterDepth = 256;  // its terms that are added at a time
 
 /// One region of an outer sum.
