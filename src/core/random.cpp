@@ -4,7 +4,46 @@
 #include <bit>
 #include <numbers>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace switchyard {
+namespace {
+
+/// Two blocks' words. Each is the low half of a lane, and the high half is ignored.
+using Pair [[gnu::vector_size(16)]] = std::uint64_t;
+
+std::uint64_t times(std::uint64_t word, std::uint32_t factor) {
+  return (word & 0xFFFFFFFF) * factor;
+}
+
+Pair times(Pair words, std::uint32_t factor) {
+#ifdef __SSE2__  // compilers do not find this instruction
+  return Pair(_mm_mul_epu32(__m128i(words), _mm_set1_epi64x(factor)));
+#else
+  return Pair{times(words[0], factor), times(words[1], factor)};
+#endif
+}
+
+/// Salmon et al. 2011, on several counters in step, so that their chains of products overlap. It is
+/// written out so that the layer builds with no library.
+template <class Word, std::size_t kCounters>
+void philox(std::array<std::uint32_t, 2> key, Word (&counters)[kCounters][4]) {
+#pragma GCC unroll 10
+  for (int round = 0; round < 10; ++round, key[0] += 0x9E3779B9, key[1] += 0xBB67AE85) {
+    for (auto& words : counters) {
+      const Word first = times(words[0], 0xD2511F53);
+      const Word second = times(words[2], 0xCD9E8D57);
+      words[0] = second >> 32 ^ words[1] ^ key[0];
+      words[2] = first >> 32 ^ words[3] ^ key[1];
+      words[1] = second;
+      words[3] = first;
+    }
+  }
+}
+
+}  // namespace
 
 // The counter is (purpose: 6 bits, layer: 12, the micro-batch or the block's high 14), step, owner,
 // the block's low 32.
@@ -16,29 +55,28 @@ Stream::Stream(std::uint64_t seed, Purpose purpose, Pass pass, std::int64_t owne
             static_cast<std::uint32_t>(pass.step), static_cast<std::uint32_t>(owner), 0} {}
 
 std::array<std::uint32_t, 4> Stream::at(std::uint64_t block) const {
-  // Salmon et al. 2011. It is written out so that the layer builds with no library.
-  std::array words{name_[0] | static_cast<std::uint32_t>(block >> 32), name_[1], name_[2],
-                   static_cast<std::uint32_t>(block)};
-#pragma GCC unroll 10
-  for (std::uint32_t round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53} * words[0];
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * words[2];
-    words = {static_cast<std::uint32_t>(second >> 32) ^ words[1] ^ (key_[0] + round * 0x9E3779B9),
-             static_cast<std::uint32_t>(second),
-             static_cast<std::uint32_t>(first >> 32) ^ words[3] ^ (key_[1] + round * 0xBB67AE85),
-             static_cast<std::uint32_t>(first)};
-  }
+  std::uint64_t counter[1][4] = {{name_[0] | block >> 32, name_[1], name_[2], block}};
+  philox(key_, counter);
+  std::array<std::uint32_t, 4> words{};
+  for (int i = 0; i < 4; ++i) words[i] = static_cast<std::uint32_t>(counter[0][i]);
   return words;
 }
 
-[[gnu::flatten]] void Stream::refill() {
-  // Unrolled, the blocks' chains of multiplications overlap.
-  const Stream named = *this;
-#pragma GCC unroll 8
-  for (std::size_t i = 0; i < words_.size() / 4; ++i) {
-    std::ranges::copy(named.at(named.block_ + i), &words_[4 * i]);
+void Stream::refill() {
+  constexpr std::size_t kPairs = 4;
+  static_assert(sizeof words_ == kPairs * 2 * sizeof at(0));
+  Pair counters[kPairs][4];
+  for (auto& words : counters) {
+    words[3] = Pair{block_, block_ + 1};
+    words[0] = name_[0] | words[3] >> 32;
+    words[1] = Pair{} | name_[1];
+    words[2] = Pair{} | name_[2];
+    block_ += 2;
   }
-  block_ += words_.size() / 4;
+  philox(key_, counters);
+#pragma GCC unroll 32
+  for (std::size_t i = 0; i < words_.size(); ++i)
+    words_[i] = static_cast<std::uint32_t>(counters[i / 8][i % 4][i / 4 % 2]);
   used_ = 0;
 }
 

@@ -41,6 +41,16 @@ Popularity::Popularity(std::span<const double> weights)
   }
 }
 
+// Out of line, so that the loop of first draws stays short.
+[[gnu::noinline]] std::int32_t Popularity::draw_again(Stream& stream,
+                                                      std::span<const std::int32_t> taken) const {
+  constexpr int kTries = 8;
+  for (int tries = 1; tries < kTries; ++tries) {
+    if (const std::int32_t value = draw(stream); !contains(taken, value)) return value;
+  }
+  return draw_other(stream, taken);
+}
+
 std::int32_t Popularity::draw_other(Stream& stream, std::span<const std::int32_t> taken) const {
   // The weight that is left is added up, since subtracting from the total would cancel.
   std::int32_t end = 0;

@@ -26,14 +26,12 @@ class Popularity {
   /// Draws without replacement: each value in proportion to its weight among those left.
   template <class Count>
   void draw_distinct(Stream& stream, std::int32_t* out, Count count) const {
-    constexpr int kTries = 8;
-    for (std::int32_t j = 0; j < count; ++j) {
+    const std::int32_t values = count;
+#pragma GCC unroll 2
+    for (std::int32_t j = 0; j < values; ++j) {
       const std::span<const std::int32_t> taken(out, j);
-      std::int32_t value = draw(stream);
-      for (int tries = 1; contains(taken, value); ++tries) {
-        value = tries < kTries ? draw(stream) : draw_other(stream, taken);
-      }
-      out[j] = value;
+      const std::int32_t value = draw(stream);
+      out[j] = contains(taken, value) ? draw_again(stream, taken) : value;
     }
   }
 
@@ -49,6 +47,7 @@ class Popularity {
     return found;
   }
 
+  [[nodiscard]] std::int32_t draw_again(Stream& stream, std::span<const std::int32_t> taken) const;
   /// The same distribution as drawing again, for when `taken` holds nearly all of the weight.
   [[nodiscard]] std::int32_t draw_other(Stream& stream, std::span<const std::int32_t> taken) const;
 
