@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 # C is there for FindHDF5, which compiles a C probe.
 project(switchyard VERSION 0.1.0 LANGUAGES C CXX)
 
-option(SWITCHYARD_TESTS "Build the tests and the kernel benchmark" OFF)
+option(SWITCHYARD_TESTS "Build the tests and the benchmarks" OFF)
 option(SWITCHYARD_BARE "Build only what scripts/gpu-check runs, with no library but CUDA's" OFF)
 option(SWITCHYARD_FUZZ "Link the parsers' fuzz target with libFuzzer; needs Clang" OFF)
 option(SWITCHYARD_WERROR "Treat warnings as errors" OFF)

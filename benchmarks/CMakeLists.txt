@@ -5,6 +5,10 @@ add_executable(kernel_benchmark kernels.cpp)
 target_link_libraries(kernel_benchmark PRIVATE switchyard_kernels benchmark::benchmark_main hwy::hwy)
 target_compile_options(kernel_benchmark PRIVATE -march=native)
 
+add_executable(peak_benchmark peak.cpp)
+target_link_libraries(peak_benchmark PRIVATE switchyard_kernels hwy::hwy)
+target_compile_options(peak_benchmark PRIVATE -march=native)
+
 add_executable(exchange_benchmark exchange.cpp)
 target_link_libraries(exchange_benchmark PRIVATE switchyard_comm_mpi switchyard_kernels MPI::MPI_CXX)
 

@@ -1,6 +1,7 @@
 // The layer's exchange beside a bare MPI_Alltoallv, in turns and on the same buffer.
-// Usage: mpirun exchange_benchmark BYTES REPEATS
-// Each rank sends BYTES to each other one. A line has the slowest rank's seconds for both.
+// Usage: mpirun exchange_benchmark BYTES REPEATS OTHER_BYTES
+// Each rank goes over OTHER_BYTES of memory, as a layer's other work does, and then sends BYTES to
+// each other rank. A line has the slowest rank's seconds for both.
 
 #include <mpi.h>
 
@@ -19,7 +20,7 @@ namespace {
 
 constexpr int kRowBytes = 4096;
 
-void compare(Transport& transport, int bytes, int repeats) {
+void compare(Transport& transport, int bytes, int repeats, int other_bytes) {
   std::vector<std::int64_t> rows(transport.ranks(), bytes / kRowBytes);
   rows[index(transport.rank())] = 0;
   Mailbox mailbox;
@@ -35,7 +36,12 @@ void compare(Transport& transport, int bytes, int repeats) {
   const std::span out(memory.reserve(mailbox.size() * kRowBytes), mailbox.leaving() * kRowBytes);
   std::ranges::fill(out, std::byte{0});
 
+  kernels::Tensor other_memory(*backend);
+  const std::span other(other_memory.reserve(other_bytes), other_bytes);
+  std::ranges::fill(other, std::byte{0});
+
   const auto seconds_of = [&](const auto& exchange) {
+    for (std::byte& byte : other) byte = ~byte;
     for (std::byte& byte : out) byte = ~byte;  // a layer, too, sends what it just wrote
     MPI_Barrier(MPI_COMM_WORLD);
     double seconds = -MPI_Wtime();
@@ -59,8 +65,8 @@ void compare(Transport& transport, int bytes, int repeats) {
 
 int main(int argc, char** argv) try {
   const auto transport = switchyard::connect();
-  if (argc != 3 || transport->ranks() < 2) return 2;
-  switchyard::compare(*transport, std::stoi(argv[1]), std::stoi(argv[2]));
+  if (argc != 4 || transport->ranks() < 2) return 2;
+  switchyard::compare(*transport, std::stoi(argv[1]), std::stoi(argv[2]), std::stoi(argv[3]));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 1;

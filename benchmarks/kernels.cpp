@@ -1,48 +1,16 @@
 // Experts' products on one thread, as a share of the core's multiply-add peak in the same run.
 
 #include <benchmark/benchmark.h>
-#include <hwy/highway.h>
 
 #include <algorithm>
-#include <chrono>
 #include <vector>
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/tensor.h"
+#include "peak.h"
 
 namespace switchyard::kernels {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <class Work>
-double seconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-/// In FLOP/s, from chains that never leave the registers. This file is built for the host's widest
-/// vectors.
-HWY_ATTR HWY_NOINLINE double peak() {
-  constexpr int kChains = 12;  // above latency × ports on every core so far
-  constexpr int kSteps = 1 << 20;
-  const hn::ScalableTag<float> tag;
-  float seed = 0.5F;
-  benchmark::DoNotOptimize(seed);
-  const auto half = hn::Set(tag, seed);
-  const double seconds = seconds_of([&]() HWY_ATTR {
-    hn::Vec<decltype(tag)> sums[kChains];
-    for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(tag, seed * static_cast<float>(i));
-    for (int step = 0; step < kSteps; ++step) {
-#pragma GCC unroll 12
-      for (auto& sum : sums) sum = hn::MulAdd(sum, half, half);
-    }
-    for (int i = 1; i < kChains; ++i) sums[0] = hn::Add(sums[0], sums[i]);
-    benchmark::DoNotOptimize(hn::GetLane(sums[0]));
-  });
-  return 2.0 * kChains * kSteps * static_cast<double>(hn::Lanes(tag)) / seconds;
-}
 
 /// Arguments: inputs, outputs, an expert's rows, and 1 for the weights' gradient.
 void expert_products(benchmark::State& state) {

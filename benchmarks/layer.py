@@ -77,21 +77,26 @@ def main() -> None:
     torch.manual_seed(0)
     blas = " ".join(re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show()))
     print(f"PyTorch {torch.__version__} (BLAS: {blas}), {options.threads} threads")
-    print("Median ms a step; the ratio is PyTorch's better form over switchyard.\n")
-    print("| d_model, d_ff, experts, k, tokens | switchyard | loop | bmm | ratio | GFLOP/s |")
+    print("Median ms a step; the ratio is PyTorch's better form over switchyard.")
+    print("The last column is the products' operations over these threads' multiply-add peak.\n")
+    print("| d_model, d_ff, experts, k, tokens | switchyard | loop | bmm | ratio | at peak |")
     print("|---|---|---|---|---|---|")
+    peak = options.program.parent / "benchmarks/peak_benchmark"
     with tempfile.TemporaryDirectory() as folder:
         ours = Switchyard(options.program, options.threads, Path(folder))
         check_same_layer(ours)
         for shape in SHAPES:
             samples: dict[str, list[float]] = {name: [] for name in ("switchyard", *FORMS)}
+            rates = []
             for _ in range(options.rounds):
+                rates.append(float(output_of(peak, options.threads)))
                 samples["switchyard"] += ours.seconds(shape, options.steps)
                 for form in FORMS:
                     samples[form] += peer_seconds(form, shape, options.steps)
             own, *peers = (1e3 * statistics.median(times) for times in samples.values())
             cells = [", ".join(map(str, shape)), *(f"{ms:.0f}" for ms in (own, *peers))]
-            cells += [f"{min(peers) / own:.2f}", f"{shape.flops() / own / 1e6:.0f}"]
+            at_peak = 1e3 * shape.flops() / statistics.median(rates)
+            cells += [f"{min(peers) / own:.2f}", f"{at_peak:.0f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

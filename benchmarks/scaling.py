@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 from driving import TWO_RANKS, output_of, parser_for, print_table, write_experiment
 from shapes import SHAPES, Shape
 
-ROUNDS, WARM_UP = 5, 2
+ROUNDS, WARM_UP = 9, 2
+OTHER_WORK = 32 << 20  # bytes, which empty the caches
 Timer = Callable[[], list[float]]
 
 
@@ -40,10 +42,21 @@ class Bench:
         with self.run(settings, ranks, threads, 3) as result:
             return list(result["measured/step_seconds"][WARM_UP:])
 
+    def side_by_side(self, settings: dict[str, object]) -> list[float]:
+        """Two lone ranks at once, which exchange nothing: the slower one's seconds."""
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+            benches = (self, Bench(self.program, Path(folder)))
+            return list(np.max(list(pool.map(lambda b: b.steps(settings, 1, 1), benches)), axis=0))
+
     def ranks(self) -> Iterator[list[str]]:
         for shape in SHAPES:
-            one, two = in_turns(*(partial(self.steps, shape.settings(2), n, 1) for n in (1, 2)))
-            yield [name_of(shape), f"{1e3 * one:.0f} ms", f"{1e3 * two:.0f} ms", f"{one / two:.2f}"]
+            settings = shape.settings(2)
+            one, two, apart = in_turns(
+                *(partial(self.steps, settings, n, 1) for n in (1, 2)),
+                partial(self.side_by_side, settings),
+            )
+            times = [f"{1e3 * seconds:.0f} ms" for seconds in (one, two)]
+            yield [name_of(shape), *times, f"{one / two:.2f}", f"{2 * one / apart:.2f}"]
 
     def devices(self) -> Iterator[list[str]]:
         """Dropless, so that both do the same work."""
@@ -64,16 +77,19 @@ class Bench:
     def exchange(self) -> Iterator[list[str]]:
         program = self.program.parent / "benchmarks/exchange_benchmark"
         for tokens in (16, 256, 2048, 16384):
-            in_layer, alone = [], []
+            in_layer: list[float] = []
+            lines: dict[int, list[str]] = {0: [], OTHER_WORK: []}
             for _ in range(ROUNDS):
                 size, seconds = self.dispatch(tokens)
                 in_layer += seconds
-                lines = output_of(*TWO_RANKS, program, size, WARM_UP + 30).splitlines()
-                alone += lines[WARM_UP:]
-            own, bare = np.median(np.loadtxt(alone), axis=0)
-            rates = [f"{size / each / 1e9:.1f} GB/s" for each in (bare, own)]
-            shares = [f"{bare / each:.0%}" for each in (own, statistics.median(in_layer))]
-            yield [f"{size / 1024:,.0f} KiB", *rates, *shares]
+                for other, found in lines.items():
+                    printed = output_of(*TWO_RANKS, program, size, WARM_UP + 30, other)
+                    found += printed.splitlines()[WARM_UP:]
+            cells = [f"{size / 1024:,.0f} KiB"]
+            for found in lines.values():
+                own, bare = np.median(np.loadtxt(found), axis=0)
+                cells += [f"{size / bare / 1e9:.1f} GB/s", f"{bare / own:.0%}"]
+            yield [*cells, f"{size / statistics.median(in_layer) / 1e9:.1f} GB/s"]
 
 
 def name_of(shape: Shape) -> str:
@@ -83,9 +99,9 @@ def name_of(shape: Shape) -> str:
 def main() -> None:
     shape = "d_model, d_ff, experts, k, tokens"
     headings = {
-        "ranks": [shape, "1 rank", "2 ranks", "speed-up"],
+        "ranks": [shape, "1 rank", "2 ranks", "speed-up", "two runs at once"],
         "devices": [shape, "16 devices", "2,048 devices", "ratio"],
-        "exchange": ["a rank sends", "`MPI_Alltoallv`", "the exchange", "share", "within a layer"],
+        "exchange": ["a rank sends", "bare, warm", "share", "bare, cold", "share", "in a layer"],
     }
     parser = parser_for(__doc__)
     parser.add_argument("--only", choices=headings)

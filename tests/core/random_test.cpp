@@ -21,6 +21,17 @@ RC_GTEST_PROP(Stream, IsRandom123sPhilox,
   RC_ASSERT(std::ranges::equal(Stream(seed, Purpose::router, {step, 5}, owner).at(block), words));
 }
 
+RC_GTEST_PROP(Stream, ReadsItsBlocksInOrder, (std::uint64_t seed, std::uint8_t before)) {
+  // Across the end of the block number's low word.
+  const std::uint64_t first = (1ULL << 32) - before % 20;
+  Stream stream(seed, Purpose::router, {7, 5}, 3);
+  stream.seek(first);
+  for (std::uint64_t i = 0; i < 80; ++i) {
+    const std::uint32_t word = stream.next();
+    RC_ASSERT(word == stream.at(first + i / 4)[i % 4]);
+  }
+}
+
 TEST(Stream, DependsOnEveryPartOfItsName) {
   const std::set first_words = {Stream(0, Purpose::router, {0, 0}, 0).next(),
                                 Stream(1, Purpose::router, {0, 0}, 0).next(),
