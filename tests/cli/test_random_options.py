@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from harness import assert_equal, assert_same_bits
 from language import RECORDS, T5, assert_same_training
 
 CASES = int(os.environ.get("SWITCHYARD_CASES", 24))
+OTHER = os.environ.get("SWITCHYARD_OTHER")
 ANY = {
     "model.activation": ["relu", "geglu", "swiglu"],
     "model.shared_experts": [0, 0, 1],
@@ -102,3 +104,17 @@ def test_nothing_is_lost_and_neither_ranks_nor_modes_matter(switchyard, tiny, se
     else:
         plan = switchyard.run(s | {"mode": "plan"})
         assert_same_bits(alone, plan, (*RECORDS, "placement", "trace"))
+
+
+@pytest.mark.skipif(not OTHER, reason="SWITCHYARD_OTHER names no second build to compare with")
+@pytest.mark.parametrize("seed", range(CASES if OTHER else 1))
+def test_another_build_gives_the_same_bits(switchyard, tiny, monkeypatch, seed):
+    draw, trains = random.Random(seed), seed % 2 == 1
+    s = (tiny if trains else {}) | draw_settings(draw, trains)
+    s["topology"] = switchyard.topology(draw.choice([[2, 3], [4, 2]]))
+    own = switchyard.run(s)
+    monkeypatch.setattr("harness.PROGRAM", Path(OTHER).resolve())
+    other = switchyard.run(s, "--threads=3")
+    assert_same_bits(other, own, (*RECORDS, "placement", "trace"))
+    if trains:
+        assert_same_training(other, own)
