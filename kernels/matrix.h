@@ -28,6 +28,9 @@ class Span {
   std::size_t size_ = 0;
 };
 
+constexpr std::int64_t divide_up(std::int64_t n, std::int64_t by) { return (n + by - 1) / by; }
+constexpr std::int64_t round_up(std::int64_t n, std::int64_t to) { return divide_up(n, to) * to; }
+
 /// How elements are stored. Arithmetic is always float32; a bf16 result is rounded once.
 enum class Element : std::uint8_t { fp32, bf16 };
 

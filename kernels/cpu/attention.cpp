@@ -80,12 +80,12 @@ class Head {
   };
 
   static std::int64_t stride_of(const Attending& in) {
-    return (in.query.columns / in.heads + 15) / 16 * 16;
+    return round_up(in.query.columns / in.heads, kRibbon);
   }
 
   // The bias is the same along a diagonal of the scores, so it is laid out by those.
   static std::int64_t diagonals_of(const Attending& in, std::int64_t keys) {
-    return in.bias.rows > 0 ? (2 * keys + 15) / 16 * 16 : 0;
+    return in.bias.rows > 0 ? round_up(2 * keys, kRibbon) : 0;
   }
   [[nodiscard]] std::int64_t diagonal(std::int64_t query, std::int64_t key) const {
     return window_.keys + window_.place_of(query) - key;

@@ -69,7 +69,8 @@ class CpuBackend final : public Backend {
   /// Calls body(task, scratch) for each task; a thread's scratch has `floats` aligned floats.
   template <class Body>
   void for_each_task(std::int64_t tasks, std::int64_t floats, const Body& body) {
-    const Matrix scratch = scratch_.shape(threads_.count(), (floats + 15) / 16 * 16, Element::fp32);
+    const Matrix scratch =
+        scratch_.shape(threads_.count(), round_up(floats, kRibbon), Element::fp32);
     threads_.for_each(tasks, [&](std::int64_t task, int worker) {
       body(task, reinterpret_cast<float*>(scratch.row(worker)));
     });

@@ -20,25 +20,29 @@ class OuterRegion {
   /// A cache line more than a band needs, so that bands fall into different sets.
   static constexpr std::int64_t kBandFloats = kOuterDepth * Bands::kTallest + 16;
   static constexpr std::int64_t kFactorFloats =
-      kOuterDepth * kPanel + blocks(kOuterRows, Bands::kTallest) * kBandFloats;
+      kOuterDepth * kPanel + divide_up(kOuterRows, Bands::kTallest) * kBandFloats;
 
   OuterRegion(const VectorCode& code, Matrix a, Matrix b, Region region, bool cold, float* scratch)
       : code_(code), a_(a), b_(b), region_(region), cold_(cold), scratch_(scratch) {}
 
   void compute(const OuterSum& sum, bool stream) const {
     float* const out = floats(sum.out) + region_.row * b_.columns + region_.column;
-    const bool aligned = b_.columns % 16 == 0 && reinterpret_cast<std::uintptr_t>(out) % 64 == 0;
+    const bool aligned =
+        b_.columns % kRibbon == 0 && reinterpret_cast<std::uintptr_t>(out) % 64 == 0;
     if (aligned && sum.leaves == 1 && sum.bounds[1] - sum.bounds[0] <= kOuterDepth) {
       // The usual case for an expert: one pass, straight to memory.
-      leaf(sum.bounds[0], sum.bounds[1], out, b_.columns, stream);
+      leaf(sum.bounds[0], sum.bounds[1], out, b_.columns, stream ? Write::stream : Write::store);
       code_.finish_streams();
       return;
     }
     // The stack works as a binary counter: leaf i closes a subtree for each trailing 1 of i.
     std::int64_t height = 0;
     for (std::int64_t i = 0; i < sum.leaves; ++i) {
-      leaf(sum.bounds[i], sum.bounds[i + 1], partial(height++), kColumns, false);
-      for (std::int64_t bits = i; bits % 2 == 1; bits /= 2) merge(--height);
+      // A short leaf joins its left sibling straight from the registers.
+      const bool joins = i % 2 == 1 && sum.bounds[i + 1] - sum.bounds[i] <= kOuterDepth;
+      leaf(sum.bounds[i], sum.bounds[i + 1], partial(joins ? height - 1 : height++), kColumns,
+           joins ? Write::add : Write::store);
+      for (std::int64_t bits = joins ? i / 2 : i; bits % 2 == 1; bits /= 2) merge(--height);
     }
     while (height > 1) merge(--height);
     for (std::int64_t r = 0; r < region_.rows; ++r) {
@@ -47,6 +51,8 @@ class OuterRegion {
   }
 
  private:
+  enum class Write : std::uint8_t { store, stream, add };
+
   [[nodiscard]] float* partial(std::int64_t level) const {
     return scratch_ + kFactorFloats + level * kSumFloats;
   }
@@ -88,7 +94,7 @@ class OuterRegion {
   }
 
   void leaf(std::int64_t first, std::int64_t end, float* out, std::int64_t stride,
-            bool stream) const {
+            Write write) const {
     float* const panel = scratch_;
     float* const left = scratch_ + kOuterDepth * kPanel;
     BlockProduct block;
@@ -103,7 +109,8 @@ class OuterRegion {
     block.a_band_stride = banded ? kBandFloats : 0;
     block.c_stride = stride;
     block.rows = region_.rows;
-    block.stream = stream;
+    block.stream = write == Write::stream;
+    block.add = write == Write::add;
     // A leaf without rows still makes one pass, which writes its zeros.
     for (std::int64_t k = first; k == first || k < end; k += kOuterDepth) {
       block.depth = std::min(kOuterDepth, end - k);
@@ -115,7 +122,7 @@ class OuterRegion {
         block.columns = std::min(kPanel, region_.columns - column);
         block.c = out + column;
         const Matrix right = from_column(b_.slice(k, block.depth), region_.column + column);
-        const bool whole_vectors = block.columns % 16 == 0;
+        const bool whole_vectors = block.columns % kRibbon == 0;
         // A panel that only a row or two will read is not worth gathering.
         const bool in_place =
             whole_vectors && ((lies_well(right) && !banded) ||
@@ -153,7 +160,7 @@ void CpuBackend::outer_sums(Matrix a, Matrix b, Span<const OuterSum> sums) {
 void CpuBackend::outer_sum_by_subtrees(Matrix a, Matrix b, const OuterSum& sum) {
   std::int64_t width = 1;
   while (2 * width * threads_.count() <= sum.leaves) width *= 2;
-  const std::int64_t count = blocks(sum.leaves, width);
+  const std::int64_t count = divide_up(sum.leaves, width);
   const Matrix others = subtree_sums_.shape((count - 1) * a.columns, b.columns, Element::fp32);
   subtrees_.resize(count);
   for (std::int64_t i = 0; i < count; ++i) {
@@ -173,12 +180,13 @@ void CpuBackend::outer_sums_by_regions(Matrix a, Matrix b, Span<const OuterSum> 
   for (const OuterSum& sum : sums) {
     while ((std::int64_t{1} << (levels - 1)) < sum.leaves) ++levels;
   }
-  const std::int64_t strips = blocks(b.columns, kColumns);
+  const std::int64_t strips = divide_up(b.columns, kColumns);
   // A small sum is cut finer, so that every thread has a part.
-  const std::int64_t wanted = blocks(
+  const std::int64_t wanted = divide_up(
       threads_.count(), strips * std::max<std::int64_t>(1, static_cast<std::int64_t>(sums.size())));
-  const std::int64_t height = std::clamp<std::int64_t>(blocks(a.columns, wanted), 12, kOuterRows);
-  const std::int64_t regions = blocks(a.columns, height) * strips;
+  const std::int64_t height =
+      std::clamp<std::int64_t>(divide_up(a.columns, wanted), 12, kOuterRows);
+  const std::int64_t regions = divide_up(a.columns, height) * strips;
   const bool cold = outgrow_cache(a, b);
   for_each_task(
       static_cast<std::int64_t>(sums.size()) * regions,

@@ -43,7 +43,7 @@ void multiply_region(const VectorCode& code, Matrix a, const std::byte* weights,
     block.a_row_stride = a.columns;
     block.rows = region.rows;
     block.columns = std::min(kPanel, end - column);
-    const bool in_place = out.element == Element::fp32 && block.columns % 16 == 0;
+    const bool in_place = out.element == Element::fp32 && block.columns % kRibbon == 0;
     block.c = in_place ? floats(out.row(region.row)) + column : sums;
     block.c_stride = in_place ? out.columns : kPanel;
     for (std::int64_t k = 0; k < shape.inputs; k += kDepth) {
@@ -72,7 +72,7 @@ void multiply_region(const VectorCode& code, Matrix a, const std::byte* weights,
 }  // namespace
 
 std::int64_t CpuBackend::packed_bytes(WeightShape shape) const {
-  return blocks(shape.outputs, kPanel) * kPanel * shape.inputs * size_of(shape.element);
+  return divide_up(shape.outputs, kPanel) * kPanel * shape.inputs * size_of(shape.element);
 }
 
 /// To [panel, block of kDepth inputs, ribbon, input, kRibbon], the order that they are read in.
@@ -115,12 +115,13 @@ void CpuBackend::multiply(Matrix a, Span<const Product> products, WeightShape sh
   std::int64_t height = kRows;
   if (const std::int64_t threads = threads_.count();
       products.size() == 1 && products[0].rows > kRows) {
-    height = blocks(products[0].rows, blocks(blocks(products[0].rows, kRows), threads) * threads);
+    height = divide_up(products[0].rows,
+                       divide_up(divide_up(products[0].rows, kRows), threads) * threads);
   }
   for (std::size_t i = 0; i < products.size(); ++i) {
-    blocks_before_[i + 1] = blocks_before_[i] + blocks(products[i].rows, height);
+    blocks_before_[i + 1] = blocks_before_[i] + divide_up(products[i].rows, height);
   }
-  const std::int64_t strips = blocks(shape.outputs, kColumns);
+  const std::int64_t strips = divide_up(shape.outputs, kColumns);
   const std::int64_t widened = a.element == Element::fp32 ? 0 : kRows * a.columns;
   const bool cold = outgrow_cache(a, out);
   for_each_task(blocks_before_.back() * strips, (kRows + kDepth) * kPanel + widened,

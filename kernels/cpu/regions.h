@@ -16,7 +16,7 @@ struct Region {
 /// Block `i` of the equal blocks, of at most `height` rows, that `rows` rows are cut into.
 inline Region region_of(std::int64_t i, std::int64_t rows, std::int64_t height, std::int64_t column,
                         std::int64_t columns) {
-  const std::int64_t count = blocks(rows, height);
+  const std::int64_t count = divide_up(rows, height);
   const std::int64_t first = rows * i / count;
   return {first, rows * (i + 1) / count - first, column, std::min(kColumns, columns - column)};
 }

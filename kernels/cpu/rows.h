@@ -40,7 +40,7 @@ class Rows {
 template <class Body>
 void CpuBackend::for_each_row(Matrix widest, const Body& body) {
   const std::int64_t block = std::max<std::int64_t>(1, 16384 / widest.columns);
-  for_each_task((widest.rows + block - 1) / block, Rows::kSlots * widest.columns,
+  for_each_task(divide_up(widest.rows, block), Rows::kSlots * widest.columns,
                 [&](std::int64_t task, float* scratch) {
                   const Rows rows(code_, scratch, widest.columns);
                   const std::int64_t end = std::min(widest.rows, (task + 1) * block);

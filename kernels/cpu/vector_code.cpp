@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <utility>
+#include <type_traits>
 
 #include "kernels/update.h"
 

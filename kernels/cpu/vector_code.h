@@ -14,8 +14,6 @@ inline constexpr std::int64_t kPanel = 64;
 /// A panel is fastest to read as [ribbon, depth, kRibbon]: a row of a ribbon is a cache line.
 inline constexpr std::int64_t kRibbon = 16;
 
-constexpr std::int64_t blocks(std::int64_t n, std::int64_t size) { return (n + size - 1) / size; }
-
 /// Queries that attention takes at a time.
 inline constexpr std::int64_t kQueries = 32;
 
@@ -27,7 +25,7 @@ class Bands {
 
   /// There is at least one row.
   explicit Bands(std::int64_t rows)
-      : count_(blocks(rows, kTallest)), height_(rows / count_), taller_(rows % count_) {}
+      : count_(divide_up(rows, kTallest)), height_(rows / count_), taller_(rows % count_) {}
 
   [[nodiscard]] std::int64_t count() const { return count_; }
   [[nodiscard]] std::int64_t first(std::int64_t band) const {
@@ -51,16 +49,21 @@ struct BlockProduct {
   const float* a = nullptr;
   std::int64_t a_row_stride = 0;
   std::int64_t a_depth_stride = 1;
-  std::int64_t a_band_stride = 0;  ///< if not 0, from the first row of one of `Bands` to the next's
-  const float* panel = nullptr;    ///< read up to the next multiple of 16 columns
+  /// If not 0, from one of `Bands` to the next. Each is then [depth, kTallest], as the two strides
+  /// above must say, and nothing is `upcoming`.
+  std::int64_t a_band_stride = 0;
+  /// Element (k, j) is at k·panel_stride + j / kRibbon·ribbon_stride + j % kRibbon. The last ribbon
+  /// is read, and its part of `c` written, to its end.
+  const float* panel = nullptr;
   std::int64_t panel_stride = kRibbon;
-  std::int64_t ribbon_stride = kRibbon;  ///< which makes the panel plain rows
-  float* c = nullptr;                    ///< written up to the next multiple of 16 columns
+  std::int64_t ribbon_stride = kRibbon;
+  float* c = nullptr;
   std::int64_t c_stride = 0;
   std::int64_t rows = 0;
   std::int64_t depth = 0;
   std::int64_t columns = 0;             ///< at most kPanel
   bool resume = false;                  ///< continue the chains that `c` holds
+  bool add = false;                     ///< add the finished chains to what `c` holds
   bool stream = false;                  ///< `c` is 64-byte aligned and will not be read soon
   const std::byte* upcoming = nullptr;  ///< the next panel's memory, fetched during this one
   std::int64_t upcoming_bytes = 0;
@@ -76,7 +79,7 @@ struct VectorCode {
 
   /// Copies the first `columns` of each row to float32 rows that are `stride` apart.
   void (*copy_block)(Matrix from, std::int64_t columns, float* to, std::int64_t stride);
-  /// The same to a panel in ribbons, with zeros after the last column.
+  /// The same to a panel in ribbons, with zeros to the end of the last one.
   void (*to_ribbons)(Matrix from, std::int64_t columns, float* to);
   /// [rows, columns] of float32, to the same or to [columns, rows]. Strides are between rows.
   void (*copy_rows)(const float* from, std::int64_t from_stride, std::int64_t rows,

@@ -19,10 +19,10 @@ class Fetcher {
   Fetcher(const BlockProduct& block, std::int64_t tiles)
       : weights_(block.upcoming), end_(weights_ + block.upcoming_bytes), strips_(block.wanted) {
     if (end_ > weights_) {
-      each_run_ = 64 * blocks(block.upcoming_bytes, 64 * tiles * blocks(block.depth, kRun));
+      each_run_ = 64 * divide_up(block.upcoming_bytes, 64 * tiles * divide_up(block.depth, kRun));
     }
     for (const Strip& strip : strips_) {
-      if (strip.rows > 0) each_tile_ = std::max(each_tile_, blocks(strip.rows, tiles));
+      if (strip.rows > 0) each_tile_ = std::max(each_tile_, divide_up(strip.rows, tiles));
     }
   }
 
@@ -115,8 +115,11 @@ HWY_NOINLINE void multiply_tile(const BlockProduct& block, const float* a, const
   if (!kBanded && left > 0) fetcher.before_run();
   for (; left > 0; --left) step();
 
-  // Streaming less than a whole cache line is slower than storing it.
-  if (block.stream && kVectors * kLanes % 16 == 0) {
+  if (block.add) {
+    for_each_sum<kRows, kVectors>(sums, c, block.c_stride, [&](Vector sum, float* at) HWY_ATTR {
+      hn::StoreU(hn::Add(hn::LoadU(tag, at), sum), tag, at);
+    });
+  } else if (block.stream && kVectors * kLanes % kRibbon == 0) {  // only whole cache lines pay
     for_each_sum<kRows, kVectors>(
         sums, c, block.c_stride, [&](Vector sum, float* at) HWY_ATTR { hn::Stream(sum, tag, at); });
   } else {
@@ -152,12 +155,12 @@ const TileFunctions& narrow_tiles(std::int64_t vectors) {
 
 void product(const BlockProduct& block) {
   if (block.rows == 0) return;
-  const std::int64_t vectors = blocks(block.columns, kLanes);
+  const std::int64_t vectors = divide_up(block.columns, kLanes);
   const std::int64_t whole_columns = vectors / kTileVectors * kTileColumns;
   const TileFunctions& whole = whole_tiles(block);
   const TileFunctions& narrow = narrow_tiles(vectors % kTileVectors);
   const Bands bands(block.rows);
-  Fetcher fetcher(block, blocks(vectors, kTileVectors) * bands.count());
+  Fetcher fetcher(block, divide_up(vectors, kTileVectors) * bands.count());
   for (std::int64_t band = 0, row = 0; band < bands.count(); ++band) {
     const std::int64_t rows = bands.first(band + 1) - row;
     const float* const a = block.a + (block.a_band_stride != 0 ? band * block.a_band_stride

@@ -48,7 +48,7 @@ struct Head {
   float* weights = nullptr;
 
   /// Rows are padded, so that cuBLAS can take the heads as one list.
-  [[nodiscard]] constexpr int64_t stride() const { return pieces(window.keys, 4) * 4; }
+  [[nodiscard]] constexpr int64_t stride() const { return round_up(window.keys, 4); }
   [[nodiscard]] constexpr int64_t size() const { return window.queries * stride(); }
 
   [[nodiscard]] Operand scores(bool gradients) const {

@@ -12,15 +12,13 @@ namespace switchyard::kernels::cuda {
 
 inline constexpr int kBlockThreads = 256;
 
-constexpr std::int64_t pieces(std::int64_t n, std::int64_t size) { return (n + size - 1) / size; }
-
 /// A kernel and its extent. The body must hold only numbers and addresses on the GPU.
 template <class Body>
 struct Grid {
   std::int64_t tasks;
   Body body;
 
-  [[nodiscard]] std::int64_t blocks() const { return pieces(tasks, kBlockThreads / kLanes); }
+  [[nodiscard]] std::int64_t blocks() const { return divide_up(tasks, kBlockThreads / kLanes); }
 
   SWITCHYARD_KERNEL void run(std::int64_t block, std::int64_t thread) const {
     const std::int64_t task = (block * kBlockThreads + thread) / kLanes;

@@ -51,7 +51,7 @@ void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all
     warp.once([&] { blend_squares(rule, squares, m.columns(), floats(m.of.moments[0])[row]); });
   });
   launch_over(
-      call, all, [](const Factored& m) { return pieces(m.columns(), kLanes); },
+      call, all, [](const Factored& m) { return divide_up(m.columns(), kLanes); },
       [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t part) {
         warp.each([&](int lane) {
           const int64_t column = part * kLanes + lane;

@@ -32,7 +32,7 @@ void pack_all(Call& call, const std::vector<Repacking>& all) {
 /// A product of one row: a weighted sum of b's rows. Their lists are too ragged to align.
 void weigh_rows(Call& call, const std::vector<Gemm>& sums) {
   launch_over(
-      call, sums, [](const Gemm& p) { return pieces(p.columns, kLanes); },
+      call, sums, [](const Gemm& p) { return divide_up(p.columns, kLanes); },
       [] SWITCHYARD_KERNEL(Warp warp, const Gemm& p, int64_t part) {
         warp.each([&](int lane) {
           const int64_t column = part * kLanes + lane;
@@ -52,7 +52,7 @@ Operand from_row(Matrix m, int64_t row) { return {m.row(row), m.columns}; }
 }  // namespace
 
 std::int64_t CudaBackend::packed_bytes(WeightShape shape) const {
-  return pieces(shape.inputs * shape.outputs * size_of(shape.element), 256) * 256;
+  return round_up(shape.inputs * shape.outputs * size_of(shape.element), 256);
 }
 
 void CudaBackend::pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) {

@@ -112,9 +112,7 @@ class Row {
 /// Elements that a warp takes where a matrix's rows do not matter.
 inline constexpr std::int64_t kStretch = 2048;
 
-constexpr std::int64_t stretches(Matrix m) {
-  return (m.rows * m.columns + kStretch - 1) / kStretch;
-}
+constexpr std::int64_t stretches(Matrix m) { return divide_up(m.rows * m.columns, kStretch); }
 
 SWITCHYARD_KERNEL inline Row stretch(Matrix m, std::int64_t number) {
   const std::int64_t left = m.rows * m.columns - number * kStretch;

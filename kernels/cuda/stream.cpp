@@ -51,7 +51,7 @@ void Call::recycle() {
 }
 
 Call::Place Call::take(std::size_t bytes) {
-  bytes = (bytes + kStagedAlignment - 1) / kStagedAlignment * kStagedAlignment;
+  bytes = round_up(bytes, kStagedAlignment);
   if (of_.blocks_.empty() || of_.blocks_.back().used + bytes > of_.blocks_.back().size) {
     Stream::Block block;
     block.size = std::max(bytes, kBlockBytes);

@@ -2,6 +2,7 @@
 
 #include "cli/options.h"
 #include "cli/phrases.h"
+#include "core/files.h"
 #include "core/interrupt.h"
 #include "experiment/lanes.h"
 #include "experiment/model_export.h"

@@ -3,6 +3,7 @@
 
 #include "cli/importers.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "core/text.h"
 #include "formats/model_config.h"
 #include "formats/placement_file.h"

@@ -1,5 +1,6 @@
 #include "cli/importers.h"
 #include "cli/phrases.h"
+#include "core/files.h"
 #include "experiment/experiment.h"
 #include "formats/astra.h"
 #include "formats/slurm.h"

@@ -3,6 +3,7 @@
 #include "cli/options.h"
 #include "cli/table.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "experiment/draft.h"
 #include "topology/file.h"
 

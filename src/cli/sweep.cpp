@@ -9,6 +9,7 @@
 #include "cli/summary_text.h"
 #include "cli/table.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "experiment/memory.h"
 #include "experiment/result_schema.h"
 #include "store/lock.h"

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/interrupt.h"
-#include "core/text.h"
 
 namespace switchyard {
 namespace {

@@ -52,7 +52,7 @@ Stream::Stream(std::uint64_t seed, Purpose purpose, Pass pass, std::int64_t owne
       name_{static_cast<std::uint32_t>(purpose) << 26 |
                 static_cast<std::uint32_t>(pass.layer) << 14 |
                 static_cast<std::uint32_t>(pass.micro_batch),
-            static_cast<std::uint32_t>(pass.step), static_cast<std::uint32_t>(owner), 0} {}
+            static_cast<std::uint32_t>(pass.step), static_cast<std::uint32_t>(owner)} {}
 
 std::array<std::uint32_t, 4> Stream::at(std::uint64_t block) const {
   std::uint64_t counter[1][4] = {{name_[0] | block >> 32, name_[1], name_[2], block}};

@@ -80,7 +80,7 @@ class Stream {
   void refill();
 
   std::array<std::uint32_t, 2> key_;
-  std::array<std::uint32_t, 4> name_;
+  std::array<std::uint32_t, 3> name_;
   std::array<std::uint32_t, 32> words_{};
   std::size_t used_ = words_.size();
   std::uint64_t block_ = 0;

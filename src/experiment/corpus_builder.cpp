@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/hash.h"
 #include "core/random.h"
-#include "core/text.h"
 #include "formats/documents.h"
 #include "formats/tokenizer.h"
 #include "store/corpus.h"

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "topology/file.h"
 
 namespace switchyard {

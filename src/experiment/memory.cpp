@@ -130,7 +130,9 @@ class Estimator {
     const double logits = std::max(4.0 * spec_.experts * std::min(spec_.tokens, 256),
                                    static_cast<double>(backend_->working_set()));
     const double stack = spec_.backward ? std::log2(devices_ * spec_.tokens / 256 + 1) : 0;
-    return layers_ * stored(router, sums) + (1 + stack) * floats(router) + logits;
+    // Threads that share the gradient by its terms each hold a part or two.
+    const double parts = spec_.backward ? std::min(logits, 2 * floats(router) * threads_) : 0;
+    return layers_ * stored(router, sums) + (1 + stack) * floats(router) + logits + parts;
   }
 
   [[nodiscard]] double costing() const {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/interrupt.h"
 #include "experiment/model_file.h"
 #include "experiment/t5_tensors.h"

@@ -4,6 +4,7 @@
 
 #include "core/blocks.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "experiment/checks.h"
 #include "experiment/experiment.h"
 #include "experiment/model_settings.h"

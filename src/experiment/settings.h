@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/files.h"
 #include "core/text.h"
 #include "core/toml.h"
 #include "cost/whole_model.h"

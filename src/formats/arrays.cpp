@@ -11,6 +11,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/files.h"
 #include "formats/json.h"
 
 namespace switchyard {

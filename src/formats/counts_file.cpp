@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/files.h"
 #include "formats/json.h"
 #include "formats/text_table.h"
 

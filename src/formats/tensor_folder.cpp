@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/blocks.h"
+#include "core/files.h"
 #include "core/interrupt.h"
 #include "formats/json.h"
 #include "store/output.h"

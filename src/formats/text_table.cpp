@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/interrupt.h"
 #include "core/text.h"
 

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "core/text.h"
+#include "core/files.h"
 #include "store/chunks.h"
 #include "store/layout.h"
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "core/files.h"
 #include "core/hash.h"
-#include "core/text.h"
 
 namespace switchyard {
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/files.h"
 #include "core/text.h"
 #include "topology/topology.h"
 

@@ -49,7 +49,7 @@ TEST_P(Products, EachElementIsOneFusedChainInOrder) {
 TEST_P(Products, OuterSumsAddTheirLeavesPairwise) {
   const std::vector<std::int64_t> bounds = {0, 3, 3, 270, 271, 290};
   for (const auto& [left, right] :
-       {std::pair(1, 64), {2, 70}, {33, 16}, {100, 260}, {24, 40}, {199, 20}}) {
+       {std::pair(1, 64), {2, 70}, {33, 16}, {100, 260}, {24, 40}, {258, 80}, {263, 20}}) {
     const Floats a = draw(bounds.back() * left);
     const Floats b = draw(bounds.back() * right);
     Floats five;
@@ -73,11 +73,35 @@ TEST_P(Products, OuterSumsAddTheirLeavesPairwise) {
     EXPECT_TRUE(holds(outs[0], five));
     EXPECT_TRUE(holds(outs[1], first));
     EXPECT_TRUE(holds(outs[2], Floats(first.size(), 0))) << "a leaf without rows";
+  }
+}
 
-    const Matrix alone = blank(left, right, Element::fp32);
-    const std::vector<kernels::OuterSum> lone_sum = {{bounds.data(), 5, alone.data}};
-    backend->outer_sums(put(a, left), put(b, right), lone_sum);
-    EXPECT_TRUE(holds(alone, five)) << "a lone sum, which threads may share by its leaves";
+TEST_P(Products, ThreadsShareALoneSumWithoutChangingItsTree) {
+  constexpr std::int64_t kLeft = 9;
+  constexpr std::int64_t kRight = 70;
+  for (const std::int64_t leaves : {2, 5, 7, 13}) {
+    std::vector<std::int64_t> bounds{0};
+    // The second leaf is longer than one block of terms.
+    while (std::ssize(bounds) <= leaves)
+      bounds.push_back(bounds.back() + (bounds.size() == 2 ? 260 : 7));
+    const Floats a = draw(bounds.back() * kLeft);
+    const Floats b = draw(bounds.back() * kRight);
+    Floats expected;
+    for (std::int64_t at = 0; at < kLeft * kRight; ++at) {
+      Floats sums(leaves);
+      for (std::int64_t i = 0; i < leaves; ++i) {
+        for (std::int64_t r = bounds[i]; r < bounds[i + 1]; ++r)
+          sums[i] = std::fma(a[r * kLeft + at / kRight], b[r * kRight + at % kRight], sums[i]);
+      }
+      for (std::int64_t apart = 1; apart < leaves; apart *= 2) {
+        for (std::int64_t i = 0; i + apart < leaves; i += 2 * apart) sums[i] += sums[i + apart];
+      }
+      expected.push_back(sums[0]);
+    }
+    const Matrix out = blank(kLeft, kRight, Element::fp32);
+    const std::vector<kernels::OuterSum> sum = {{bounds.data(), leaves, out.data}};
+    backend->outer_sums(put(a, kLeft), put(b, kRight), sum);
+    EXPECT_TRUE(holds(out, expected)) << leaves << " leaves";
   }
 }
 

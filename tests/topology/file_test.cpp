@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "core/files.h"
 #include "support/checks.h"
 
 namespace switchyard::testing {
