@@ -40,6 +40,12 @@ SMALL = {
 ROW = 32  # bytes: 16 elements of bf16, the default precision
 
 
+def build_flags():
+    """For a program that loads this build's library, which may be sanitized."""
+    cache = (PROGRAM.parent / "CMakeCache.txt").read_text()
+    return {"CXXFLAGS": re.search(r"^CMAKE_CXX_FLAGS:\w+=(.*)", cache, re.M)[1]}
+
+
 class Switchyard:
     def __init__(self, folder):
         self.folder = folder

@@ -16,6 +16,7 @@ from harness import (
     assert_equal,
     assert_same_bits,
     assert_says,
+    build_flags,
 )
 
 
@@ -62,11 +63,16 @@ def test_the_program_runs_shipped_experiments_and_reports(prefix, tmp_path):
 
 def test_another_project_adds_a_gate(prefix, switchyard, corpus):
     build = switchyard.folder / "own"
-    # Only a sanitized program can load a sanitized library.
-    cache = (PROGRAM.parent / "CMakeCache.txt").read_text().splitlines()
-    flags = [f"-D{line}" for line in cache if line.startswith("CMAKE_CXX_FLAGS:")]
     example = CHECKOUT / "examples/own-gate"
-    call("cmake", "-S", example, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *flags)
+    call(
+        "cmake",
+        "-S",
+        example,
+        "-B",
+        build,
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        env=ENVIRONMENT | build_flags(),
+    )
     call("cmake", "--build", build)
     settings = {"routing.source": "custom", "routing.custom": "by-id", "routing.top_k": 2}
     name = switchyard.experiment(settings | {"batch.corpus": str(corpus), "model.layers": 2})

@@ -15,7 +15,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from harness import CHECKOUT, MPIRUN, PROGRAM, topology_text
+from harness import CHECKOUT, MPIRUN, PROGRAM, build_flags, topology_text
 from language import T5, TINY
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -118,7 +118,9 @@ def test_its_commands_work(switchyard, page):
         "PATH": f"{switchyard.folder / 'build'}:{os.environ['PATH']}",
         "HOME": str(switchyard.folder),
         "PYTHONPATH": str(CHECKOUT / "python"),
+        **build_flags(),
     }
+    environment.pop("SWITCHYARD", None)  # so that Python, too, finds the stand-in
     for command in commands:
         done = subprocess.run(
             command,
