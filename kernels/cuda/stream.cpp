@@ -51,7 +51,7 @@ void Call::recycle() {
 }
 
 Call::Place Call::take(std::size_t bytes) {
-  bytes = round_up(bytes, kStagedAlignment);
+  bytes = round_up(static_cast<std::int64_t>(bytes), kStagedAlignment);
   if (of_.blocks_.empty() || of_.blocks_.back().used + bytes > of_.blocks_.back().size) {
     Stream::Block block;
     block.size = std::max(bytes, kBlockBytes);
