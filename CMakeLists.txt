@@ -6,11 +6,9 @@ option(SWITCHYARD_TESTS "Build the tests and the benchmarks" OFF)
 option(SWITCHYARD_BARE "Build only what scripts/gpu-check runs, with no library but CUDA's" OFF)
 option(SWITCHYARD_FUZZ "Link the parsers' fuzz target with libFuzzer; needs Clang" OFF)
 option(SWITCHYARD_WERROR "Treat warnings as errors" OFF)
-# Most of a source's time goes into its headers, so those of a folder are compiled in batches.
-option(CMAKE_UNITY_BUILD "Compile several sources as one" ON)
-if(NOT DEFINED CMAKE_UNITY_BUILD_BATCH_SIZE)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 6)
-endif()
+# Most of a source's time goes into its headers, so a folder is compiled as one unit.
+option(CMAKE_UNITY_BUILD "Compile a folder's sources as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -35,19 +33,12 @@ endif()
 
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
-if(SWITCHYARD_BARE)
-  set(folders core routing placement plan comm gpu layer model)
-else()
+if(NOT SWITCHYARD_BARE)
   include(cmake/dependencies.cmake)
-  set(folders core topology routing placement plan cost comm gpu layer model store formats
-              experiment evaluation cli)
 endif()
 
-# A folder may link only to those before it.
 add_subdirectory(kernels)
-foreach(folder IN LISTS folders)
-  add_subdirectory(src/${folder})
-endforeach()
+add_subdirectory(src)
 
 if(NOT SWITCHYARD_BARE)
   include(cmake/install.cmake)

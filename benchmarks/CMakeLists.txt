@@ -10,7 +10,7 @@ target_link_libraries(peak_benchmark PRIVATE switchyard_kernels hwy::hwy)
 target_compile_options(peak_benchmark PRIVATE -march=native)
 
 add_executable(exchange_benchmark exchange.cpp)
-target_link_libraries(exchange_benchmark PRIVATE switchyard_comm_mpi switchyard_kernels MPI::MPI_CXX)
+target_link_libraries(exchange_benchmark PRIVATE switchyard_mpi MPI::MPI_CXX)
 
 pkg_check_modules(simgrid REQUIRED IMPORTED_TARGET simgrid)
 add_executable(simgrid_peer simgrid_peer.cpp)

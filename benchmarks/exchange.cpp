@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "comm/all_to_all_buffer.h"
 #include "comm/connect.h"
-#include "comm/mailbox.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/tensor.h"
 
@@ -23,17 +23,18 @@ constexpr int kRowBytes = 4096;
 void compare(Transport& transport, int bytes, int repeats, int other_bytes) {
   std::vector<std::int64_t> rows(transport.ranks(), bytes / kRowBytes);
   rows[index(transport.rank())] = 0;
-  Mailbox mailbox;
-  mailbox.open(transport, rows);
+  AllToAllBuffer all_to_all;
+  all_to_all.open(transport, rows);
   std::vector<int> counts;
   std::vector<int> starts;
   for (std::int32_t r = 0; r < transport.ranks(); ++r) {
     counts.push_back(static_cast<int>(rows[r] * kRowBytes));
-    starts.push_back(static_cast<int>(mailbox.start_to(RankId{r}) * kRowBytes));
+    starts.push_back(static_cast<int>(all_to_all.start_to(RankId{r}) * kRowBytes));
   }
   const auto backend = kernels::make_cpu_backend(kernels::Threads(1));
   kernels::Tensor memory(*backend);  // in huge pages, as a layer's is
-  const std::span out(memory.reserve(mailbox.size() * kRowBytes), mailbox.leaving() * kRowBytes);
+  const std::span out(memory.reserve(all_to_all.size() * kRowBytes),
+                      all_to_all.leaving() * kRowBytes);
   std::ranges::fill(out, std::byte{0});
 
   kernels::Tensor other_memory(*backend);
@@ -51,7 +52,7 @@ void compare(Transport& transport, int bytes, int repeats, int other_bytes) {
     return seconds;
   };
   for (int repeat = 0; repeat < repeats; ++repeat) {
-    const double own = seconds_of([&] { mailbox.deliver(transport, out.data(), kRowBytes); });
+    const double own = seconds_of([&] { all_to_all.deliver(transport, out.data(), kRowBytes); });
     const double bare = seconds_of([&] {
       MPI_Alltoallv(out.data(), counts.data(), starts.data(), MPI_BYTE, out.data() + out.size(),
                     counts.data(), starts.data(), MPI_BYTE, MPI_COMM_WORLD);

@@ -1,4 +1,4 @@
-// Experts' products on one thread, as a share of the core's multiply-add peak in the same run.
+// Experts' GEMMs on one thread, as a share of the core's multiply-add peak in the same run.
 
 #include <benchmark/benchmark.h>
 
@@ -13,8 +13,8 @@ namespace switchyard::kernels {
 namespace {
 
 /// Arguments: inputs, outputs, an expert's rows, and 1 for the weights' gradient.
-void expert_products(benchmark::State& state) {
-  const WeightShape shape{state.range(0), state.range(1), Element::fp32};
+void expert_gemms(benchmark::State& state) {
+  const WeightShape shape{state.range(0), state.range(1), Dtype::fp32};
   const std::int64_t rows = state.range(2);
   const std::int64_t size = shape.inputs * shape.outputs;
   // Enough experts that their weights come from memory, as they do in a layer.
@@ -26,23 +26,23 @@ void expert_products(benchmark::State& state) {
   Tensor in(*backend);
   Tensor out(*backend);
   std::byte* packed = weights.reserve(experts * backend->packed_bytes(shape));
-  std::vector<Product> products;
-  std::vector<OuterSum> sums;
+  std::vector<GemmGroup> gemms;
+  std::vector<WeightGradient> sums;
   std::vector<std::int64_t> bounds(experts + 1, experts * rows);
   for (std::int64_t e = 0; e < experts; ++e, packed += backend->packed_bytes(shape)) {
     backend->pack(values.data(), false, shape, packed);
     bounds[e] = e * rows;
-    products.push_back({e * rows, rows, packed});
+    gemms.push_back({e * rows, rows, packed});
     sums.push_back({&bounds[e], 1, packed});
   }
-  backend->upload(values.data(), in.shape(experts * rows, shape.inputs, Element::fp32));
-  backend->upload(values.data(), out.shape(experts * rows, shape.outputs, Element::fp32));
+  backend->upload(values.data(), in.shape(experts * rows, shape.inputs, Dtype::fp32));
+  backend->upload(values.data(), out.shape(experts * rows, shape.outputs, Dtype::fp32));
   std::vector<double> rates;
   double most = 0;
   while (state.KeepRunning()) {
     const double seconds = seconds_of([&] {
-      state.range(3) == 1 ? backend->outer_sums(in.view(), out.view(), sums)
-                          : backend->multiply(in.view(), products, shape, out.view());
+      state.range(3) == 1 ? backend->weight_gradients(in.view(), out.view(), sums)
+                          : backend->multiply(in.view(), gemms, shape, out.view());
     });
     state.SetIterationTime(seconds);
     rates.push_back(static_cast<double>(2 * experts * rows * size) / seconds);
@@ -62,7 +62,7 @@ void shapes(benchmark::internal::Benchmark* all) {
   }
 }
 
-BENCHMARK(expert_products)
+BENCHMARK(expert_gemms)
     ->Apply(shapes)
     ->ArgNames({"in", "out", "rows", "gradient"})
     ->UseManualTime()

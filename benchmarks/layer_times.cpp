@@ -13,7 +13,7 @@
 namespace switchyard {
 namespace {
 
-using kernels::Element;
+using kernels::Dtype;
 using kernels::Matrix;
 
 constexpr int kWarmUps = 3;
@@ -21,7 +21,7 @@ constexpr int kWarmUps = 3;
 /// Tensor cores are faster on zeros.
 Matrix filled(kernels::Backend& backend, Matrix matrix) {
   std::vector<float> values(matrix.rows * matrix.columns);
-  Stream(1, Purpose::activations, {}, matrix.rows).fill(values, 1);
+  RandomStream(1, Purpose::activations, {}, matrix.rows).fill(values, 1);
   backend.upload(values.data(), matrix);
   return matrix;
 }
@@ -38,41 +38,41 @@ double seconds_of(kernels::Backend& backend, int runs, const Work& work) {
   return backend.seconds_between(0, 1) / runs;
 }
 
-/// One dense product of all rows with one expert's first matrix, and a copy of its result.
+/// One dense GEMM of all rows with one expert's first matrix, and a copy of its result.
 void print_limits(kernels::Backend& backend, const LayerSpec& spec, int runs) {
   const kernels::WeightShape shape = expert_parameters(spec).in.shape;
   const std::int64_t rows = std::int64_t{spec.tokens} * spec.gate.top_k;
   std::array<kernels::Tensor, 4> memory{kernels::Tensor(backend), kernels::Tensor(backend),
                                         kernels::Tensor(backend), kernels::Tensor(backend)};
-  const Matrix in = filled(backend, memory[0].shape(rows, shape.inputs, Element::bf16));
-  const Matrix out = memory[1].shape(rows, shape.outputs, Element::bf16);
+  const Matrix in = filled(backend, memory[0].shape(rows, shape.inputs, Dtype::bf16));
+  const Matrix out = memory[1].shape(rows, shape.outputs, Dtype::bf16);
   const Matrix copy = memory[2].shape_like(out);
   std::vector<float> weights;
   expert_parameters(spec).in.draw(0, 0, ExpertId{0}, weights);
   std::byte* const packed = memory[3].reserve(backend.packed_bytes(shape));
   backend.pack(weights.data(), false, shape, packed);
-  const std::array products{kernels::Product{0, rows, packed}};
+  const std::array gemms{kernels::GemmGroup{0, rows, packed}};
   std::printf(R"("dense_flops_per_second": %g, )",
               2.0 * static_cast<double>(rows * shape.inputs * shape.outputs) /
-                  seconds_of(backend, runs, [&] { backend.multiply(in, products, shape, out); }));
+                  seconds_of(backend, runs, [&] { backend.multiply(in, gemms, shape, out); }));
   std::printf(R"("bytes_per_second": %g, )",
               2.0 * static_cast<double>(rows * out.row_bytes()) /
                   seconds_of(backend, runs, [&] { backend.copy(out, copy); }));
 }
 
-void print_steps(const Site& site, const LayerSpec& spec, int steps) {
+void print_steps(const ExecutionContext& exec, const LayerSpec& spec, int steps) {
   const std::array placements{Placement(place_contiguous(spec.experts, 1), 1, 1, spec.experts)};
-  Stack stack(site, spec, placements, nullptr);
-  filled(site.backend, stack.stream(0));
-  kernels::Tensor upstream(site.backend);
-  filled(site.backend, upstream.shape_like(stack.gradient()));
-  Meter meter(site);
+  Stack stack(exec, spec, placements, nullptr);
+  filled(exec.backend, stack.stream(0));
+  kernels::Tensor upstream(exec.backend);
+  filled(exec.backend, upstream.shape_like(stack.gradient()));
+  Meter meter(exec);
   std::printf(R"("steps": [)");
   for (int step = -kWarmUps; step < steps; ++step) {
-    Measurement measured;
+    LayerMeasurement measured;
     meter.charge_to(measured);
-    site.backend.copy(upstream.view(), stack.gradient());
-    site.backend.finish();
+    exec.backend.copy(upstream.view(), stack.gradient());
+    exec.backend.finish();
     const auto start = std::chrono::steady_clock::now();
     stack.forward({}, {}, meter);
     stack.backward(0, meter);
@@ -95,11 +95,11 @@ void run(std::span<char*> arguments) {
       .d_model = number(2),
       .d_ff = number(3),
       .activation = number(6) != 0 ? kernels::Activation::swiglu : kernels::Activation::relu,
-      .element = Element::bf16,
+      .dtype = Dtype::bf16,
       .backward = true,
       .gate = {number(5), {}, {}},
       .capacity = {factor > 0 ? std::optional(factor) : std::nullopt},
-      .exchange = {Wire::exact, Algorithm::direct, 1, 1}};
+      .exchange = {DispatchFormat::exact, Algorithm::direct, 1, 1}};
   Transport alone;
   GpuTransport gpu(alone, {.module = arguments[1]});
   const kernels::Threads threads(

@@ -3,7 +3,7 @@ set(SWITCHYARD_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO i
 
 set(SWITCHYARD_HAS_CUDA OFF)
 if(SWITCHYARD_CUDA)
-  # Grouped products in bf16 came with 12.5.
+  # Grouped GEMMs in bf16 came with 12.5.
   find_package(CUDAToolkit 12.5 QUIET)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS}
     PATH_SUFFIXES include)
@@ -35,7 +35,7 @@ if(CCACHE AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
 endif()
 enable_language(CUDA)
 
-set(SWITCHYARD_CUDA_KERNELS attention.cu gate.cu optimizer.cu products.cu rows.cu)
+set(SWITCHYARD_CUDA_KERNELS attention.cu gate.cu optimizer.cu gemm.cu rows.cu)
 list(TRANSFORM SWITCHYARD_CUDA_KERNELS PREPEND ${PROJECT_SOURCE_DIR}/kernels/cuda/)
 
 # The module libswitchyard_cuda.so in a folder, short of the libraries that it calls.

@@ -4,11 +4,37 @@ target_include_directories(switchyard_options INTERFACE
 # Compilers may otherwise fuse a·b + c on some processors and not on others.
 target_compile_options(switchyard_options INTERFACE -ffp-contract=off)
 
-# The library switchyard_<name>, of one folder.
-function(switchyard_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
-  add_library(switchyard_${name} STATIC ${arg_SOURCES})
-  target_link_libraries(switchyard_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+# For code in which no run spends its time: it compiles much faster at a lower level, and computes
+# the same bits.
+function(switchyard_optimise_less target level)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
+endfunction()
+
+# The library switchyard_<name>, of the sources in src/<name>. It links to the folder that was
+# declared before it, and so to all earlier ones.
+#   COLD     no run spends its time here
+#   BARE     the bare build has this folder too, but for the sources under NOT_BARE
+#   EXCEPT   sources that belong to another target
+#   SOURCES  generated ones
+#   LINKS    other libraries
+function(switchyard_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;BARE" "" "NOT_BARE;EXCEPT;SOURCES;LINKS")
+  if(SWITCHYARD_BARE)
+    if(NOT arg_BARE)
+      return()
+    endif()
+    list(APPEND arg_EXCEPT ${arg_NOT_BARE})
+    set(arg_LINKS "")
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${name}/*.cpp)
+  list(TRANSFORM arg_EXCEPT PREPEND ${name}/)
+  list(REMOVE_ITEM sources ${arg_EXCEPT} "")
+  add_library(switchyard_${name} STATIC ${sources} ${arg_SOURCES})
+  target_link_libraries(switchyard_${name} PUBLIC ${earlier_folders} PRIVATE ${arg_LINKS})
+  if(arg_COLD)
+    switchyard_optimise_less(switchyard_${name} -O1)
+  endif()
+  set(earlier_folders switchyard_${name} PARENT_SCOPE)
 endfunction()
 
 # Writes a source that defines shipped_<folder>(), with the text of each TOML file in that folder,

@@ -8,7 +8,7 @@ if(EXISTS ${root}/.git)
   endif()
 endif()
 file(CONFIGURE OUTPUT ${output} @ONLY CONTENT [[
-#include "experiment/version.h"
+#include "config/version.h"
 
 const switchyard::Build switchyard::kBuild{"@version@", "@commit@", "@compiler@"};
 ]])

@@ -25,13 +25,13 @@ struct Selection {
 };
 
 /// Added to a logit, it takes an expert out of the running.
-inline constexpr float kBarred = -1e30F;
+inline constexpr float kMasked = -1e30F;
 
 /// What a model adds to a token's choice. These are host arrays, and any may be null.
-struct Steering {
+struct RouterBias {
   const float* bias = nullptr;             ///< [expert]: added to scores to pick, never to weigh
   const std::int32_t* document = nullptr;  ///< [row]
-  const float* bars = nullptr;             ///< [document, expert]: 0 or `kBarred`
+  const float* mask = nullptr;             ///< [document, expert]: 0 or `kMasked`
   /// For the backward pass, both or neither: the loss has, for each row, the terms
   /// Σₑ share_weight[e]·scoreₑ / Σ scores and z_weight·logsumexp(logits)².
   const float* share_weight = nullptr;  ///< [document, expert]
@@ -50,13 +50,13 @@ struct Chosen {
 struct WeightShape {
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;
-  Element element = Element::fp32;
+  Dtype dtype = Dtype::fp32;
 
-  [[nodiscard]] WeightShape transposed() const { return {outputs, inputs, element}; }
+  [[nodiscard]] WeightShape transposed() const { return {outputs, inputs, dtype}; }
 };
 
 /// Consecutive rows that are multiplied by the same packed weights.
-struct Product {
+struct GemmGroup {
   std::int64_t first = 0;
   std::int64_t rows = 0;
   const std::byte* weights = nullptr;
@@ -64,7 +64,7 @@ struct Product {
 
 /// out = the sum over leaves i of a[rows of i]ᵀ · b[rows of i], in float32. Leaf i has the rows
 /// from bounds[i] up to bounds[i + 1]. The CPU adds them pairwise: (0 + 1) + (2 + 3), and so on.
-struct OuterSum {
+struct WeightGradient {
   const std::int64_t* bounds = nullptr;
   std::int64_t leaves = 0;
   std::byte* out = nullptr;
@@ -79,7 +79,7 @@ struct RowLists {
 /// Float32 weights, [inputs, outputs], and where their packed forms go.
 struct Packing {
   Matrix weights;
-  Element element = Element::fp32;
+  Dtype dtype = Dtype::fp32;
   std::byte* forward = nullptr;
   std::byte* transposed = nullptr;  ///< may be null
 };
@@ -104,7 +104,7 @@ struct Attending {
   bool causal = true;  ///< a query sees the keys up to its own place
   /// Float32 [place, cosines | sines], or no rows. With n angles, it turns the elements j and n + j
   /// of each head's query and key by the j-th.
-  Matrix rotation = {};
+  Matrix rope = {};
   bool scaled = true;  ///< T5 leaves out the 1/√width
   Matrix bias = {};    ///< float32 [1, bucket × head], or no rows
   /// By a key's place less its query's, from −n to n. The two ends hold for all beyond them.
@@ -144,8 +144,8 @@ struct Update {
 
 /// All arithmetic on tensors. A `Matrix` is in the back end's memory; a `Span` or a plain float
 /// pointer is in the host's, and is done with when the call returns. Work on matrices may go on
-/// after that, in order. The same calls give the same bits; on the CPU a row's result also never
-/// depends on the other rows of a call, nor on the number of threads.
+/// after that, in order. The same calls give bitwise identical results; on the CPU a row's result
+/// also never depends on the other rows of a call, nor on the number of threads.
 class Backend {
  public:
   static constexpr int kMarks = 32;
@@ -177,22 +177,24 @@ class Backend {
   /// `weights` is [inputs, outputs], or [outputs, inputs] if `transpose`.
   virtual void pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) = 0;
   virtual void repack(Span<const Packing> packings) = 0;
-  virtual void multiply(Matrix a, Span<const Product> products, WeightShape shape, Matrix out) = 0;
-  virtual void outer_sums(Matrix a, Matrix b, Span<const OuterSum> sums) = 0;
+  virtual void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) = 0;
+  virtual void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) = 0;
 
-  /// out = gain ⊙ x / √(mean(x²) + 10⁻⁶). `gain` is one float32 row.
-  virtual void rms_norm(Matrix x, Matrix gain, Matrix out) = 0;
-  /// Adds the gradient of x to `grad_x`. The rows of `gain_terms` sum to the gradient of the gain.
-  virtual void rms_norm_backward(Matrix x, Matrix gain, Matrix grad_out, Matrix grad_x,
-                                 Matrix gain_terms) = 0;
+  /// out = gain ⊙ x / √(mean(x²) + 10⁻⁶). `norm_weight` is one float32 row.
+  virtual void rms_norm(Matrix x, Matrix norm_weight, Matrix out) = 0;
+  /// Adds the gradient of x to `grad_x`. The rows of `weight_terms` sum to the gradient of the
+  /// gain.
+  virtual void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+                                 Matrix weight_terms) = 0;
 
   /// Turns float32 logits into scores, in place, and picks each row's best.
-  virtual void choose(Matrix logits, const Selection& selection, const Steering& steering,
+  virtual void choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
                       Chosen chosen) = 0;
   /// Turns logits into their gradients, in place, given those of `selection.count` scores a row.
   /// A negative expert is passed over.
-  virtual void choose_backward(Matrix logits, const Selection& selection, const Steering& steering,
-                               const std::int32_t* expert, const float* grad_score) = 0;
+  virtual void choose_backward(Matrix logits, const Selection& selection,
+                               const RouterBias& router_bias, const std::int32_t* expert,
+                               const float* grad_score) = 0;
   /// logits += noise ⊙ softplus(spread), all in float32.
   virtual void add_noise(Matrix spread, Matrix noise, Matrix logits) = 0;
   /// In place: `spread` becomes its gradient.

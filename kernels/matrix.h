@@ -32,21 +32,21 @@ constexpr std::int64_t divide_up(std::int64_t n, std::int64_t by) { return (n + 
 constexpr std::int64_t round_up(std::int64_t n, std::int64_t to) { return divide_up(n, to) * to; }
 
 /// How elements are stored. Arithmetic is always float32; a bf16 result is rounded once.
-enum class Element : std::uint8_t { fp32, bf16 };
+enum class Dtype : std::uint8_t { fp32, bf16 };
 
-constexpr std::int64_t size_of(Element element) { return element == Element::fp32 ? 4 : 2; }
+constexpr std::int64_t size_of(Dtype dtype) { return dtype == Dtype::fp32 ? 4 : 2; }
 
 /// A view of dense rows in a back end's memory. Only that back end may look through `data`.
 struct Matrix {
   std::byte* data = nullptr;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  Element element = Element::fp32;
+  Dtype dtype = Dtype::fp32;
 
-  [[nodiscard]] constexpr std::int64_t row_bytes() const { return columns * size_of(element); }
+  [[nodiscard]] constexpr std::int64_t row_bytes() const { return columns * size_of(dtype); }
   [[nodiscard]] constexpr std::byte* row(std::int64_t i) const { return data + i * row_bytes(); }
   [[nodiscard]] Matrix slice(std::int64_t first, std::int64_t count) const {
-    return {row(first), count, columns, element};
+    return {row(first), count, columns, dtype};
   }
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // What happens to one element. These use only operations that IEEE 754 rounds exactly, never
-// libm, so they give the same bits on every processor and at every vector width.
+// libm, so they give bitwise identical results on every processor and at every vector width.
 
 #include <cmath>
 #include <cstdint>
@@ -77,8 +77,8 @@ SWITCHYARD_SCALAR float sigmoid(float x) {
   return 1.0F / (1.0F + exponential(x < -80.0F ? 80.0F : -x));
 }
 
-/// A router's sigmoid, which is 0 for a barred expert.
-SWITCHYARD_SCALAR float sigmoid_score(float x) { return x > kBarred / 2 ? sigmoid(x) : 0; }
+/// A router's sigmoid, which is 0 for a masked expert.
+SWITCHYARD_SCALAR float sigmoid_score(float x) { return x > kMasked / 2 ? sigmoid(x) : 0; }
 
 struct Gate {
   float value;

@@ -12,11 +12,11 @@ std::byte* Tensor::reserve(std::int64_t bytes) {
   return memory_.get();
 }
 
-Matrix Tensor::shape(std::int64_t rows, std::int64_t columns, Element element) {
-  const std::int64_t bytes = rows * columns * size_of(element);
+Matrix Tensor::shape(std::int64_t rows, std::int64_t columns, Dtype dtype) {
+  const std::int64_t bytes = rows * columns * size_of(dtype);
   // Loads change from step to step. Room that is never touched costs no physical memory.
   if (bytes > capacity_ || !memory_) reserve(bytes + bytes / 4);
-  view_ = {memory_.get(), rows, columns, element};
+  view_ = {memory_.get(), rows, columns, dtype};
   return view_;
 }
 

@@ -12,8 +12,8 @@ class Tensor {
   explicit Tensor(Backend& backend) : memory_(nullptr, Release{&backend}) {}
 
   /// Takes a new shape; the contents are lost if it has to grow.
-  Matrix shape(std::int64_t rows, std::int64_t columns, Element element);
-  Matrix shape_like(Matrix other) { return shape(other.rows, other.columns, other.element); }
+  Matrix shape(std::int64_t rows, std::int64_t columns, Dtype dtype);
+  Matrix shape_like(Matrix other) { return shape(other.rows, other.columns, other.dtype); }
   /// Untyped memory, for packed weights.
   std::byte* reserve(std::int64_t bytes);
 

@@ -2,7 +2,7 @@
 add_library(switchyard_test_cases STATIC
   layer/driver.cpp layer/reference.cpp layer/variants.cpp model/lessons.cpp)
 target_include_directories(switchyard_test_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(switchyard_test_cases PUBLIC switchyard_gpu switchyard_model)
+target_link_libraries(switchyard_test_cases PUBLIC switchyard_model)
 if(SWITCHYARD_HAS_CUDA)
   add_subdirectory(gpu)
 endif()
@@ -28,14 +28,14 @@ function(switchyard_add_test name)
 endfunction()
 
 switchyard_tests(unit_tests
-  SOURCES kernels/attention_test.cpp kernels/products_test.cpp kernels/rows_test.cpp
+  SOURCES kernels/attention_test.cpp kernels/gemm_test.cpp kernels/rows_test.cpp
           core/random_test.cpp core/units_test.cpp
           topology/file_test.cpp topology/network_test.cpp cost/peers_test.cpp
           routing/admit_test.cpp routing/balance_test.cpp
           routing/capacity_test.cpp routing/samplers_test.cpp routing/count_sampler_test.cpp
           placement/optimizer_test.cpp placement/placement_test.cpp
-          plan/plan_test.cpp experiment/stragglers_test.cpp
-  LIBRARIES switchyard_experiment GTest::gtest_main)
+          plan/plan_test.cpp analysis/stragglers_test.cpp
+  LIBRARIES switchyard_analysis GTest::gtest_main)
 switchyard_add_test(unit unit_tests)
 
 # It replaces the allocator, so it is a program of its own.
@@ -46,7 +46,7 @@ switchyard_add_test(allocation allocation_tests)
 switchyard_tests(rank_tests
   SOURCES support/world.cpp comm/transport_test.cpp layer/balancer_test.cpp
           layer/layer_test.cpp layer/tree_sum_test.cpp model/lessons_test.cpp
-  LIBRARIES switchyard_comm_mpi)
+  LIBRARIES switchyard_mpi)
 switchyard_add_test(ranks_1 rank_tests)
 foreach(ranks 2 3 4)
   switchyard_add_test(ranks_${ranks} ${MPIEXEC_EXECUTABLE} -n ${ranks} --oversubscribe

@@ -105,12 +105,12 @@ class Head {
 
   void write(const float* from, Matrix to, std::int64_t first, std::int64_t rows,
              std::int64_t column) const {
-    if (to.element == Element::fp32) {
+    if (to.dtype == Dtype::fp32) {
       return code_.copy_rows(from, stride_, rows, width_, floats(to.row(first)) + column,
                              to.columns);
     }
     for (std::int64_t r = 0; r < rows; ++r) {
-      store(code_, from + r * stride_, width_, from_column(to, column).row(first + r), to.element);
+      store(code_, from + r * stride_, width_, from_column(to, column).row(first + r), to.dtype);
     }
   }
 
@@ -118,8 +118,7 @@ class Head {
   void rotate(float* rows, std::int64_t first, std::int64_t count, float direction,
               float factor) const {
     if (factor != 1) code_.scale(rows, factor, count * stride_, rows);
-    if (in_.rotation.rows > 0)
-      code_.rotate(rows, stride_, in_.rotation.slice(first, count), direction);
+    if (in_.rope.rows > 0) code_.rotate(rows, stride_, in_.rope.slice(first, count), direction);
   }
 
   /// Fills `queries_` and `weights_` for the block from query `first` on.
@@ -138,52 +137,52 @@ class Head {
     return block;
   }
 
-  /// A product whose panel and result are kQueries wide.
-  static BlockProduct by_query(const float* a, const float* panel, float* c) {
-    BlockProduct product;
-    product.a = a;
-    product.panel = panel;
-    product.c = c;
-    product.panel_stride = product.c_stride = product.columns = kQueries;
-    return product;
+  /// A GEMM whose panel and result are kQueries wide.
+  static BlockGemm by_query(const float* a, const float* panel, float* c) {
+    BlockGemm gemm;
+    gemm.a = a;
+    gemm.panel = panel;
+    gemm.c = c;
+    gemm.panel_stride = gemm.c_stride = gemm.columns = kQueries;
+    return gemm;
   }
 
   /// out[key, query] = by_key[key] · rows[query].
   void compare(const float* by_key, const float* rows, Block block, float* out) const {
     if (block.queries < kQueries) std::fill_n(panel_, width_ * kQueries, 0.0F);
     code_.transpose(rows, stride_, block.queries, width_, panel_, kQueries);
-    BlockProduct product = by_query(by_key, panel_, out);
-    product.a_row_stride = stride_;
-    product.rows = block.keys;
-    product.depth = width_;
-    code_.product(product);
+    BlockGemm gemm = by_query(by_key, panel_, out);
+    gemm.a_row_stride = stride_;
+    gemm.rows = block.keys;
+    gemm.depth = width_;
+    code_.gemm(gemm);
   }
 
   /// rows[query] = Σ weights[key, query]·by_key[key].
   void mix(const float* by_key, const float* weights, Block block, float* rows) const {
-    BlockProduct product = by_query(by_key, weights, panel_);
-    product.a_row_stride = 1;
-    product.a_depth_stride = stride_;
-    product.rows = width_;
-    product.depth = block.keys;
-    code_.product(product);
+    BlockGemm gemm = by_query(by_key, weights, panel_);
+    gemm.a_row_stride = 1;
+    gemm.a_depth_stride = stride_;
+    gemm.rows = width_;
+    gemm.depth = block.keys;
+    code_.gemm(gemm);
     code_.transpose(panel_, kQueries, width_, block.queries, rows, stride_);
   }
 
   /// by_key[key] += Σ weights[key, query]·rows[query].
   void add_by_key(const float* weights, const float* rows, Block block, float* by_key) const {
-    BlockProduct product;
-    product.a = weights;
-    product.a_row_stride = kQueries;
-    product.panel_stride = product.c_stride = stride_;
-    product.rows = block.keys;
-    product.depth = block.queries;
-    product.resume = true;
+    BlockGemm gemm;
+    gemm.a = weights;
+    gemm.a_row_stride = kQueries;
+    gemm.panel_stride = gemm.c_stride = stride_;
+    gemm.rows = block.keys;
+    gemm.depth = block.queries;
+    gemm.resume = true;
     for (std::int64_t j = 0; j < width_; j += kPanel) {
-      product.panel = rows + j;
-      product.c = by_key + j;
-      product.columns = std::min(kPanel, width_ - j);
-      code_.product(product);
+      gemm.panel = rows + j;
+      gemm.c = by_key + j;
+      gemm.columns = std::min(kPanel, width_ - j);
+      code_.gemm(gemm);
     }
   }
 

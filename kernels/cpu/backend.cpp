@@ -12,18 +12,16 @@
 namespace switchyard::kernels {
 namespace cpu {
 
-void load(const VectorCode& code, const std::byte* from, Element element, std::int64_t n,
-          float* to) {
-  if (element == Element::bf16) {
+void load(const VectorCode& code, const std::byte* from, Dtype dtype, std::int64_t n, float* to) {
+  if (dtype == Dtype::bf16) {
     code.widen(reinterpret_cast<const std::uint16_t*>(from), n, to);
   } else if (n > 0) {
     std::memcpy(to, from, n * sizeof(float));
   }
 }
 
-void store(const VectorCode& code, const float* from, std::int64_t n, std::byte* to,
-           Element element) {
-  if (element == Element::bf16) {
+void store(const VectorCode& code, const float* from, std::int64_t n, std::byte* to, Dtype dtype) {
+  if (dtype == Dtype::bf16) {
     code.narrow(from, n, reinterpret_cast<std::uint16_t*>(to));
   } else if (n > 0 && from != floats(to)) {
     std::memcpy(to, from, n * sizeof(float));
@@ -54,11 +52,11 @@ std::byte* CpuBackend::allocate(std::int64_t bytes) {
 void CpuBackend::release(std::byte* memory) noexcept { std::free(memory); }
 
 void CpuBackend::upload(const float* from, Matrix to) {
-  store(code_, from, to.rows * to.columns, to.data, to.element);
+  store(code_, from, to.rows * to.columns, to.data, to.dtype);
 }
 
 void CpuBackend::download(Matrix from, float* to) {
-  load(code_, from.data, from.element, from.rows * from.columns, to);
+  load(code_, from.data, from.dtype, from.rows * from.columns, to);
 }
 
 }  // namespace cpu

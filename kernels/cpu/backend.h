@@ -34,15 +34,15 @@ class CpuBackend final : public Backend {
   [[nodiscard]] std::int64_t packed_bytes(WeightShape shape) const override;
   void pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) override;
   void repack(Span<const Packing> packings) override;
-  void multiply(Matrix a, Span<const Product> products, WeightShape shape, Matrix out) override;
-  void outer_sums(Matrix a, Matrix b, Span<const OuterSum> sums) override;
+  void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) override;
+  void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) override;
 
-  void rms_norm(Matrix x, Matrix gain, Matrix out) override;
-  void rms_norm_backward(Matrix x, Matrix gain, Matrix grad_out, Matrix grad_x,
-                         Matrix gain_terms) override;
-  void choose(Matrix logits, const Selection& selection, const Steering& steering,
+  void rms_norm(Matrix x, Matrix norm_weight, Matrix out) override;
+  void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+                         Matrix weight_terms) override;
+  void choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
               Chosen chosen) override;
-  void choose_backward(Matrix logits, const Selection& selection, const Steering& steering,
+  void choose_backward(Matrix logits, const Selection& selection, const RouterBias& router_bias,
                        const std::int32_t* expert, const float* grad_score) override;
   void add_noise(Matrix spread, Matrix noise, Matrix logits) override;
   void add_noise_backward(Matrix spread, Matrix noise, Matrix grad_logits) override;
@@ -69,17 +69,17 @@ class CpuBackend final : public Backend {
   /// Calls body(task, scratch) for each task; a thread's scratch has `floats` aligned floats.
   template <class Body>
   void for_each_task(std::int64_t tasks, std::int64_t floats, const Body& body) {
-    const Matrix scratch =
-        scratch_.shape(threads_.count(), round_up(floats, kRibbon), Element::fp32);
+    const Matrix scratch = scratch_.shape(threads_.count(), round_up(floats, kRibbon), Dtype::fp32);
     threads_.for_each(tasks, [&](std::int64_t task, int worker) {
       body(task, reinterpret_cast<float*>(scratch.row(worker)));
     });
   }
   /// Whether to fetch their rows ahead, which costs time where they are in cache already.
   [[nodiscard]] bool outgrow_cache(Matrix a, Matrix b) const;
-  void outer_sum_by_subtrees(Matrix a, Matrix b, const OuterSum& sum);
+  void weight_gradient_by_subtrees(Matrix a, Matrix b, const WeightGradient& sum);
   /// `stream` where the sums will not be read soon.
-  void outer_sums_by_regions(Matrix a, Matrix b, Span<const OuterSum> sums, bool stream);
+  void weight_gradients_by_regions(Matrix a, Matrix b, Span<const WeightGradient> sums,
+                                   bool stream);
   /// In rows.h.
   template <class Body>
   void for_each_row(Matrix widest, const Body& body);
@@ -88,7 +88,7 @@ class CpuBackend final : public Backend {
   const VectorCode& code_;
   Tensor scratch_{*this};
   std::vector<std::int64_t> blocks_before_;
-  std::vector<OuterSum> subtrees_;
+  std::vector<WeightGradient> subtrees_;
   Tensor subtree_sums_{*this};
   std::array<std::chrono::steady_clock::time_point, kMarks> marks_;
 };
@@ -97,15 +97,13 @@ inline float* floats(std::byte* memory) { return reinterpret_cast<float*>(memory
 
 /// The same rows, which now start at `column`.
 inline Matrix from_column(Matrix rows, std::int64_t column) {
-  rows.data += column * size_of(rows.element);
+  rows.data += column * size_of(rows.dtype);
   return rows;
 }
 
 /// Copies n elements out as float32.
-void load(const VectorCode& code, const std::byte* from, Element element, std::int64_t n,
-          float* to);
+void load(const VectorCode& code, const std::byte* from, Dtype dtype, std::int64_t n, float* to);
 /// Copies n floats in, rounding them if need be. `from` may already be `to`.
-void store(const VectorCode& code, const float* from, std::int64_t n, std::byte* to,
-           Element element);
+void store(const VectorCode& code, const float* from, std::int64_t n, std::byte* to, Dtype dtype);
 
 }  // namespace switchyard::kernels::cpu

@@ -10,7 +10,7 @@
 namespace switchyard::kernels::cpu {
 namespace {
 
-/// Below any key, also a barred expert's.
+/// Below any key, also a masked expert's.
 constexpr float kExcluded = std::numeric_limits<float>::lowest();
 
 /// Excludes all keys but those of the groups that score highest (DeepSeek).
@@ -37,19 +37,19 @@ void limit_groups(const VectorCode& code, std::int64_t experts, const Selection&
 
 /// One row of logits, turned into scores in place.
 struct Scored {
-  const float* bars = nullptr;
+  const float* mask = nullptr;
   float* scores = nullptr;
   float* softmax = nullptr;  ///< with sigmoid scores, only if there is a `spare` to hold it
   float inverse_total = 1;
   float log_total = 0;
 
   Scored(const VectorCode& code, Matrix logits, std::int64_t row, Score score,
-         const Steering& steering, float* spare)
+         const RouterBias& router_bias, float* spare)
       : scores(floats(logits.row(row))), softmax(score == Score::softmax ? scores : spare) {
     const std::int64_t n = logits.columns;
-    if (steering.bars != nullptr) {
-      bars = steering.bars + steering.document[row] * n;
-      code.add(scores, bars, n, scores);
+    if (router_bias.mask != nullptr) {
+      mask = router_bias.mask + router_bias.document[row] * n;
+      code.add(scores, mask, n, scores);
     }
     if (softmax != nullptr) {
       if (softmax != scores) std::copy_n(scores, n, softmax);
@@ -62,19 +62,19 @@ struct Scored {
 
 }  // namespace
 
-void CpuBackend::choose(Matrix logits, const Selection& selection, const Steering& steering,
+void CpuBackend::choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
                         Chosen chosen) {
   const std::int64_t experts = logits.columns;
   const bool limited = selection.groups_kept < selection.groups;
   for_each_row(logits, [&](std::int64_t i, const Rows& rows) {
-    const Scored row(code_, logits, i, selection.score, steering,
+    const Scored row(code_, logits, i, selection.score, router_bias,
                      chosen.log_total != nullptr ? rows.spare(0) : nullptr);
     chosen.inverse_total[i] = row.inverse_total;
     if (chosen.log_total != nullptr) chosen.log_total[i] = row.log_total;
     if (std::isnan(row.inverse_total)) return;
 
     float* keys = row.scores;
-    for (const float* offset : {steering.bias, row.bars}) {
+    for (const float* offset : {router_bias.bias, row.mask}) {
       if (offset == nullptr) continue;
       code_.add(keys, offset, experts, rows.spare(0));
       keys = rows.spare(0);
@@ -95,13 +95,13 @@ void CpuBackend::choose(Matrix logits, const Selection& selection, const Steerin
 }
 
 void CpuBackend::choose_backward(Matrix logits, const Selection& selection,
-                                 const Steering& steering, const std::int32_t* expert,
+                                 const RouterBias& router_bias, const std::int32_t* expert,
                                  const float* grad_score) {
   const std::int64_t experts = logits.columns;
   const bool softmax = selection.score == Score::softmax;
-  const bool balanced = steering.share_weight != nullptr;
+  const bool balanced = router_bias.share_weight != nullptr;
   for_each_row(logits, [&](std::int64_t i, const Rows& rows) {
-    const Scored row(code_, logits, i, selection.score, steering,
+    const Scored row(code_, logits, i, selection.score, router_bias,
                      balanced ? rows.spare(1) : nullptr);
     float* const p = row.scores;
     const std::int32_t* const chosen = expert + i * selection.count;
@@ -117,9 +117,9 @@ void CpuBackend::choose_backward(Matrix logits, const Selection& selection,
     if (balanced) {
       // A share is pₑ/T, so its gₑ is (cₑ − Σⱼ cⱼpⱼ/T)/T. logsumexp has the softmax as its
       // gradient.
-      const float* const c = steering.share_weight + steering.document[i] * experts;
+      const float* const c = router_bias.share_weight + router_bias.document[i] * experts;
       const float mean = code_.dot(c, p, experts) * row.inverse_total;
-      const float z = 2 * steering.z_weight[steering.document[i]] * row.log_total;
+      const float z = 2 * router_bias.z_weight[router_bias.document[i]] * row.log_total;
       for (std::int64_t e = 0; softmax && e < experts; ++e) p[e] *= c[e] - (mean + shared - z);
       for (std::int64_t e = 0; !softmax && e < experts; ++e) {
         p[e] = (c[e] - mean) * row.inverse_total * p[e] * (1 - p[e]) + z * row.softmax[e];

@@ -26,7 +26,7 @@ inline Strip strip_of(Matrix m, Region region) {
   const std::int64_t rows = std::min(region.rows, m.rows - region.row);
   const std::int64_t columns = std::min(region.columns, m.columns - region.column);
   if (rows <= 0 || columns <= 0) return {};
-  return {from_column(m, region.column).row(region.row), rows, columns * size_of(m.element),
+  return {from_column(m, region.column).row(region.row), rows, columns * size_of(m.dtype),
           m.row_bytes()};
 }
 

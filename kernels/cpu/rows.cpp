@@ -8,20 +8,20 @@
 
 namespace switchyard::kernels::cpu {
 
-void CpuBackend::rms_norm(Matrix x, Matrix gain, Matrix out) {
+void CpuBackend::rms_norm(Matrix x, Matrix norm_weight, Matrix out) {
   for_each_row(x, [&](std::int64_t i, const Rows& rows) {
     float* normed = rows.target(out, i, 1);
-    code_.rms_norm(rows.read(x, i, 0), floats(gain.data), x.columns, normed);
+    code_.rms_norm(rows.read(x, i, 0), floats(norm_weight.data), x.columns, normed);
     rows.write(normed, out, i);
   });
 }
 
-void CpuBackend::rms_norm_backward(Matrix x, Matrix gain, Matrix grad_out, Matrix grad_x,
-                                   Matrix gain_terms) {
+void CpuBackend::rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+                                   Matrix weight_terms) {
   for_each_row(x, [&](std::int64_t i, const Rows& rows) {
     float* grad = rows.read(grad_x, i, 2);
-    code_.rms_norm_backward(rows.read(x, i, 0), floats(gain.data), rows.read(grad_out, i, 1),
-                            x.columns, grad, floats(gain_terms.row(i)));
+    code_.rms_norm_backward(rows.read(x, i, 0), floats(norm_weight.data), rows.read(grad_out, i, 1),
+                            x.columns, grad, floats(weight_terms.row(i)));
     rows.write(grad, grad_x, i);
   });
 }
@@ -51,7 +51,7 @@ void CpuBackend::gather_rows(Matrix from, Span<const std::int32_t> index, Matrix
   for_each_row(out, [&](std::int64_t i, const Rows& rows) {
     if (index[i] < 0) {
       std::memset(out.row(i), 0, out.row_bytes());
-    } else if (from.element != out.element) {
+    } else if (from.dtype != out.dtype) {
       rows.write(rows.read(from, index[i], 0), out, i);
     } else {
       std::memcpy(out.row(i), from.row(index[i]), out.row_bytes());

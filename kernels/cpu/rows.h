@@ -18,17 +18,17 @@ class Rows {
 
   /// Where to compute a row that `write` will store.
   [[nodiscard]] float* target(Matrix m, std::int64_t row, int slot) const {
-    return m.element == Element::fp32 ? floats(m.row(row)) : spare(slot);
+    return m.dtype == Dtype::fp32 ? floats(m.row(row)) : spare(slot);
   }
 
   [[nodiscard]] float* read(Matrix m, std::int64_t row, int slot) const {
     float* values = target(m, row, slot);
-    if (m.element != Element::fp32) load(code_, m.row(row), m.element, m.columns, values);
+    if (m.dtype != Dtype::fp32) load(code_, m.row(row), m.dtype, m.columns, values);
     return values;
   }
 
   void write(const float* values, Matrix m, std::int64_t row) const {
-    store(code_, values, m.columns, m.row(row), m.element);
+    store(code_, values, m.columns, m.row(row), m.dtype);
   }
 
  private:

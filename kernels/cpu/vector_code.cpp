@@ -40,13 +40,13 @@ HWY_INLINE Vector fused(Vector a, Vector b, Vector c) {
 #endif
 }
 
-#include "kernels/cpu/vector_product.inc"
+#include "kernels/cpu/vector_gemm.inc"
 #include "kernels/cpu/vector_rows.inc"
 #include "kernels/cpu/vector_training.inc"
 
 const VectorCode* table() {
   static const VectorCode code{HWY_TARGET == HWY_AVX3 ? "AVX512" : hwy::TargetName(HWY_TARGET),
-                               product,
+                               gemm,
                                finish_streams,
                                copy_block,
                                to_ribbons,

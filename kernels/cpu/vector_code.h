@@ -8,7 +8,7 @@
 
 namespace switchyard::kernels::cpu {
 
-/// Columns of a panel: the right-hand factor of a block product is [depth, kPanel].
+/// Columns of a panel: the right-hand factor of a block GEMM is [depth, kPanel].
 inline constexpr std::int64_t kPanel = 64;
 
 /// A panel is fastest to read as [ribbon, depth, kRibbon]: a row of a ribbon is a cache line.
@@ -17,7 +17,7 @@ inline constexpr std::int64_t kRibbon = 16;
 /// Queries that attention takes at a time.
 inline constexpr std::int64_t kQueries = 32;
 
-/// A block product's rows in bands of equal height: 16 rows are 6 + 5 + 5, since a short band
+/// A block GEMM's rows in bands of equal height: 16 rows are 6 + 5 + 5, since a short band
 /// cannot hide its latency.
 class Bands {
  public:
@@ -45,7 +45,7 @@ struct Strip {
 };
 
 /// c[rows, columns] = a[rows, depth] · panel, each element one fused multiply-add chain.
-struct BlockProduct {
+struct BlockGemm {
   const float* a = nullptr;
   std::int64_t a_row_stride = 0;
   std::int64_t a_depth_stride = 1;
@@ -70,10 +70,10 @@ struct BlockProduct {
   std::array<Strip, 2> wanted;  ///< the next block's other operands, fetched likewise
 };
 
-/// The loops that are compiled once for each instruction set. All give the same bits.
+/// The loops that are compiled once for each instruction set. All give bitwise identical results.
 struct VectorCode {
   const char* name;
-  void (*product)(const BlockProduct& block);
+  void (*gemm)(const BlockGemm& block);
   /// Makes streamed stores visible to other threads.
   void (*finish_streams)();
 
@@ -92,11 +92,11 @@ struct VectorCode {
   void (*scale)(const float* x, float factor, std::int64_t n, float* out);
   float (*dot)(const float* a, const float* b, std::int64_t n);
 
-  void (*rms_norm)(const float* x, const float* gain, std::int64_t n, float* out);
-  void (*rms_norm_backward)(const float* x, const float* gain, const float* grad_out,
-                            std::int64_t n, float* grad_x, float* gain_terms);
+  void (*rms_norm)(const float* x, const float* norm_weight, std::int64_t n, float* out);
+  void (*rms_norm_backward)(const float* x, const float* norm_weight, const float* grad_out,
+                            std::int64_t n, float* grad_x, float* weight_terms);
 
-  /// In place; 0 for a barred logit. Returns 1 / their sum, or NaN if a logit is not finite.
+  /// In place; 0 for a masked logit. Returns 1 / their sum, or NaN if a logit is not finite.
   float (*sigmoids)(float* x, std::int64_t n);
   /// x = factor·softmax(x). Returns logsumexp(x), or NaN if a value is not finite.
   float (*softmax)(float* x, std::int64_t n, float factor);

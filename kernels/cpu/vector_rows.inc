@@ -57,7 +57,7 @@ void copy_rows(const float* from, std::int64_t from_stride, std::int64_t rows, s
 }
 
 void copy_block(Matrix from, std::int64_t columns, float* to, std::int64_t stride) {
-  if (from.element == Element::fp32) {
+  if (from.dtype == Dtype::fp32) {
     return copy_rows(reinterpret_cast<const float*>(from.data), from.columns, from.rows, columns,
                      to, stride);
   }
@@ -109,18 +109,18 @@ HWY_INLINE float inverse_rms(const float* x, std::int64_t n) {
   return 1.0F / std::sqrt(dot(x, x, n) / static_cast<float>(n) + kNormEpsilon);
 }
 
-void rms_norm(const float* x, const float* gain, std::int64_t n, float* out) {
+void rms_norm(const float* x, const float* norm_weight, std::int64_t n, float* out) {
   const float r = inverse_rms(x, n);
-  for (std::int64_t i = 0; i < n; ++i) out[i] = x[i] * r * gain[i];
+  for (std::int64_t i = 0; i < n; ++i) out[i] = x[i] * r * norm_weight[i];
 }
 
-void rms_norm_backward(const float* x, const float* gain, const float* grad_out, std::int64_t n,
-                       float* grad_x, float* gain_terms) {
+void rms_norm_backward(const float* x, const float* norm_weight, const float* grad_out,
+                       std::int64_t n, float* grad_x, float* weight_terms) {
   const float r = inverse_rms(x, n);
-  for (std::int64_t i = 0; i < n; ++i) gain_terms[i] = x[i] * r * grad_out[i];
-  const float along_x = dot(gain_terms, gain, n) / static_cast<float>(n) * r;
+  for (std::int64_t i = 0; i < n; ++i) weight_terms[i] = x[i] * r * grad_out[i];
+  const float along_x = dot(weight_terms, norm_weight, n) / static_cast<float>(n) * r;
   for (std::int64_t i = 0; i < n; ++i) {
-    grad_x[i] = std::fma(r, std::fma(-along_x, x[i], grad_out[i] * gain[i]), grad_x[i]);
+    grad_x[i] = std::fma(r, std::fma(-along_x, x[i], grad_out[i] * norm_weight[i]), grad_x[i]);
   }
 }
 

@@ -34,7 +34,7 @@ void softmax_columns(float* HWY_RESTRICT x, std::int64_t keys, std::int64_t diag
     const auto hidden = static_cast<int>(k - diagonal);
     float* const row = x + k * kQueries;
 #pragma GCC unroll 1
-    for (int c = 0; c < kQueries; ++c) row[c] = c < hidden ? kBarred : row[c];
+    for (int c = 0; c < kQueries; ++c) row[c] = c < hidden ? kMasked : row[c];
   }
   for (std::int64_t at = 0; at < keys * kQueries; at += kQueries) {
 #pragma GCC unroll 1

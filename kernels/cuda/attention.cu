@@ -1,4 +1,4 @@
-// Attention, in float32, as lists of products: one for each head of each window. The weights of as
+// Attention, in float32, as lists of GEMMs: one for each head of each window. The weights of as
 // many heads as fit the working set are held at a time, and the backward pass computes them again.
 
 #include "kernels/cuda/backend.h"
@@ -16,8 +16,8 @@ enum class Side : std::uint8_t { queries, keys };
 /// Queries are also scaled by 1/√width.
 void turn(Call& call, const Attending& in, Side side, float direction, Matrix from, Matrix to) {
   const bool queries = side == Side::queries;
-  const Matrix rotation = in.rotation;
-  const int64_t angles = rotation.rows > 0 ? rotation.columns / 2 : 0;
+  const Matrix rope = in.rope;
+  const int64_t angles = rope.rows > 0 ? rope.columns / 2 : 0;
   const int64_t turned = in.query.columns;
   const int64_t width = turned / in.heads;
   const float scale = queries && in.scaled ? 1 / std::sqrt(static_cast<float>(width)) : 1;
@@ -31,7 +31,7 @@ void turn(Call& call, const Attending& in, Side side, float direction, Matrix fr
         warp.for_each(x.size(), [&](int64_t i) {
           float value = x[i];
           if (const int64_t j = i % width; i < turned && j < 2 * angles) {
-            const float* const cosine = floats(rotation, place) + j % angles;
+            const float* const cosine = floats(rope, place) + j % angles;
             const float other = j < angles ? -x[i + angles] : x[i - angles];
             value = value * *cosine + other * direction * cosine[angles];
           }
@@ -55,7 +55,7 @@ struct Head {
     return {reinterpret_cast<std::byte*>(weights + (gradients ? size() : 0)), stride()};
   }
   [[nodiscard]] Operand at(Matrix m, int64_t row) const {
-    return {m.row(row) + column * size_of(m.element), m.columns};
+    return {m.row(row) + column * size_of(m.dtype), m.columns};
   }
 };
 
@@ -133,8 +133,8 @@ void softmax_rows_backward(Call& call, const std::vector<Head>& heads) {
       });
 }
 
-/// The three kinds of product between some heads' scores and their rows.
-struct HeadProducts {
+/// The three kinds of GEMM between some heads' scores and their rows.
+struct HeadGemms {
   Call& call;
   const Blas& blas;
   const std::vector<Head>& heads;
@@ -187,8 +187,8 @@ struct Turned {
   Matrix query, key_value, by_query, by_key;
 
   Turned(Call& call, const Attending& in, Tensor& of_queries, Tensor& of_keys) {
-    const Matrix queries = of_queries.shape(2 * in.query.rows, in.query.columns, Element::fp32);
-    const Matrix keys = of_keys.shape(2 * in.key_value.rows, in.key_value.columns, Element::fp32);
+    const Matrix queries = of_queries.shape(2 * in.query.rows, in.query.columns, Dtype::fp32);
+    const Matrix keys = of_keys.shape(2 * in.key_value.rows, in.key_value.columns, Dtype::fp32);
     query = queries.slice(0, in.query.rows);
     by_query = queries.slice(in.query.rows, in.query.rows);
     key_value = keys.slice(0, in.key_value.rows);
@@ -207,7 +207,7 @@ std::vector<std::vector<Head>> batches_of(const Attending& in, int64_t bytes, Te
   for (const Window& window : in.windows) {
     for (int64_t column = 0; column < in.query.columns; column += width) {
       Head head{window, column, width};
-      if (batches.empty() || (used + 2 * head.size()) * size_of(Element::fp32) > bytes) {
+      if (batches.empty() || (used + 2 * head.size()) * size_of(Dtype::fp32) > bytes) {
         batches.emplace_back();
         used = 0;
       }
@@ -216,7 +216,7 @@ std::vector<std::vector<Head>> batches_of(const Attending& in, int64_t bytes, Te
       batches.back().push_back(head);
     }
   }
-  auto* const memory = reinterpret_cast<float*>(scratch.shape(1, most, Element::fp32).data);
+  auto* const memory = reinterpret_cast<float*>(scratch.shape(1, most, Dtype::fp32).data);
   for (std::vector<Head>& batch : batches) {
     for (Head& head : batch) head.weights = memory + head.offset;
   }
@@ -229,10 +229,10 @@ void CudaBackend::attend(const Attending& in, Matrix out) {
   Call call(stream_);
   const Turned x(call, in, scratch_[0], scratch_[1]);
   for (const std::vector<Head>& heads : batches_of(in, working_set(), scratch_[2])) {
-    const HeadProducts products{call, blas_, heads};
-    products.compare(x.query, x.key_value, false);
+    const HeadGemms gemms{call, blas_, heads};
+    gemms.compare(x.query, x.key_value, false);
     softmax_rows(call, heads, in);
-    products.mix(false, values_of(x.key_value), x.by_query);
+    gemms.mix(false, values_of(x.key_value), x.by_query);
   }
   convert(call, x.by_query, out);
 }
@@ -241,17 +241,17 @@ void CudaBackend::attend_backward(const Attending& in, Matrix grad_out,
                                   const AttendingGradients& grad) {
   Call call(stream_);
   const Turned x(call, in, scratch_[0], scratch_[1]);
-  const Matrix upstream = as(Element::fp32, grad_out, scratch_[3]);
+  const Matrix upstream = as(Dtype::fp32, grad_out, scratch_[3]);
   for (const std::vector<Head>& heads : batches_of(in, working_set(), scratch_[2])) {
-    const HeadProducts products{call, blas_, heads};
-    products.compare(x.query, x.key_value, false);
+    const HeadGemms gemms{call, blas_, heads};
+    gemms.compare(x.query, x.key_value, false);
     softmax_rows(call, heads, in);
-    products.mix_back(false, upstream, values_of(x.by_key));
-    products.compare(upstream, values_of(x.key_value), true);
+    gemms.mix_back(false, upstream, values_of(x.by_key));
+    gemms.compare(upstream, values_of(x.key_value), true);
     softmax_rows_backward(call, heads);
     if (in.bias.rows > 0) add_bias_backward(call, heads, in, grad.bias_terms);
-    products.mix(true, x.key_value, x.by_query);
-    products.mix_back(true, x.query, x.by_key);
+    gemms.mix(true, x.key_value, x.by_query);
+    gemms.mix_back(true, x.query, x.by_key);
   }
   turn(call, in, Side::queries, -1, x.by_query, grad.query);
   turn(call, in, Side::keys, -1, x.by_key, grad.key_value);

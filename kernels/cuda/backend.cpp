@@ -12,18 +12,18 @@ template <class Visit>
 void for_each_part(Matrix m, const Visit& visit) {
   constexpr std::int64_t kElements = 2 << 20;
   for (std::int64_t first = 0; first < m.rows * m.columns; first += kElements) {
-    visit(first, Matrix{m.data + first * size_of(m.element), 1,
-                        std::min(kElements, m.rows * m.columns - first), m.element});
+    visit(first, Matrix{m.data + first * size_of(m.dtype), 1,
+                        std::min(kElements, m.rows * m.columns - first), m.dtype});
   }
 }
 
 Matrix one_row(float* values, std::int64_t size) {
-  return {reinterpret_cast<std::byte*>(values), 1, size, Element::fp32};
+  return {reinterpret_cast<std::byte*>(values), 1, size, Dtype::fp32};
 }
 
 }  // namespace
 
-CudaBackend::CudaBackend(int device, Patience patience) : stream_(device, std::move(patience)) {
+CudaBackend::CudaBackend(int device, Timeout timeout) : stream_(device, std::move(timeout)) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describing the GPU");
   architecture_ = "sm_" + std::to_string(10 * properties.major + properties.minor);
@@ -91,10 +91,10 @@ void CudaBackend::copy(Matrix from, Matrix out) {
   }
 }
 
-Matrix CudaBackend::as(Element element, Matrix m, Tensor& spare) {
-  if (m.element == element) return m;
+Matrix CudaBackend::as(Dtype dtype, Matrix m, Tensor& spare) {
+  if (m.dtype == dtype) return m;
   const Call call(stream_);
-  convert(call, m, spare.shape(m.rows, m.columns, element));
+  convert(call, m, spare.shape(m.rows, m.columns, dtype));
   return spare.view();
 }
 

@@ -12,7 +12,7 @@ namespace switchyard::kernels::cuda {
 /// and time are in backend.cpp; each .cu file has one family of operations.
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int device, Patience patience);
+  CudaBackend(int device, Timeout timeout);
 
   /// For work that must stay in order with the kernels.
   [[nodiscard]] Stream& stream() { return stream_; }
@@ -31,15 +31,15 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::int64_t packed_bytes(WeightShape shape) const override;
   void pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) override;
   void repack(Span<const Packing> packings) override;
-  void multiply(Matrix a, Span<const Product> products, WeightShape shape, Matrix out) override;
-  void outer_sums(Matrix a, Matrix b, Span<const OuterSum> sums) override;
+  void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) override;
+  void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) override;
 
-  void rms_norm(Matrix x, Matrix gain, Matrix out) override;
-  void rms_norm_backward(Matrix x, Matrix gain, Matrix grad_out, Matrix grad_x,
-                         Matrix gain_terms) override;
-  void choose(Matrix logits, const Selection& selection, const Steering& steering,
+  void rms_norm(Matrix x, Matrix norm_weight, Matrix out) override;
+  void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+                         Matrix weight_terms) override;
+  void choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
               Chosen chosen) override;
-  void choose_backward(Matrix logits, const Selection& selection, const Steering& steering,
+  void choose_backward(Matrix logits, const Selection& selection, const RouterBias& router_bias,
                        const std::int32_t* expert, const float* grad_score) override;
   void add_noise(Matrix spread, Matrix noise, Matrix logits) override;
   void add_noise_backward(Matrix spread, Matrix noise, Matrix grad_logits) override;
@@ -64,7 +64,7 @@ class CudaBackend final : public Backend {
 
  private:
   /// `m` itself if it has that element, or else a copy in `spare`.
-  Matrix as(Element element, Matrix m, Tensor& spare);
+  Matrix as(Dtype dtype, Matrix m, Tensor& spare);
 
   Stream stream_;
   Blas blas_{stream_};

@@ -18,9 +18,7 @@ void check(cublasStatus_t status, const char* function) {
   throw std::runtime_error(std::string(function) + " failed: " + cublasGetStatusString(status));
 }
 
-cudaDataType type_of(Element element) {
-  return element == Element::fp32 ? CUDA_R_32F : CUDA_R_16BF;
-}
+cudaDataType type_of(Dtype dtype) { return dtype == Dtype::fp32 ? CUDA_R_32F : CUDA_R_16BF; }
 cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
 /// As cuBLAS names them: m, n, k, lda, ldb, ldc.
@@ -31,9 +29,9 @@ std::array<int, 6> sizes_of(const Gemm& p) {
 
 /// cuBLAS cannot see the addresses in a list, and takes them to be aligned.
 bool can_be_listed(const GemmKind& kind, const Gemm& p) {
-  const auto aligned = [](Operand operand, Element element) {
+  const auto aligned = [](Operand operand, Dtype dtype) {
     return reinterpret_cast<std::uintptr_t>(operand.data) % 16 == 0 &&
-           operand.stride * size_of(element) % 16 == 0;
+           operand.stride * size_of(dtype) % 16 == 0;
   };
   return aligned(p.a, kind.factors) && aligned(p.b, kind.factors) && aligned(p.c, kind.result);
 }
@@ -43,10 +41,10 @@ struct Addresses {
   void **b, **a, **c;
 };
 
-Addresses addresses_of(Call& call, Span<const Gemm> products) {
+Addresses addresses_of(Call& call, Span<const Gemm> gemms) {
   const auto list = [&](Operand Gemm::* which) {
     std::vector<void*> all;
-    for (const Gemm& p : products) all.push_back((p.*which).data);
+    for (const Gemm& p : gemms) all.push_back((p.*which).data);
     return call.stage<void*>(all);
   };
   return {list(&Gemm::b), list(&Gemm::a), list(&Gemm::c)};
@@ -118,15 +116,15 @@ std::string Blas::version() const {
          std::to_string(number % 100);
 }
 
-void Blas::multiply(Call& call, const GemmKind& kind, std::vector<Gemm> products) const {
-  const auto end = std::stable_partition(products.begin(), products.end(),
+void Blas::multiply(Call& call, const GemmKind& kind, std::vector<Gemm> gemms) const {
+  const auto end = std::stable_partition(gemms.begin(), gemms.end(),
                                          [&](const Gemm& p) { return can_be_listed(kind, p); });
-  std::for_each(end, products.end(), [&](const Gemm& p) { single(handle_.get(), kind, p); });
+  std::for_each(end, gemms.end(), [&](const Gemm& p) { single(handle_.get(), kind, p); });
 
   const auto smaller = [](const Gemm& a, const Gemm& b) { return sizes_of(a) < sizes_of(b); };
-  std::stable_sort(products.begin(), end, smaller);
+  std::stable_sort(gemms.begin(), end, smaller);
   std::vector<Span<const Gemm>> groups;
-  for (auto first = products.begin(); first != end;) {
+  for (auto first = gemms.begin(); first != end;) {
     const auto next = std::upper_bound(first, end, *first, smaller);
     groups.emplace_back(&*first, static_cast<std::size_t>(next - first));
     first = next;

@@ -21,21 +21,21 @@ struct Gemm {
   Operand a, b, c;
 };
 
-/// What all products of a call share. Sums are float32, and float32 factors are not rounded.
+/// What all GEMMs of a call share. Sums are float32, and float32 factors are not rounded.
 struct GemmKind {
   bool a_is_transposed = false;  ///< stored as [depth, rows]
   bool b_is_transposed = false;
-  Element factors = Element::fp32;
-  Element result = Element::fp32;  ///< bf16 only of bf16 factors
+  Dtype factors = Dtype::fp32;
+  Dtype result = Dtype::fp32;  ///< bf16 only of bf16 factors
 };
 
-/// Lists of products, in as few calls of cuBLAS as it allows.
+/// Lists of GEMMs, in as few calls of cuBLAS as it allows.
 class Blas {
  public:
   explicit Blas(Stream& stream);
 
   /// No size may be 0, and no result may overlap another or a factor.
-  void multiply(Call& call, const GemmKind& kind, std::vector<Gemm> products) const;
+  void multiply(Call& call, const GemmKind& kind, std::vector<Gemm> gemms) const;
   [[nodiscard]] std::string version() const;
 
  private:

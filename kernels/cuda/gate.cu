@@ -12,14 +12,14 @@ namespace {
 using std::int64_t;
 
 /// The same on the GPU, with only the documents that these rows belong to, numbered from 0.
-Steering staged(Call& call, const Steering& steering, Matrix logits) {
+RouterBias staged(Call& call, const RouterBias& router_bias, Matrix logits) {
   const auto experts = static_cast<std::size_t>(logits.columns);
-  Steering there;
-  if (steering.bias != nullptr) there.bias = call.stage<float>({steering.bias, experts});
-  if (logits.rows == 0 || (steering.bars == nullptr && steering.share_weight == nullptr))
+  RouterBias there;
+  if (router_bias.bias != nullptr) there.bias = call.stage<float>({router_bias.bias, experts});
+  if (logits.rows == 0 || (router_bias.mask == nullptr && router_bias.share_weight == nullptr))
     return there;
 
-  std::vector documents(steering.document, steering.document + logits.rows);
+  std::vector documents(router_bias.document, router_bias.document + logits.rows);
   const std::int32_t first = *std::min_element(documents.begin(), documents.end());
   const std::size_t count = *std::max_element(documents.begin(), documents.end()) - first + 1;
   for (std::int32_t& document : documents) document -= first;
@@ -27,25 +27,26 @@ Steering staged(Call& call, const Steering& steering, Matrix logits) {
     return values == nullptr ? nullptr : call.stage<float>({values + first * width, count * width});
   };
   there.document = call.stage<std::int32_t>(documents);
-  there.bars = table(steering.bars, experts);
-  there.share_weight = table(steering.share_weight, experts);
-  there.z_weight = table(steering.z_weight, 1);
+  there.mask = table(router_bias.mask, experts);
+  there.share_weight = table(router_bias.share_weight, experts);
+  there.z_weight = table(router_bias.z_weight, 1);
   return there;
 }
 
 /// A token's scores. They hold until its logits are overwritten.
 struct Scores {
   float* logits;
-  const float* bars;
+  const float* mask;
   bool is_softmax;
   Softmax softmax;
   float inverse_total = 1;
 
   SWITCHYARD_KERNEL Scores(Warp warp, Matrix all, int64_t row, Score score,
-                           const Steering& steering)
+                           const RouterBias& router_bias)
       : logits(floats(all, row)),
-        bars(steering.bars == nullptr ? nullptr
-                                      : steering.bars + steering.document[row] * all.columns),
+        mask(router_bias.mask == nullptr
+                 ? nullptr
+                 : router_bias.mask + router_bias.document[row] * all.columns),
         is_softmax(score == Score::softmax),
         softmax(warp, all.columns, [&](int64_t e) { return logit(e); }) {
     if (!is_softmax)
@@ -54,7 +55,7 @@ struct Scores {
   }
 
   [[nodiscard]] SWITCHYARD_KERNEL float bar(int64_t e) const {
-    return bars == nullptr ? 0 : bars[e];
+    return mask == nullptr ? 0 : mask[e];
   }
   [[nodiscard]] SWITCHYARD_KERNEL float logit(int64_t e) const { return logits[e] + bar(e); }
   SWITCHYARD_KERNEL float operator[](int64_t e) const {
@@ -104,20 +105,20 @@ SWITCHYARD_KERNEL Merit rank_groups(Warp warp, const Selection& selection, int64
 
 }  // namespace
 
-void CudaBackend::choose(Matrix logits, const Selection& selection, const Steering& steering,
+void CudaBackend::choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
                          Chosen chosen) {
   Call call(stream_);
   const auto rows = static_cast<std::size_t>(logits.rows);
   const Selection rule = selection;
   const bool limited = rule.groups_kept < rule.groups;
-  const Matrix groups = scratch_[0].shape(limited ? logits.rows : 0, rule.groups, Element::fp32);
-  const Steering steer = staged(call, steering, logits);
+  const Matrix groups = scratch_[0].shape(limited ? logits.rows : 0, rule.groups, Dtype::fp32);
+  const RouterBias add_loss_terms = staged(call, router_bias, logits);
   const Chosen out{call.result<std::int32_t>({chosen.expert, rows * rule.count}),
                    call.result<float>({chosen.score, rows * rule.count}),
                    call.result<float>({chosen.inverse_total, rows}),
                    call.result<float>({chosen.log_total, chosen.log_total == nullptr ? 0 : rows})};
   launch(call, logits.rows, [=] SWITCHYARD_KERNEL(Warp warp, int64_t row) {
-    const Scores scores(warp, logits, row, rule.score, steer);
+    const Scores scores(warp, logits, row, rule.score, add_loss_terms);
     warp.once([&] {
       out.inverse_total[row] = scores.inverse_total;
       if (out.log_total != nullptr) out.log_total[row] = scores.softmax.log_total();
@@ -127,7 +128,7 @@ void CudaBackend::choose(Matrix logits, const Selection& selection, const Steeri
     warp.for_each(logits.columns, [&](int64_t e) { p[e] = scores[e]; });
 
     const auto key = [&](int64_t e) {
-      return p[e] + (steer.bias == nullptr ? 0 : steer.bias[e]) + scores.bar(e);
+      return p[e] + (add_loss_terms.bias == nullptr ? 0 : add_loss_terms.bias[e]) + scores.bar(e);
     };
     const int64_t size = logits.columns / rule.groups;
     const Merit least = limited ? rank_groups(warp, rule, size, key, floats(groups, row)) : 0;
@@ -147,21 +148,24 @@ void CudaBackend::choose(Matrix logits, const Selection& selection, const Steeri
 }
 
 void CudaBackend::choose_backward(Matrix logits, const Selection& selection,
-                                  const Steering& steering, const std::int32_t* expert,
+                                  const RouterBias& router_bias, const std::int32_t* expert,
                                   const float* grad_score) {
   Call call(stream_);
   const Selection rule = selection;
   const auto choices = static_cast<std::size_t>(logits.rows * rule.count);
-  const Steering steer = staged(call, steering, logits);
+  const RouterBias add_loss_terms = staged(call, router_bias, logits);
   const std::int32_t* const experts = call.stage<std::int32_t>({expert, choices});
   const float* const grads = call.stage<float>({grad_score, choices});
   launch(call, logits.rows, [=] SWITCHYARD_KERNEL(Warp warp, int64_t row) {
-    const Scores p(warp, logits, row, rule.score, steer);
-    const bool balanced = steer.share_weight != nullptr;
+    const Scores p(warp, logits, row, rule.score, add_loss_terms);
+    const bool balanced = add_loss_terms.share_weight != nullptr;
     const float* const c =
-        balanced ? steer.share_weight + steer.document[row] * logits.columns : nullptr;
-    const float z = balanced ? 2 * steer.z_weight[steer.document[row]] * p.softmax.log_total() : 0;
-    // A share is pₑ/T, so the balance loss gives score e the gradient (cₑ − Σⱼ cⱼpⱼ/T)/T.
+        balanced ? add_loss_terms.share_weight + add_loss_terms.document[row] * logits.columns
+                 : nullptr;
+    const float z =
+        balanced ? 2 * add_loss_terms.z_weight[add_loss_terms.document[row]] * p.softmax.log_total()
+                 : 0;
+    // A share is pₑ/T, so the auxiliary loss gives score e the gradient (cₑ − Σⱼ cⱼpⱼ/T)/T.
     const float mean = balanced ? warp.sum(logits.columns, [&](int64_t e) { return c[e] * p[e]; }) *
                                       p.inverse_total
                                 : 0;

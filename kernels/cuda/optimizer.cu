@@ -133,7 +133,7 @@ void CudaBackend::update(const UpdateRule& rule, Span<const Update> updates) {
     return adamw(call, rule, {updates.begin(), updates.end()});
   int64_t size = 0;
   for (const Update& u : updates) size += 2 + 2 * u.weights.rows;
-  auto* spare = reinterpret_cast<float*>(scratch_[0].shape(1, size, Element::fp32).data);
+  auto* spare = reinterpret_cast<float*>(scratch_[0].shape(1, size, Dtype::fp32).data);
   std::vector<Factored> all;
   for (const Update& u : updates)
     all.push_back({u, std::exchange(spare, spare + 2 + 2 * u.weights.rows)});

@@ -44,16 +44,16 @@ class Row {
  public:
   SWITCHYARD_KERNEL Row(Matrix m, std::int64_t row) : Row(m, row, 0, m.columns) {}
   SWITCHYARD_KERNEL Row(Matrix m, std::int64_t row, std::int64_t first, std::int64_t size)
-      : data_(m.row(row) + first * size_of(m.element)), size_(size), element_(m.element) {}
+      : data_(m.row(row) + first * size_of(m.dtype)), size_(size), dtype_(m.dtype) {}
 
   [[nodiscard]] SWITCHYARD_KERNEL std::int64_t size() const { return size_; }
 
   SWITCHYARD_KERNEL float operator[](std::int64_t i) const {
-    return element_ == Element::fp32 ? *at<float>(i) : from_bf16(*at<std::uint16_t>(i));
+    return dtype_ == Dtype::fp32 ? *at<float>(i) : from_bf16(*at<std::uint16_t>(i));
   }
 
   SWITCHYARD_KERNEL void set(std::int64_t i, float value) const {
-    if (element_ == Element::fp32) {
+    if (dtype_ == Dtype::fp32) {
       *at<float>(i) = value;
     } else {
       *at<std::uint16_t>(i) = to_bf16(value);
@@ -63,7 +63,7 @@ class Row {
   [[nodiscard]] SWITCHYARD_KERNEL Pack load(std::int64_t i) const {
     if (!is_wide(i)) return pack_of([&](int j) { return i + j < size_ ? (*this)[i + j] : 0; });
     const Words low = *at<Words>(i);
-    if (element_ == Element::bf16) {
+    if (dtype_ == Dtype::bf16) {
       return pack_of([&](int j) {
         return from_bf16(static_cast<std::uint16_t>(low.word[j / 2] >> (j % 2 * 16)));
       });
@@ -78,7 +78,7 @@ class Row {
       for (int j = 0; j < kPack; ++j) {
         if (i + j < size_) set(i + j, pack[j]);
       }
-    } else if (element_ == Element::bf16) {
+    } else if (dtype_ == Dtype::bf16) {
       const auto pair = [&](int j) {
         return to_bf16(pack[j]) | std::uint32_t{to_bf16(pack[j + 1])} << 16;
       };
@@ -97,7 +97,7 @@ class Row {
 
   template <class T>
   [[nodiscard]] SWITCHYARD_KERNEL T* at(std::int64_t i) const {
-    return reinterpret_cast<T*>(data_ + i * size_of(element_));
+    return reinterpret_cast<T*>(data_ + i * size_of(dtype_));
   }
   [[nodiscard]] SWITCHYARD_KERNEL bool is_wide(std::int64_t i) const {
     return i + kPack <= size_ &&
@@ -106,7 +106,7 @@ class Row {
 
   std::byte* data_;
   std::int64_t size_;
-  Element element_;
+  Dtype dtype_;
 };
 
 /// Elements that a warp takes where a matrix's rows do not matter.

@@ -26,7 +26,7 @@ void check(cudaError_t status, const char* doing) {
                            cudaGetErrorString(status));
 }
 
-Stream::Stream(int device, Patience patience) : device_(device), patience_(std::move(patience)) {
+Stream::Stream(int device, Timeout timeout) : device_(device), timeout_(std::move(timeout)) {
   check(cudaSetDevice(device_), "choosing the GPU");
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
@@ -101,12 +101,12 @@ void Call::poll(const char* waiting_for, const std::function<bool()>& done) cons
   const auto start = std::chrono::steady_clock::now();
   while (!done()) {
     if (std::chrono::steady_clock::now() - start <=
-        std::chrono::duration<double>(patience().seconds))
+        std::chrono::duration<double>(timeout().seconds))
       continue;
     std::ostringstream what;
-    what << "waited " << patience().seconds << " s for " << waiting_for
+    what << "waited " << timeout().seconds << " s for " << waiting_for
          << "; if it is only slow, raise --gpu-timeout";
-    patience().give_up(what.str());
+    timeout().give_up(what.str());
   }
 }
 

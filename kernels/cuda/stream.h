@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "kernels/cuda/patience.h"
+#include "kernels/cuda/timeout.h"
 #include "kernels/matrix.h"
 
 namespace switchyard::kernels::cuda {
@@ -31,7 +31,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
 /// take between it and the host. It is used through a `Call`.
 class Stream {
  public:
-  Stream(int device, Patience patience);
+  Stream(int device, Timeout timeout);
 
  private:
   friend class Call;
@@ -44,7 +44,7 @@ class Stream {
   };
 
   int device_;
-  Patience patience_;
+  Timeout timeout_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::vector<Block> blocks_;
   std::recursive_mutex mutex_;
@@ -79,7 +79,7 @@ class Call {
   void wait(const char* waiting_for = "its GPU", const std::function<void()>& meanwhile = {}) const;
   /// Calls `done` until it says so, and gives up after the time-out.
   void poll(const char* waiting_for, const std::function<bool()>& done) const;
-  [[nodiscard]] const Patience& patience() const { return of_.patience_; }
+  [[nodiscard]] const Timeout& timeout() const { return of_.timeout_; }
 
  private:
   struct Place {

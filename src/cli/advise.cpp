@@ -1,11 +1,11 @@
 #include <unistd.h>
 
-#include "cli/json.h"
 #include "cli/options.h"
-#include "cli/phrases.h"
 #include "core/interrupt.h"
-#include "experiment/advice.h"
-#include "experiment/sources.h"
+#include "formats/json_output.h"
+#include "render/phrases.h"
+#include "sources/sources.h"
+#include "tools/advice.h"
 
 namespace switchyard::cli {
 namespace {
@@ -17,7 +17,7 @@ Usage advise_usage() {
       "advise",
       "[EXPERIMENT.toml] --model M --topology T [--drops SHARE] [-o BEST.toml] [OPTIONS]",
       "Searches capacity factor and scope, wire, exchange algorithm, group size and placement for\n"
-      "the shortest modelled step of the whole model that fits a device's memory. An experiment "
+      "the shortest modelled step of the full model that fits a device's memory. An experiment "
       "may\n"
       "give the model, the topology and the routing.",
       {{"model", "M", "a preset, or a Hugging Face config.json or its folder"},
@@ -44,42 +44,43 @@ double drops_of(const Options& options) {
   return parse_value(typed.substr(0, typed.size() - 1), "--drops", "advise").number(0, 100) / 100;
 }
 
-Draft draft_of(const Options& options) {
+UnresolvedConfig unresolved_of(const Options& options) {
   const auto& files = options.operands(0, 1);
   if (files.empty()) {
     std::ignore = options.required("topology", "dgx-h100");
     if (!options.has("trace")) std::ignore = options.required("model", "olmoe");
   }
-  Draft draft = files.empty() ? Draft::parse("steps = 1\nexecute.backward = true", "advise", {})
-                              : Draft::load(files.front());
+  UnresolvedConfig unresolved =
+      files.empty() ? UnresolvedConfig::parse("steps = 1\nexecute.backward = true", "advise", {})
+                    : UnresolvedConfig::load(files.front());
   const auto set = [&](const char* key, const std::string& value) {
-    draft.set(fmt::format("{}={}", key, Node{value}.toml()));
+    unresolved.set(fmt::format("{}={}", key, Node{value}.toml()));
   };
-  if (draft.settings().mode == Mode::train) {
+  if (unresolved.settings().mode == Mode::train) {
     refuse(
         "{} trains; for its router, advise a plan that names its checkpoint in routing.checkpoint",
-        draft.origin());
+        unresolved.origin());
   }
-  draft.set("mode=plan");
+  unresolved.set("mode=plan");
   if (const std::string model = options.text("model"); !model.empty()) {
     const bool file = model.find('/') != std::string::npos || std::filesystem::exists(model);
-    draft.unset(file ? "model.preset" : "model.config");
+    unresolved.unset(file ? "model.preset" : "model.config");
     set(file ? "model.config" : "model.preset", model);
   }
   if (options.has("topology")) set("topology", options.text("topology"));
-  if (options.has("devices")) draft.set("devices=" + options.text("devices"));
-  if (options.has("inference")) draft.set("execute.backward=false");
+  if (options.has("devices")) unresolved.set("devices=" + options.text("devices"));
+  if (options.has("inference")) unresolved.set("execute.backward=false");
   if (options.has("trace")) {
     set("routing.trace", options.text("trace"));
-    draft.set("routing.source=trace");
-    draft.set("routing.resample=true");
+    unresolved.set("routing.source=trace");
+    unresolved.set("routing.resample=true");
   } else if (files.empty()) {
     // A sampler's layers are alike, so two stand for all.
     for (const char* one : {"routing.source=zipf", "routing.exponent=0.3", "model.layers=2"})
-      draft.set(one);
+      unresolved.set(one);
   }
-  for (const std::string& assignment : options.all("set")) draft.set(assignment);
-  return draft;
+  for (const std::string& assignment : options.all("set")) unresolved.set(assignment);
+  return unresolved;
 }
 
 Row row_of(const std::string& name, const Candidate& trial, const Candidate& start) {
@@ -123,7 +124,7 @@ std::string advice_text(const Advice& advice, double drops) {
   return fmt::format(
       "{} on {} of {}, {}, {} each, routed by the {}.\n"
       "The fastest of {} that drop at most {} and fit in {}:\n\n{}\n"
-      "That is {} tokens a second for the whole model, {} those of the defaults.\n{}",
+      "That is {} tokens a second for the full model, {} those of the defaults.\n{}",
       format_count(best.whole().parameters) + " parameters", counted(s.devices, "device"),
       printable(best.summary.topology), passes_text(s), counted(s.batch.tokens_per_device, "token"),
       printable(describe_source(s)), counted(std::ssize(advice.trials), "plan"), percent(drops),
@@ -166,12 +167,12 @@ int advise(Arguments arguments) {
     check_output(output, options.has("force"));
   }
   const bool terminal = isatty(STDERR_FILENO) != 0;
-  AdviceRequest request{draft_of(options), drops_of(options), {}, [&](std::int64_t trials) {
+  AdviceRequest request{unresolved_of(options), drops_of(options), {}, [&](std::int64_t trials) {
                           if (terminal) fmt::print(stderr, "\r{} tried\r", counted(trials, "plan"));
                         }};
   for (const std::string& assignment : options.all("set"))
     request.fixed.emplace(trimmed(std::string_view(assignment).substr(0, assignment.find('='))));
-  resolve(request.draft).check_spares(output);
+  resolve(request.unresolved).check_spares(output);
   Transport alone;
   const Advice advice = find_advice(request, Job(alone, options.threads(), {}, options.typed()));
   if (terminal) fmt::print(stderr, "{:20}\r", "");
@@ -181,7 +182,7 @@ int advise(Arguments arguments) {
     write_text(
         output,
         fmt::format("# The fastest that `switchyard advise` found, with drops of at most {}.\n{}",
-                    percent(request.drops), best.draft.toml()),
+                    percent(request.drops), best.unresolved.toml()),
         options.has("force"));
   }
   if (!options.has("json")) {

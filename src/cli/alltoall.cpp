@@ -3,13 +3,13 @@
 #include <cstdio>
 #include <set>
 
-#include "cli/phrases.h"
-#include "cli/progress.h"
 #include "cli/ranks.h"
 #include "core/error.h"
 #include "core/numbers.h"
-#include "experiment/exchange_timer.h"
 #include "formats/matrix_file.h"
+#include "render/phrases.h"
+#include "render/progress.h"
+#include "tools/exchange_timer.h"
 
 namespace switchyard::cli {
 namespace {

@@ -4,14 +4,14 @@
 #include <cmath>
 #include <set>
 
-#include "cli/json.h"
 #include "cli/options.h"
-#include "cli/phrases.h"
 #include "core/error.h"
 #include "core/numbers.h"
-#include "cost/validation.h"
 #include "experiment/experiment.h"
+#include "formats/json_output.h"
 #include "formats/measurements.h"
+#include "network/validation.h"
+#include "render/phrases.h"
 #include "topology/file.h"
 
 namespace switchyard::cli {
@@ -41,7 +41,7 @@ Usage calibrate_usage() {
 
 /// Which points the option's patterns name. Each pattern must name some.
 std::vector<bool> named_by(const Options& options, const char* option,
-                           const std::vector<Timed>& points) {
+                           const std::vector<Measurement>& points) {
   std::vector<bool> named(points.size());
   for (const std::string& pattern : options.all(option)) {
     std::set<std::string> series;
@@ -57,22 +57,22 @@ std::vector<bool> named_by(const Options& options, const char* option,
   return named;
 }
 
-std::vector<Timed> those(const std::vector<Timed>& points, const std::vector<bool>& marks,
-                         bool marked) {
-  std::vector<Timed> some;
+std::vector<Measurement> those(const std::vector<Measurement>& points,
+                               const std::vector<bool>& marks, bool marked) {
+  std::vector<Measurement> some;
   for (std::size_t i = 0; i < points.size(); ++i) {
     if (marks[i] == marked) some.push_back(points[i]);
   }
   return some;
 }
 
-std::vector<Timed> read_points(const Options& options, const Topology& machine) {
-  std::vector<Timed> points;
+std::vector<Measurement> read_points(const Options& options, const Topology& machine) {
+  std::vector<Measurement> points;
   for (const std::string& file : options.operands(1, SIZE_MAX)) {
     std::ranges::move(read_measurements(file), std::back_inserter(points));
   }
   if (options.has("series")) points = those(points, named_by(options, "series", points), true);
-  std::erase_if(points, [](const Timed& point) { return point.ranks == 1; });
+  std::erase_if(points, [](const Measurement& point) { return point.ranks == 1; });
   if (points.empty())
     refuse("every measurement has one rank, which uses no link; measure on several");
   const auto per_node =
@@ -83,7 +83,7 @@ std::vector<Timed> read_points(const Options& options, const Topology& machine) 
 
 /// A fit, with its errors: modelled over measured, less one.
 struct Report {
-  std::vector<Timed> points;
+  std::vector<Measurement> points;
   Fit fit;
   std::vector<double> fitted;    ///< of the written topology; NaN for a point that it never saw
   std::vector<double> left_out;  ///< of a fit that did not see the point; otherwise NaN
@@ -92,13 +92,13 @@ struct Report {
 
 Report calibrated(const Options& options, const Topology& machine) {
   Report report;
-  const std::vector<Timed>& points = report.points = read_points(options, machine);
+  const std::vector<Measurement>& points = report.points = read_points(options, machine);
   Calibrator calibrator(machine);
   const bool held = options.has("hold-out");
   const Split split =
       held ? Split{named_by(options, "hold-out", points), joined(options.all("hold-out"), ", ")}
            : usual_split(calibrator, points);
-  const std::vector<Timed> rest = those(points, split.left_out, false);
+  const std::vector<Measurement> rest = those(points, split.left_out, false);
   if (rest.empty()) refuse("--hold-out names every series; leave some to fit");
   const Fit trial = calibrator.fit(rest);
   report.fit = held || rest.size() == points.size() ? trial : calibrator.fit(points);
@@ -113,7 +113,7 @@ Report calibrated(const Options& options, const Topology& machine) {
   }
 
   std::vector<std::string> series;
-  for (const Timed& point : held ? rest : points) {
+  for (const Measurement& point : held ? rest : points) {
     if (std::ranges::count(series, point.series) == 0) series.push_back(point.series);
   }
   if (auto& record = report.fit.topology.calibration) record->source = joined(series, ", ");
@@ -130,7 +130,7 @@ double error_at(std::vector<double> errors, double share) {
 std::string report_json(const Report& report) {
   Json points = Json::array();
   for (std::size_t i = 0; i < report.points.size(); ++i) {
-    const Timed& point = report.points[i];
+    const Measurement& point = report.points[i];
     points.push_back({{"series", point.series},
                       {"ranks", point.ranks},
                       {"per_node", point.per_node},
@@ -142,8 +142,9 @@ std::string report_json(const Report& report) {
   Json parameters;
   for (const Finding& finding : report.fit.findings) {
     const Tier& tier = report.fit.topology.tiers[finding.tier];
-    parameters[fmt::format("{}.{}", tier.name, kKnobNames[static_cast<int>(finding.knob)])] = {
-        {"value", value_of(tier, finding.knob)},
+    parameters[fmt::format("{}.{}", tier.name,
+                           kFitParameterNames[static_cast<int>(finding.parameter)])] = {
+        {"value", value_of(tier, finding.parameter)},
         {"fitted", finding.fitted},
         {"determined", finding.determined}};
   }
@@ -162,10 +163,10 @@ std::string parameters_text(const Fit& fit) {
   std::vector<Row> rows;
   for (const Finding& finding : fit.findings) {
     const Tier& tier = fit.topology.tiers[finding.tier];
-    const double value = value_of(tier, finding.knob);
-    const bool rate = finding.knob == Knob::efficiency;
+    const double value = value_of(tier, finding.parameter);
+    const bool rate = finding.parameter == FitParameter::efficiency;
     rows.push_back(
-        {fmt::format("{}.{}", tier.name, kKnobNames[static_cast<int>(finding.knob)]),
+        {fmt::format("{}.{}", tier.name, kFitParameterNames[static_cast<int>(finding.parameter)]),
          rate ? fmt::format("{:.3f}", value) : seconds(value),
          rate ? fmt::format("({}/s)", bytes(value * tier.bandwidth.value)) : "",
          finding.fitted
@@ -182,7 +183,7 @@ std::string report_text(const Report& report, const Topology& machine) {
   };
   std::vector<Row> rows = {{"series", "ranks", "a node", "size", "measured", "fitted", "left out"}};
   for (std::size_t i = 0; i < report.points.size(); ++i) {
-    const Timed& point = report.points[i];
+    const Measurement& point = report.points[i];
     rows.push_back({point.series, with_commas(point.ranks), with_commas(point.per_node),
                     bytes(point.bytes), seconds(point.seconds), signed_percent(report.fitted[i]),
                     signed_percent(report.left_out[i])});

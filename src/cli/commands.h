@@ -10,6 +10,9 @@ namespace switchyard::cli {
 /// What follows the command's name.
 using Arguments = std::span<const std::string>;
 
+/// Runs the command that the first word names.
+int dispatch(Arguments arguments);
+
 // Each returns the exit status, or throws.
 int run(Arguments arguments);
 int sweep(Arguments arguments);

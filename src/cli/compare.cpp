@@ -1,8 +1,8 @@
-#include "cli/json.h"
+#include "analysis/comparison.h"
 #include "cli/options.h"
-#include "cli/table.h"
 #include "core/text.h"
-#include "experiment/comparison.h"
+#include "formats/json_output.h"
+#include "render/table.h"
 
 namespace switchyard::cli {
 namespace {

@@ -1,13 +1,13 @@
 #include <algorithm>
 
 #include "cli/options.h"
-#include "cli/table.h"
 #include "core/error.h"
 #include "core/interrupt.h"
 #include "core/text.h"
-#include "experiment/corpus_builder.h"
-#include "experiment/job.h"
+#include "data/corpus_builder.h"
 #include "formats/documents.h"
+#include "render/table.h"
+#include "run/job.h"
 
 namespace switchyard::cli {
 namespace {

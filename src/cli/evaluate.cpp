@@ -2,10 +2,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "cli/evaluation_text.h"
 #include "cli/model_command.h"
+#include "config/version.h"
 #include "core/error.h"
-#include "experiment/version.h"
+#include "render/evaluation_text.h"
 
 namespace switchyard::cli {
 namespace {
@@ -123,7 +123,7 @@ int evaluate(Arguments arguments) {
 
   const auto score = [&](Transformer& model, std::span<const std::int32_t> domains) {
     return validate(model, corpus,
-                    excerpts_of(held_out_in(corpus, domains), model.spec().text_length(), most));
+                    chunks_of(held_out_in(corpus, domains), model.spec().text_length(), most));
   };
   LoadedModel whole = command.load(command.saved, {corpus.domains()});
   found.kept = found.whole = score(*whole, found.domains);

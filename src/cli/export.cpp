@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 
+#include "analysis/tracks.h"
+#include "checkpoint/model_export.h"
 #include "cli/options.h"
-#include "cli/phrases.h"
 #include "core/files.h"
 #include "core/interrupt.h"
-#include "experiment/lanes.h"
-#include "experiment/model_export.h"
-#include "experiment/placer.h"
-#include "experiment/trace_record.h"
 #include "formats/placement_file.h"
+#include "record/trace_record.h"
+#include "render/phrases.h"
+#include "run/placer.h"
 
 namespace switchyard::cli {
 namespace {
@@ -82,12 +82,12 @@ class Exporter {
 
   [[nodiscard]] std::string placement(bool sglang) const {
     const std::int64_t step = number("step", last_, 0, last_);
-    const PlacementFile file{stored_tables(result_, step, s_.devices), s_.placement.group_size};
+    const PlacementFile file{stored_tables(result_, step, s_.devices), s_.placement.ep_size};
     write(sglang ? to_sglang(file, result_.name(), options_.numbers("dense-layers"))
                  : to_phy2log(file));
     return fmt::format("the placement of {} at step {}, on {} with {} each",
                        counted(s_.model.layers, "layer"), step,
-                       counted(sglang ? file.group_size : s_.devices, "device"),
+                       counted(sglang ? file.ep_size : s_.devices, "device"),
                        counted(file.layers.front().slots(), "slot"));
   }
 
@@ -103,8 +103,8 @@ class Exporter {
       refuse("{}: has no times by device; run it again with --set record.per_device=true",
              result_.name());
     const std::int64_t all = measured ? result_.shape("measured/rank").at(0) : s_.devices;
-    LaneRequest request{measured, number("step", 0, 0, last_), 0, number("lanes", all, 1, all)};
-    const std::int64_t slices = request.lanes * s_.model.layers * (s_.execute.backward ? 20 : 10);
+    TrackRequest request{measured, number("step", 0, 0, last_), 0, number("lanes", all, 1, all)};
+    const std::int64_t slices = request.tracks * s_.model.layers * (s_.execute.backward ? 20 : 10);
     const std::int64_t left = last_ + 1 - request.first_step;
     request.steps =
         number("steps", std::clamp<std::int64_t>(kUsualSlices / slices, 1, left), 1, left);
@@ -113,9 +113,9 @@ class Exporter {
              result_.name(), counted(kMostSlices, "slice"));
     }
     const std::string title = measured ? "measured ranks" : "modelled devices";
-    write(to_trace_events(title, lay_out_lanes(result_, request)));
+    write(to_trace_events(title, lay_out_tracks(result_, request)));
     return fmt::format("{} {}, steps {} to {} of {}. Open it in Perfetto, at ui.perfetto.dev",
-                       with_commas(request.lanes), title, request.first_step,
+                       with_commas(request.tracks), title, request.first_step,
                        request.first_step + request.steps - 1, last_ + 1);
   }
 

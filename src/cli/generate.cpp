@@ -1,9 +1,9 @@
-#include "cli/json.h"
 #include "cli/model_command.h"
 #include "cli/ranks.h"
 #include "core/error.h"
 #include "evaluation/generation.h"
 #include "evaluation/model_text.h"
+#include "formats/json_output.h"
 
 namespace switchyard::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "cli/importers.h"
-#include "cli/phrases.h"
 #include "core/interrupt.h"
 #include "formats/route_log.h"
 #include "formats/text_table.h"
+#include "render/phrases.h"
 
 namespace switchyard::cli {
 namespace {
@@ -101,7 +101,7 @@ void check_flags(const Options& options, const std::string& kind, bool arrays) {
                     kind == "slurm", "Slurm's topology.conf");
 }
 
-Understood import_files(const Options& options, const std::vector<std::string>& files) {
+ImportReport import_files(const Options& options, const std::vector<std::string>& files) {
   const std::vector<std::string> kinds = {"ids",     "logits", "log",      "counts",
                                           "phy2log", "slurm",  "astra-sim"};
   std::string kind = options.has("as") ? kinds[options.value("as", "").choice(kinds)] : "";
@@ -151,7 +151,7 @@ int import_file(Arguments arguments) {
   const std::vector<std::string>& files = options.operands(1, SIZE_MAX);
   const std::string output = options.required("output", "trace.h5");
   check_output(output, options.has("force"));
-  const Understood found = import_files(options, files);
+  const ImportReport found = import_files(options, files);
   fmt::print("{}\n{}{}", printable(output), columns(found.rows, "l"), note_lines(found.notes));
   return 0;
 }

@@ -34,7 +34,7 @@ TraceRequest trace_request(const Options& options) {
   return request;
 }
 
-Understood understood_trace(const std::string& source, const WrittenTrace& trace) {
+ImportReport trace_report(const std::string& source, const WrittenTrace& trace) {
   const TraceShape& shape = trace.shape;
   const bool counts = shape.kind == TraceKind::counts;
   constexpr std::array kKinds = {"expert ids", "router logits", "counts, which runs sample from"};
@@ -97,8 +97,8 @@ std::string axes_text(const std::string& axes, TraceKind kind) {
 
 }  // namespace
 
-Understood import_arrays(const Options& options, std::vector<std::vector<Array>> files,
-                         const std::string& named_kind) {
+ImportReport import_arrays(const Options& options, std::vector<std::vector<Array>> files,
+                           const std::string& named_kind) {
   const bool layers =
       options.value("each", "document").choice(std::vector<std::string>{"document", "layer"}) == 1;
   if (options.has("each") && !layers) {
@@ -164,29 +164,29 @@ Understood import_arrays(const Options& options, std::vector<std::vector<Array>>
       tensors > 1
           ? fmt::format(", the first of {} layers (or with --each document, documents)", tensors)
           : "");
-  return understood_trace(and_others(source, count),
-                          write_trace(recordings, trace_request(options), options.text("output")));
+  return trace_report(and_others(source, count),
+                      write_trace(recordings, trace_request(options), options.text("output")));
 }
 
-Understood import_logs(const Options& options, std::span<const std::string> files) {
+ImportReport import_logs(const Options& options, std::span<const std::string> files) {
   const TraceRequest request = trace_request(options);
   std::vector<Recording> recordings;
   for (const std::string& file : files)
     recordings.push_back(read_route_log(file, options.text("output")));
-  return understood_trace(and_others(files[0] + ": a route log", files.size()),
-                          write_trace(recordings, request, options.text("output")));
+  return trace_report(and_others(files[0] + ": a route log", files.size()),
+                      write_trace(recordings, request, options.text("output")));
 }
 
-Understood import_counts(const Options& options, const std::string& file, Grid grid) {
+ImportReport import_counts(const Options& options, const std::string& file, Grid grid) {
   check_counts(grid, file);
-  Understood found =
-      understood_trace(fmt::format("{}: counts in {}", file, grid.description),
-                       write_trace(grid.numbers, trace_request(options), options.text("output")));
+  ImportReport found =
+      trace_report(fmt::format("{}: counts in {}", file, grid.description),
+                   write_trace(grid.numbers, trace_request(options), options.text("output")));
   found.notes.insert(found.notes.begin(), grid.notes.begin(), grid.notes.end());
   return found;
 }
 
-Understood import_placement(const Options& options, const std::string& file, const Grid& grid) {
+ImportReport import_placement(const Options& options, const std::string& file, const Grid& grid) {
   const Counts& slots = grid.numbers;
   if (slots.steps != 1) refuse("{}: has three axes, but phy2log is [layer, slot]", file);
   if (grid.devices == 0 && !options.has("devices")) {

@@ -1,9 +1,9 @@
 #include "cli/importers.h"
-#include "cli/phrases.h"
 #include "core/files.h"
 #include "experiment/experiment.h"
 #include "formats/astra.h"
 #include "formats/slurm.h"
+#include "render/phrases.h"
 #include "topology/file.h"
 #include "topology/names.h"
 
@@ -22,13 +22,15 @@ Topology model_machine(const Options& options, const std::string& file, const ch
   return topology;
 }
 
-Understood save_topology(const Options& options, const std::string& source, const Topology& draft) {
+ImportReport save_topology(const Options& options, const std::string& source,
+                           const Topology& draft) {
   const std::string text = to_toml(draft);
   const Topology topology = parse_topology(text, source + ", as a topology");
   write_text(options.text("output"), text, options.has("force"));
-  Understood found{{{"read", source},
-                    {"devices", fmt::format("{}, like those of {}", with_commas(topology.devices()),
-                                            options.text("like"))}}};
+  ImportReport found{
+      {{"read", source},
+       {"devices", fmt::format("{}, like those of {}", with_commas(topology.devices()),
+                               options.text("like"))}}};
   for (const Tier& tier : topology.tiers) {
     found.rows.push_back(
         {tier.name, fmt::format("a {} of {}, each with {} of {}; {}",
@@ -41,7 +43,7 @@ Understood save_topology(const Options& options, const std::string& source, cons
 
 }  // namespace
 
-Understood import_slurm(const Options& options, const std::string& file) {
+ImportReport import_slurm(const Options& options, const std::string& file) {
   SwitchTree tree =
       read_slurm(file, expand_hosts(options.text("nodes"), "--nodes"), options.has("trim"));
   Topology topology = model_machine(options, file, "what a node holds, nor how fast the links are");
@@ -93,7 +95,7 @@ Understood import_slurm(const Options& options, const std::string& file) {
             .bandwidth = {tier.bandwidth.value / (height == 1 ? oversubscription : 1)},
             .latency = like.size() > 2 ? like[2].latency : Seconds(1e-6)};
   }
-  Understood found =
+  ImportReport found =
       save_topology(options,
                     fmt::format("{}: Slurm's {}, with {}", file, tree.blocks ? "blocks" : "tree",
                                 counted(tree.listed, "node")),
@@ -111,11 +113,11 @@ Understood import_slurm(const Options& options, const std::string& file) {
   return found;
 }
 
-Understood import_astra(const Options& options, const std::string& file) {
+ImportReport import_astra(const Options& options, const std::string& file) {
   std::vector<Tier> tiers = read_astra(file);
   Topology topology = model_machine(options, file, "how fast a device computes, nor its memory");
   topology.tiers = std::move(tiers);
-  Understood found = save_topology(options, file + ": ASTRA-sim's network", topology);
+  ImportReport found = save_topology(options, file + ": ASTRA-sim's network", topology);
   found.notes.emplace_back("as in ASTRA-sim, a GB is 2^30 bytes, and a switch is two hops");
   return found;
 }

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "cli/options.h"
-#include "cli/table.h"
+#include "config/unresolved.h"
 #include "core/error.h"
 #include "core/files.h"
-#include "experiment/draft.h"
+#include "render/table.h"
 #include "topology/file.h"
 
 namespace switchyard::cli {
@@ -35,7 +35,8 @@ void list_presets() {
   std::vector<Row> rows = {
       {"preset", "d_model", "d_ff", "layers", "experts", "shared", "top_k", "activation"}};
   for (const ShippedFile& file : shipped_presets()) {
-    const Settings preset = Draft::parse(file.text, std::string(file.name), {}).settings();
+    const Settings preset =
+        UnresolvedConfig::parse(file.text, std::string(file.name), {}).settings();
     rows.push_back({std::string(file.name)});
     for (const char* key : {"model.d_model", "model.d_ff", "model.layers", "model.experts",
                             "model.shared_experts", "routing.top_k", "model.activation"}) {
@@ -48,11 +49,12 @@ void list_presets() {
 void list_experiments() {
   std::vector<Row> rows = {{"experiment", "mode", "topology", "points"}};
   for (const ShippedFile& file : shipped_experiments()) {
-    const Draft draft = Draft::parse(file.text, std::string(file.name), {});
+    const UnresolvedConfig unresolved =
+        UnresolvedConfig::parse(file.text, std::string(file.name), {});
     std::int64_t points = 1;
-    for (const SweepAxis& axis : draft.sweep()) points *= std::ssize(axis.values);
-    rows.push_back({std::string(file.name), value_of(draft.settings(), "mode"),
-                    draft.settings().topology, with_commas(points)});
+    for (const SweepAxis& axis : unresolved.sweep()) points *= std::ssize(axis.values);
+    rows.push_back({std::string(file.name), value_of(unresolved.settings(), "mode"),
+                    unresolved.settings().topology, with_commas(points)});
   }
   fmt::print("Experiments (switchyard run NAME, or sweep NAME)\n{}", columns(rows, "lllr"));
 }
@@ -73,7 +75,7 @@ void list_settings(bool markdown) {
   for (const Setting& setting : declared_settings()) {
     fmt::print(fmt::runtime(markdown ? "| `{}` | {} | {} | {} |\n"
                                      : "{0} (default: {1})\n    {3}\n    Values: {2}\n"),
-               setting.key, default_of(setting), setting.form.accepts, setting.help);
+               setting.key, default_of(setting), setting.codec.accepts, setting.help);
   }
 }
 

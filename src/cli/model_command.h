@@ -2,9 +2,9 @@
 
 // What `evaluate` and `generate` share.
 
+#include "checkpoint/loaded_model.h"
 #include "cli/options.h"
-#include "experiment/job.h"
-#include "experiment/loaded_model.h"
+#include "run/job.h"
 
 namespace switchyard::cli {
 

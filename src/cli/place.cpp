@@ -1,12 +1,12 @@
 #include <cmath>
 
-#include "cli/json.h"
 #include "cli/options.h"
-#include "cli/phrases.h"
 #include "core/interrupt.h"
-#include "experiment/job.h"
-#include "experiment/place_study.h"
+#include "formats/json_output.h"
 #include "formats/placement_file.h"
+#include "render/phrases.h"
+#include "run/job.h"
+#include "tools/place_study.h"
 
 namespace switchyard::cli {
 namespace {
@@ -106,7 +106,7 @@ int place(Arguments arguments) {
   options.exclude("held-out", "held-out-share");
   catch_interrupts();
   const std::string topology = options.required("topology", "dgx-h100");
-  PlaceRequest request{Draft::parse("", "switchyard place", {}),
+  PlaceRequest request{UnresolvedConfig::parse("", "switchyard place", {}),
                        options.required("loads", "counts.csv"),
                        options.text("held-out"),
                        options.value("held-out-share", "0.25").number(0, 0.9),
@@ -118,12 +118,12 @@ int place(Arguments arguments) {
   const std::int32_t all = load_topology(topology).devices();
   if (options.has("devices"))
     request.devices = static_cast<std::int32_t>(options.value("devices", "").integer(1, all));
-  request.draft.set("topology=" + Node{topology}.toml());
-  for (const std::string& assignment : options.all("set")) request.draft.set(assignment);
+  request.unresolved.set("topology=" + Node{topology}.toml());
+  for (const std::string& assignment : options.all("set")) request.unresolved.set(assignment);
   for (const auto& [flag, key] : {std::pair("slots", "placement.slots"),
                                   std::pair("expert-groups", "placement.expert_groups")}) {
     if (options.has(flag))
-      request.draft.set(
+      request.unresolved.set(
           Node{options.value(flag, "").integer(1, 1 << 20), key, "--" + std::string(flag)});
   }
 

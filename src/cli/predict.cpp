@@ -1,10 +1,10 @@
-#include "cli/json.h"
 #include "cli/options.h"
-#include "cli/phrases.h"
 #include "core/error.h"
 #include "core/numbers.h"
 #include "experiment/experiment.h"
+#include "formats/json_output.h"
 #include "formats/matrix_file.h"
+#include "render/phrases.h"
 
 namespace switchyard::cli {
 namespace {

@@ -1,15 +1,11 @@
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <vector>
 
 #include "cli/commands.h"
-#include "comm/transport.h"
+#include "config/version.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "experiment/custom_gate.h"
-#include "experiment/version.h"
 
 namespace switchyard::cli {
 namespace {
@@ -58,6 +54,8 @@ Examples:
 )");
 }
 
+}  // namespace
+
 int dispatch(Arguments arguments) {
   if (arguments.empty()) {
     print_usage(stderr);
@@ -80,8 +78,6 @@ int dispatch(Arguments arguments) {
   return kCommands[find_name(first, names, "switchyard", "command")].run(arguments.subspan(1));
 }
 
-}  // namespace
-
 void print_error(const Error& error) {
   std::fflush(stdout);
   const char* prefix = error.cause() == Cause::interrupt ? "" : "error: ";
@@ -89,21 +85,3 @@ void print_error(const Error& error) {
 }
 
 }  // namespace switchyard::cli
-
-void switchyard::add_gate(const std::string& name, Gate gate) {
-  custom_gates()[name] = std::move(gate);
-}
-
-int switchyard::run_program(int argc, char** argv) {
-  // A file that passes ulimit -f should fail to be written, not kill the process.
-  std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    const int status = cli::dispatch(std::vector<std::string>(argv + 1, argv + argc));
-    if (std::fflush(stdout) != 0) fail("standard output: {}", std::strerror(errno));
-    return status;
-  } catch (...) {
-    const Error error = describe(std::current_exception());
-    cli::print_error(error);
-    return cli::exit_status(error);
-  }
-}

@@ -9,7 +9,7 @@ int with_ranks(Usage usage, Arguments arguments,
                const std::function<void(const Options&, const Job&)>& command) {
   catch_interrupts();
   const auto transport = connect();
-  // It outlives the meeting that shares an error: ranks can only leave NCCL together.
+  // It outlives the barrier that shares an error: ranks can only leave NCCL together.
   std::optional<Job> job;
   usage.options.push_back({"gpu-timeout", "SECONDS",
                            "end all ranks if a GPU or NCCL takes longer to answer (default 600)"});
@@ -30,16 +30,16 @@ int with_ranks(Usage usage, Arguments arguments,
 }
 
 int on_all_ranks(Usage usage, Arguments arguments,
-                 const std::function<void(const Options&, const Job&, Draft)>& command) {
+                 const std::function<void(const Options&, const Job&, UnresolvedConfig)>& command) {
   usage.options.insert(usage.options.begin() + 1,
                        {"set", "KEY=VALUE", "override a setting; may be repeated", true});
   usage.options.push_back(
       {"threads", "N", "threads of each rank (default: its share of the cores)"});
   usage.options.push_back({"instruction-set", "NAME", "vector code to use (default: the fastest)"});
   return with_ranks(std::move(usage), arguments, [&](const Options& options, const Job& job) {
-    Draft draft = Draft::load(options.operands(1, 1).front());
-    for (const std::string& assignment : options.all("set")) draft.set(assignment);
-    command(options, job, std::move(draft));
+    UnresolvedConfig unresolved = UnresolvedConfig::load(options.operands(1, 1).front());
+    for (const std::string& assignment : options.all("set")) unresolved.set(assignment);
+    command(options, job, std::move(unresolved));
   });
 }
 

@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "cli/options.h"
-#include "experiment/draft.h"
-#include "experiment/job.h"
+#include "config/unresolved.h"
+#include "run/job.h"
 
 namespace switchyard::cli {
 
@@ -16,6 +16,6 @@ int with_ranks(Usage usage, Arguments arguments,
 
 /// The same with the options that describe a job, and the experiment that the command line names.
 int on_all_ranks(Usage usage, Arguments arguments,
-                 const std::function<void(const Options&, const Job&, Draft)>& command);
+                 const std::function<void(const Options&, const Job&, UnresolvedConfig)>& command);
 
 }  // namespace switchyard::cli

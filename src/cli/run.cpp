@@ -1,11 +1,11 @@
-#include "experiment/run.h"
+#include "run/run.h"
 
-#include "cli/progress.h"
 #include "cli/ranks.h"
-#include "cli/summary_text.h"
 #include "core/error.h"
-#include "experiment/memory.h"
 #include "experiment/result_schema.h"
+#include "render/progress.h"
+#include "render/summary_text.h"
+#include "run/memory.h"
 #include "store/checkpoint.h"
 #include "store/lock.h"
 
@@ -82,10 +82,10 @@ std::string what_is_left(const Summary& run, Cause cause) {
                      : ", and --resume continues it");
 }
 
-void run_command(const Options& options, const Job& job, const Draft& draft) {
+void run_command(const Options& options, const Job& job, const UnresolvedConfig& unresolved) {
   options.exclude("resume", "force");
-  Experiment experiment = resolve(draft);
-  if (!draft.sweep().empty()) {
+  Experiment experiment = resolve(unresolved);
+  if (!unresolved.sweep().empty()) {
     experiment.notes.emplace_back("the file's [sweep] was left aside; `switchyard sweep` runs it");
   }
   Runner runner(job);

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "cli/figures.h"
+#include "analysis/figures.h"
 #include "cli/options.h"
-#include "cli/summary_text.h"
 #include "core/error.h"
+#include "render/summary_text.h"
 #include "store/result.h"
 
 namespace switchyard::cli {

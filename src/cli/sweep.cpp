@@ -1,17 +1,17 @@
-#include "experiment/sweep.h"
+#include "run/sweep.h"
 
 #include <cstdio>
 
-#include "cli/figures.h"
-#include "cli/progress.h"
+#include "analysis/figures.h"
 #include "cli/ranks.h"
 #include "cli/slurm_script.h"
-#include "cli/summary_text.h"
-#include "cli/table.h"
 #include "core/error.h"
 #include "core/files.h"
-#include "experiment/memory.h"
 #include "experiment/result_schema.h"
+#include "render/progress.h"
+#include "render/summary_text.h"
+#include "render/table.h"
+#include "run/memory.h"
 #include "store/lock.h"
 
 namespace switchyard::cli {
@@ -46,11 +46,11 @@ Shard parse_shard(const std::string& text) {
   return {parse_value(text.substr(0, slash), "I", "--shard").integer(0, count) % count, count};
 }
 
-void dry_run(const Sweep& sweep, const Draft& draft, const Job& job) {
+void dry_run(const Sweep& sweep, const UnresolvedConfig& unresolved, const Job& job) {
   std::vector<Row> rows = {{"file", "memory a rank", "size before compression"}};
   Runner runner(job);
   for (const Point& point : sweep.points()) {
-    const Experiment experiment = point.resolve(draft);
+    const Experiment experiment = point.resolve(unresolved);
     runner.check_ranks(experiment);
     const MemoryNeed need = memory_need(experiment, job);
     if (job.transport.is_root()) runner.check_inputs(experiment);
@@ -60,7 +60,7 @@ void dry_run(const Sweep& sweep, const Draft& draft, const Job& job) {
   }
   if (!job.transport.is_root()) return;
   fmt::print("{}; the first is\n\n{}\n{}", counted(std::ssize(sweep.points()), "point"),
-             to_toml(sweep.points().front().resolve(draft).settings), columns(rows, "lrrl"));
+             to_toml(sweep.points().front().resolve(unresolved).settings), columns(rows, "lrrl"));
 }
 
 void write_summary(Sweep& sweep, const fs::path& folder) {
@@ -100,13 +100,13 @@ void check_summary(const fs::path& file, bool replace) {
   check_output(file, replace || header.starts_with("file,routing_source,"));
 }
 
-void warn_of_idle_axes(const Sweep& sweep, const Draft& draft) {
+void warn_of_idle_axes(const Sweep& sweep, const UnresolvedConfig& unresolved) {
   const bool learns = std::ranges::any_of(sweep.points(), [&](const Point& point) {
     const auto mode = std::ranges::find(point.values, "mode", &Node::key);
-    return (mode == point.values.end() ? value_of(draft.settings(), "mode") : mode->text()) ==
+    return (mode == point.values.end() ? value_of(unresolved.settings(), "mode") : mode->text()) ==
            "train";
   });
-  for (const SweepAxis& axis : draft.sweep()) {
+  for (const SweepAxis& axis : unresolved.sweep()) {
     if (learns || !(axis.key.starts_with("balance.") || axis.key.starts_with("train."))) continue;
     fmt::print(stderr,
                "warning: {} is varied, but nothing learns in this mode, so it changes no routing; "
@@ -115,19 +115,19 @@ void warn_of_idle_axes(const Sweep& sweep, const Draft& draft) {
   }
 }
 
-void sweep_command(const Options& options, const Job& job, Draft draft) {
-  for (const std::string& assignment : options.all("vary")) draft.vary(assignment);
+void sweep_command(const Options& options, const Job& job, UnresolvedConfig unresolved) {
+  for (const std::string& assignment : options.all("vary")) unresolved.vary(assignment);
   const Shard shard = parse_shard(options.text("shard", "0/1"));
   const fs::path folder =
       options.text("output", fs::path(options.operands(1, 1).front()).stem().string());
-  Sweep sweep(job, draft, folder);
-  if (job.transport.is_root()) warn_of_idle_axes(sweep, draft);
+  Sweep sweep(job, unresolved, folder);
+  if (job.transport.is_root()) warn_of_idle_axes(sweep, unresolved);
   options.exclude("slurm", "shard");
   options.exclude("slurm", "dry-run");
   options.only_with({"jobs"}, options.has("slurm"), "--slurm");
-  if (options.has("dry-run")) return dry_run(sweep, draft, job);
+  if (options.has("dry-run")) return dry_run(sweep, unresolved, job);
   if (options.has("slurm")) {
-    for (const Point& point : sweep.points()) std::ignore = point.resolve(draft);
+    for (const Point& point : sweep.points()) std::ignore = point.resolve(unresolved);
     if (job.transport.is_root()) write_slurm_script(options, folder, std::ssize(sweep.points()));
     return;
   }

@@ -44,7 +44,7 @@ class MpiTransport final : public Transport {
     return std::string(trimmed(text.substr(0, text.find_first_of(",\n"))));
   }
 
-  void meet() override {
+  void barrier() override {
     check_interrupt();
     const auto start = std::chrono::steady_clock::now();
     const int failed = lowest(kNobody);
@@ -64,13 +64,13 @@ class MpiTransport final : public Transport {
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives,
                 std::int64_t row_bytes) override {
     // Counting rows rather than bytes lets a transfer pass 2 GiB. Whatever can throw comes before
-    // the meeting, while the other ranks can still be told.
+    // the barrier, while the other ranks can still be told.
     MPI_Datatype row = row_type(narrow<int>(row_bytes));
     for (const auto transfers : {sends, receives}) {
       for (const Transfer& transfer : transfers) std::ignore = narrow<int>(transfer.rows);
     }
     requests_.resize(sends.size() + receives.size());
-    meet();
+    barrier();
     MPI_Request* request = requests_.data();
     for (const Transfer& t : receives) {
       MPI_Irecv(t.data, static_cast<int>(t.rows), row, index(t.peer), 0, MPI_COMM_WORLD, request++);
@@ -83,19 +83,19 @@ class MpiTransport final : public Transport {
 
   void sum(std::span<std::int64_t> values) override {
     const int count = narrow<int>(values.size());
-    meet();
+    barrier();
     MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
   }
 
   void all_to_all(std::span<const std::int64_t> out, std::span<std::int64_t> in) override {
     const int count = narrow<int>(out.size() / ranks_);
-    meet();
+    barrier();
     MPI_Alltoall(out.data(), count, MPI_INT64_T, in.data(), count, MPI_INT64_T, MPI_COMM_WORLD);
   }
 
   void all_gather(std::span<const std::byte> mine, std::span<std::byte> all) override {
     const int count = narrow<int>(mine.size());
-    meet();
+    barrier();
     MPI_Allgather(mine.data(), count, MPI_BYTE, all.data(), count, MPI_BYTE, MPI_COMM_WORLD);
   }
 

@@ -15,10 +15,10 @@ std::string failure(ncclResult_t result, const char* what) {
          ncclGetLastError(nullptr);
 }
 
-/// Peers may already be waiting in NCCL, where no meeting reaches them.
+/// Peers may already be waiting in NCCL, where no barrier reaches them.
 void check(const Call& call, ncclResult_t result, const char* what) {
   if (result != ncclSuccess && result != ncclInProgress)
-    call.patience().give_up(failure(result, what));
+    call.timeout().give_up(failure(result, what));
 }
 
 /// Whether NCCL has done its work on the host. It may go on to fail on the GPU.
@@ -39,21 +39,20 @@ std::string Nccl::version() {
          std::to_string(code % 100);
 }
 
-Invitation Nccl::invite() {
+NcclId Nccl::make_nccl_id() {
   ncclUniqueId id;
   if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess)
     throw std::runtime_error(failure(result, "ncclGetUniqueId"));
-  return std::bit_cast<Invitation>(id);
+  return std::bit_cast<NcclId>(id);
 }
 
-Nccl::Nccl(kernels::cuda::Stream& stream, const Invitation& invitation, RankId rank,
-           std::int32_t ranks)
+Nccl::Nccl(kernels::cuda::Stream& stream, const NcclId& nccl_id, RankId rank, std::int32_t ranks)
     : stream_(stream) {
   const Call call(stream_);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   check(call,
-        ncclCommInitRankConfig(&comm_, ranks, std::bit_cast<ncclUniqueId>(invitation), index(rank),
+        ncclCommInitRankConfig(&comm_, ranks, std::bit_cast<ncclUniqueId>(nccl_id), index(rank),
                                &config),
         "ncclCommInitRankConfig");
   call.poll("the other ranks to join NCCL", [&] { return is_settled(call, comm_); });

@@ -11,15 +11,14 @@ struct ncclComm;
 namespace switchyard {
 
 /// Messages between GPUs, in order with the kernels of a stream. No call blocks inside NCCL, so
-/// each can time out; after that, or after an error, the stream's `Patience` gives up.
+/// each can time out; after that, or after an error, the stream's `Timeout` gives up.
 class Nccl {
  public:
   [[nodiscard]] static std::string version();
-  [[nodiscard]] static Invitation invite();
+  [[nodiscard]] static NcclId make_nccl_id();
 
   /// Collective, as is the destructor. All ranks pass one rank's invitation.
-  Nccl(kernels::cuda::Stream& stream, const Invitation& invitation, RankId rank,
-       std::int32_t ranks);
+  Nccl(kernels::cuda::Stream& stream, const NcclId& nccl_id, RankId rank, std::int32_t ranks);
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
   ~Nccl();

@@ -16,6 +16,6 @@ struct Transfer {
 };
 
 /// What ranks need to find each other on a second network. One makes it and tells the others.
-using Invitation = std::array<char, 128>;
+using NcclId = std::array<char, 128>;
 
 }  // namespace switchyard

@@ -10,7 +10,7 @@
 
 namespace switchyard {
 
-void Transport::meet() { check_interrupt(); }
+void Transport::barrier() { check_interrupt(); }
 
 SharedError Transport::share(const Error& error) { return {error.cause(), error.what()}; }
 
@@ -23,18 +23,18 @@ void Transport::exchange(std::span<const Transfer> sends, std::span<const Transf
                          std::int64_t /*row_bytes*/) {
   if (!sends.empty() || !receives.empty())
     throw Error(Cause::failure, "a single rank has no peer to exchange with");
-  meet();
+  barrier();
 }
 
-void Transport::sum(std::span<std::int64_t> /*values*/) { meet(); }
+void Transport::sum(std::span<std::int64_t> /*values*/) { barrier(); }
 
 void Transport::all_to_all(std::span<const std::int64_t> out, std::span<std::int64_t> in) {
-  meet();
+  barrier();
   std::ranges::copy(out, in.begin());
 }
 
 void Transport::all_gather(std::span<const std::byte> mine, std::span<std::byte> all) {
-  meet();
+  barrier();
   std::ranges::copy(mine, all.begin());
 }
 

@@ -20,7 +20,7 @@ class SharedError : public Error {
   using Error::Error;
 };
 
-/// How ranks talk. Every call is collective, and starts with all ranks meeting. The meeting keeps
+/// How ranks talk. Every call is collective, and starts with all ranks barrier. The barrier keeps
 /// the time spent waiting apart from the transfer, and it is where ranks learn that one has failed:
 /// that rank joins through `share`, and all of them throw the same `SharedError`.
 ///
@@ -39,11 +39,11 @@ class Transport {
   /// All the time so far spent waiting for other ranks to arrive.
   [[nodiscard]] virtual Seconds waited() const { return {}; }
 
-  virtual void meet();
+  virtual void barrier();
   /// Makes this rank's error, or that of the lowest rank that has one, everybody's.
   [[nodiscard]] virtual SharedError share(const Error& error);
   /// Not collective, and does not return: prints the error and ends every rank with status 1. It is
-  /// for when others may be where no meeting reaches them.
+  /// for when others may be where no barrier reaches them.
   virtual void abort(const std::string& what);
 
   virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives,
@@ -64,7 +64,7 @@ template <class Work>
 void together(Transport& transport, const Work& work) {
   try {
     work();
-    transport.meet();
+    transport.barrier();
   } catch (const SharedError&) {
     throw;
   } catch (...) {

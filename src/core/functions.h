@@ -1,6 +1,6 @@
 #pragma once
 
-// Good to about 1e-14. Unlike libm's, these have the same bits everywhere.
+// Good to about 1e-14. Unlike libm's, these are bitwise identical everywhere.
 
 namespace switchyard {
 

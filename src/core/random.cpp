@@ -47,14 +47,14 @@ void philox(std::array<std::uint32_t, 2> key, Word (&counters)[kCounters][4]) {
 
 // The counter is (purpose: 6 bits, layer: 12, the micro-batch or the block's high 14), step, owner,
 // the block's low 32.
-Stream::Stream(std::uint64_t seed, Purpose purpose, Pass pass, std::int64_t owner)
+RandomStream::RandomStream(std::uint64_t seed, Purpose purpose, Pass pass, std::int64_t owner)
     : key_{static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)},
       name_{static_cast<std::uint32_t>(purpose) << 26 |
                 static_cast<std::uint32_t>(pass.layer) << 14 |
                 static_cast<std::uint32_t>(pass.micro_batch),
             static_cast<std::uint32_t>(pass.step), static_cast<std::uint32_t>(owner)} {}
 
-std::array<std::uint32_t, 4> Stream::at(std::uint64_t block) const {
+std::array<std::uint32_t, 4> RandomStream::at(std::uint64_t block) const {
   std::uint64_t counter[1][4] = {{name_[0] | block >> 32, name_[1], name_[2], block}};
   philox(key_, counter);
   std::array<std::uint32_t, 4> words{};
@@ -62,7 +62,7 @@ std::array<std::uint32_t, 4> Stream::at(std::uint64_t block) const {
   return words;
 }
 
-void Stream::refill() {
+void RandomStream::refill() {
   constexpr std::size_t kPairs = 4;
   static_assert(sizeof words_ == kPairs * 2 * sizeof at(0));
   Pair counters[kPairs][4];
@@ -80,19 +80,19 @@ void Stream::refill() {
   used_ = 0;
 }
 
-std::uint64_t Stream::below(std::uint64_t n) {
+std::uint64_t RandomStream::below(std::uint64_t n) {
   const std::uint64_t high = next();
   const std::uint64_t word = high << 32 | next();
   return static_cast<std::uint64_t>(static_cast<__uint128_t>(word) * n >> 64);
 }
 
-void Stream::fill(std::span<float> values, float deviation) {
+void RandomStream::fill(std::span<float> values, float deviation) {
   // A uniform variable on (−a, a) has deviation a/√3.
   const float step = deviation * std::numbers::sqrt3_v<float> * 0x1p-31F;
   for (float& value : values) value = static_cast<float>(static_cast<std::int32_t>(next())) * step;
 }
 
-Shuffle::Shuffle(const Stream& stream, std::int64_t size)
+Shuffle::Shuffle(const RandomStream& stream, std::int64_t size)
     : stream_(stream),
       size_(size),
       half_bits_(std::max(3, (static_cast<int>(std::bit_width(size_ - 1)) + 1) / 2)) {}

@@ -26,7 +26,7 @@ enum class Purpose : std::uint8_t {
   placement,
   document_order,
   tokenizer_sample,
-  jitter,
+  random_delay,
   query,
   key_value,
   attention_out,
@@ -52,10 +52,10 @@ enum class Purpose : std::uint8_t {
 
 /// Counter-based random numbers (Philox4x32-10): word i of a stream is a function of its name and
 /// i alone, so no result depends on which rank or thread asks.
-class Stream {
+class RandomStream {
  public:
   /// `owner` is the device, expert or token that the numbers belong to.
-  Stream(std::uint64_t seed, Purpose purpose, Pass pass = {}, std::int64_t owner = 0);
+  RandomStream(std::uint64_t seed, Purpose purpose, Pass pass = {}, std::int64_t owner = 0);
 
   [[nodiscard]] std::uint32_t next() {
     if (used_ == words_.size()) refill();
@@ -89,11 +89,11 @@ class Stream {
 /// A seeded permutation of 0 … size − 1 that is never held in memory.
 class Shuffle {
  public:
-  Shuffle(const Stream& stream, std::int64_t size);
+  Shuffle(const RandomStream& stream, std::int64_t size);
   [[nodiscard]] std::int64_t operator()(std::int64_t i) const;
 
  private:
-  Stream stream_;
+  RandomStream stream_;
   std::uint64_t size_;
   int half_bits_;
 };

@@ -47,7 +47,7 @@ struct Prices {
         spec.d_model * (size_of(spec.dispatch_precision) + size_of(spec.combine_precision)));
     std::int32_t inside = 1;
     for (const Tier& tier : topology.tiers) {
-      if (inside >= spec.group_size) break;
+      if (inside >= spec.ep_size) break;
       const double seconds =
           trips * bytes * inside / (tier.links * tier.bandwidth.value * tier.efficiency);
       const bool first = &tier == &topology.tiers.front();
@@ -65,7 +65,7 @@ class Search {
       : holdings_(profile, start, spec.experts, spec.exchange.node_size),
         units_(units),
         group_(start.devices),
-        relayed_(spec.exchange.algorithm == Algorithm::two_level),
+        relayed_(spec.exchange.algorithm == Algorithm::hierarchical),
         rows_(profile.rows()),
         prices_(topology, spec, std::accumulate(rows_.begin(), rows_.end(), 0.0) / group_,
                 start.slots()),
@@ -81,7 +81,7 @@ class Search {
   SlotTable run(std::int32_t islands) {
     const auto size = static_cast<std::int64_t>(holdings_.table.experts.size());
     const std::int64_t tries = std::min(100 * size, 1'500'000 / (group_ + std::int64_t{16}));
-    Stream stream(0, Purpose::placement);
+    RandomStream stream(0, Purpose::placement);
     SlotTable best = holdings_.table;
     double least = estimate(kHardest);
     for (const int squarings : {2, 4, 6, 8}) {
@@ -206,7 +206,7 @@ SlotTable place_for_time(const Profile& profile, const SlotRule& rule,
   }
   consider(Search(profile, best, units, topology, spec).run(rule.islands));
   if (rule.islands == 1 && (!rule.fill || rule.shelves.spare(spec.experts) == 0))
-    consider(place_contiguous(spec.experts, spec.group_size));
+    consider(place_contiguous(spec.experts, spec.ep_size));
   return best;
 }
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "cost/bottleneck.h"
+#include "network/bottleneck.h"
 #include "placement/placement.h"
 
 namespace switchyard {

@@ -14,7 +14,7 @@ constexpr double kCountBytes = 4;
 std::span<const std::int64_t> kept_in_group(const LayerTraffic& traffic, const Placement& placement,
                                             std::int32_t device) {
   return std::span(traffic.kept)
-      .subspan(std::size_t(device / placement.group_size()) * placement.experts());
+      .subspan(std::size_t(device / placement.ep_size()) * placement.experts());
 }
 
 ExpertId busiest_expert(const LayerTraffic& traffic, const Placement& placement, DeviceId device) {
@@ -31,18 +31,17 @@ ExpertId busiest_expert(const LayerTraffic& traffic, const Placement& placement,
 }
 
 /// Lays the relayed phases on the links.
-std::vector<PhaseTraffic> relayed_phases(const Network& network, LayerTraffic& traffic,
-                                         bool padded) {
-  std::vector<PhaseTraffic> phases;
+std::vector<HopTraffic> relayed_hops(const Network& network, LayerTraffic& traffic, bool padded) {
+  std::vector<HopTraffic> hops;
   for (FlowSet& set : std::span(traffic.flows).subspan(1)) {
-    PhaseTraffic& phase = phases.emplace_back(network, padded);
+    HopTraffic& hop = hops.emplace_back(network, padded);
     const auto flows = set.merged();
     for (std::size_t i = 0; i < flows.size(); ++i) {
-      phase.add(flows[i]);
-      if (i + 1 == flows.size() || flows[i + 1].from != flows[i].from) phase.flush(flows[i].from);
+      hop.add(flows[i]);
+      if (i + 1 == flows.size() || flows[i + 1].from != flows[i].from) hop.flush(flows[i].from);
     }
   }
-  return phases;
+  return hops;
 }
 
 }  // namespace
@@ -93,25 +92,26 @@ double LayerCoster::row_bytes(Direction direction) const {
   }
   // Rows sorted by expert need only their counts. A shared row carries its token's choices.
   return static_cast<double>(spec_.d_model * size_of(spec_.dispatch_precision)) +
-         (spec_.exchange.wire == Wire::per_device ? static_cast<double>(kChoiceBytes * spec_.top_k)
-                                                  : 0);
+         (spec_.exchange.format == DispatchFormat::per_device
+              ? static_cast<double>(kChoiceBytes * spec_.top_k)
+              : 0);
 }
 
-std::vector<double> LayerCoster::transit(const PhaseTraffic& phase, std::span<const Flow> flows,
+std::vector<double> LayerCoster::transit(const HopTraffic& hop, std::span<const Flow> flows,
                                          Direction direction, bool with_padding,
                                          std::span<const DegradedLink> degraded,
                                          BusiestLink& busiest) const {
-  const std::vector<double> busy = link_seconds(network_, phase.loads(direction, with_padding),
+  const std::vector<double> busy = link_seconds(network_, hop.loads(direction, with_padding),
                                                 row_bytes(direction) / spec_.rule.chunks, degraded);
   if (const BusiestLink own = busiest_link(network_, busy); own.seconds > busiest.seconds) {
     busiest = own;
   }
   std::vector<double> seconds(network_.devices());
   if (spec_.rule.solver.model == NetworkModel::bottleneck) {
-    const auto by_group = block_seconds(network_, busy, phase.latency(), spec_.group_size);
-    const std::vector<bool> active = taking_part(phase.peers, network_.devices());
+    const auto by_group = block_seconds(network_, busy, hop.latency(), spec_.ep_size);
+    const std::vector<bool> active = taking_part(hop.peers, network_.devices());
     for (std::size_t d = 0; d < seconds.size(); ++d) {
-      seconds[d] = active[d] ? by_group[d / spec_.group_size] : 0;
+      seconds[d] = active[d] ? by_group[d / spec_.ep_size] : 0;
     }
     return seconds;
   }
@@ -130,7 +130,7 @@ std::vector<double> LayerCoster::transit(const PhaseTraffic& phase, std::span<co
   return seconds;
 }
 
-BusiestLink LayerCoster::add_network(LayerTraffic& traffic, std::span<const PhaseTraffic> relayed,
+BusiestLink LayerCoster::add_network(LayerTraffic& traffic, std::span<const HopTraffic> relayed,
                                      bool with_padding, std::span<const DegradedLink> degraded,
                                      Durations& into) const {
   BusiestLink busiest;
@@ -157,18 +157,17 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
       common.balance =
           collectives.small_all_reduce(spec_.balance_scope, kCountBytes * spec_.experts);
     }
-    if (spec_.exchange.wire != Wire::padded && spec_.group_size > 1) {
-      const auto counts = static_cast<double>(divide_up(spec_.experts, spec_.group_size));
-      std::vector<double> once =
-          collectives.small_all_to_all(spec_.group_size, kCountBytes * counts);
+    if (spec_.exchange.format != DispatchFormat::padded && spec_.ep_size > 1) {
+      const auto counts = static_cast<double>(divide_up(spec_.experts, spec_.ep_size));
+      std::vector<double> once = collectives.small_all_to_all(spec_.ep_size, kCountBytes * counts);
       // Demand goes to the expert's device and grants come back; both ends then know the sizes.
       for (double& seconds : once) seconds *= spec_.pooled ? 2 : 1;
       (spec_.pooled ? common.demand : common.sizes) = std::move(once);
     }
     if (spec_.backward) {
-      common.gradient_sum = collectives.all_reduce(4.0 * spec_.d_model * spec_.experts +
-                                                   spec_.shared_experts * spec_.expert_weights() *
-                                                       spec_.element_bytes());
+      common.gradient_all_reduce = collectives.all_reduce(
+          4.0 * spec_.d_model * spec_.experts +
+          spec_.shared_experts * spec_.expert_weights() * spec_.activation_bytes());
     }
   }
   Durations::Extras own = *known.common;
@@ -176,9 +175,9 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
   const auto [entry, fresh] = known.copies_sum.try_emplace(layer);
   if (fresh) {
     entry->second =
-        collectives.all_reduce_copies(placement, spec_.expert_weights() * spec_.element_bytes());
+        collectives.all_reduce_copies(placement, spec_.expert_weights() * spec_.activation_bytes());
   }
-  own.gradient_sum += entry->second;
+  own.gradient_all_reduce += entry->second;
   return own;
 }
 
@@ -187,8 +186,8 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
   const auto keep = [&](Part part, const Durations& durations) {
     cost.parts[static_cast<int>(part)] = durations;
   };
-  const bool padded = spec_.exchange.wire == Wire::padded;
-  std::vector<PhaseTraffic> relayed = relayed_phases(network_, traffic, padded);
+  const bool padded = spec_.exchange.format == DispatchFormat::padded;
+  std::vector<HopTraffic> relayed = relayed_hops(network_, traffic, padded);
   const std::vector<Rows> rows = rows_of(placement, traffic, false);
   Rows mean;
   for (const auto field : {&Rows::out, &Rows::in, &Rows::computed}) {
@@ -196,7 +195,7 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
     mean.*field /= static_cast<double>(rows.size());
   }
   // Under an even load no expert would be idle.
-  mean.experts = 1.0 * spec_.experts / spec_.group_size;
+  mean.experts = 1.0 * spec_.experts / spec_.ep_size;
 
   const double tokens = spec_.tokens_in(pass.layer);
   Durations so_far;
@@ -238,7 +237,7 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
   cost.critical.device_seconds = longest->total(spec_.rule.chunks);
   cost.critical.expert = busiest_expert(traffic, placement, cost.critical.device);
   cost.peers.push_back(std::move(traffic.first.peers));
-  for (PhaseTraffic& phase : relayed) cost.peers.push_back(std::move(phase.peers));
+  for (HopTraffic& hop : relayed) cost.peers.push_back(std::move(hop.peers));
   return cost;
 }
 

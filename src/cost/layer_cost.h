@@ -33,7 +33,7 @@ struct Durations {
   struct Extras {
     std::vector<double> balance;        ///< by block of the balance scope
     std::vector<double> sizes, demand;  ///< by group
-    double gradient_sum = 0;
+    double gradient_all_reduce = 0;
   };
 
   std::vector<Compute> compute;
@@ -82,12 +82,12 @@ class LayerCoster {
   [[nodiscard]] std::vector<Durations::Compute> compute(const std::vector<Rows>& rows,
                                                         double tokens) const;
   [[nodiscard]] double row_bytes(Direction direction) const;
-  [[nodiscard]] std::vector<double> transit(const PhaseTraffic& phase, std::span<const Flow> flows,
+  [[nodiscard]] std::vector<double> transit(const HopTraffic& hop, std::span<const Flow> flows,
                                             Direction direction, bool with_padding,
                                             std::span<const DegradedLink> degraded,
                                             BusiestLink& busiest) const;
   /// Returns the busiest link.
-  BusiestLink add_network(LayerTraffic& traffic, std::span<const PhaseTraffic> relayed,
+  BusiestLink add_network(LayerTraffic& traffic, std::span<const HopTraffic> relayed,
                           bool with_padding, std::span<const DegradedLink> degraded,
                           Durations& into) const;
   [[nodiscard]] Durations::Extras extras(std::int32_t layer, const Placement& placement,

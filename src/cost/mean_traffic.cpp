@@ -17,21 +17,21 @@ std::int32_t whole_rows(double rows, double& rest) {
   return static_cast<std::int32_t>(whole);
 }
 
-void list_phases(const Exchange& exchange, const Holdings& holdings, Plan& plan) {
-  plan.phases.assign(exchange.phases(), {});
-  for (int phase = 0; phase < exchange.phases(); ++phase) {
+void list_hops(const Exchange& exchange, const Holdings& holdings, Plan& plan) {
+  plan.hops.assign(exchange.hops(), {});
+  for (int hop = 0; hop < exchange.hops(); ++hop) {
     FlowSet flows;
     for (const Message& delivery : plan.deliveries) {
       const std::int32_t node = index(delivery.to) % holdings.table.devices / holdings.node_size;
       const double relayed = std::ceil(delivery.assignments * holdings.nodes[node].factor());
-      flows.add({exchange.stop(phase, plan.source, delivery.to),
-                 exchange.stop(phase + 1, plan.source, delivery.to),
-                 phase + 1 == exchange.phases() ? delivery.rows : std::llround(relayed),
+      flows.add({exchange.stop(hop, plan.source, delivery.to),
+                 exchange.stop(hop + 1, plan.source, delivery.to),
+                 hop + 1 == exchange.hops() ? delivery.rows : std::llround(relayed),
                  delivery.assignments});
     }
     for (const Flow& flow : flows.merged()) {
-      plan.phases[phase].push_back({flow.from, flow.to, static_cast<std::int32_t>(flow.amount),
-                                    static_cast<std::int32_t>(flow.useful)});
+      plan.hops[hop].push_back({flow.from, flow.to, static_cast<std::int32_t>(flow.amount),
+                                static_cast<std::int32_t>(flow.useful)});
     }
   }
 }
@@ -99,12 +99,12 @@ ExpertId Holdings::take(std::int32_t slot) {
 
 double mean_seconds(const Profile& profile, const SlotTable& table,
                     std::span<const std::int32_t> units, const Topology& topology, CostSpec spec) {
-  const std::int32_t group = spec.group_size;
+  const std::int32_t group = spec.ep_size;
   const std::int32_t devices = spec.exchange.devices = std::min(spec.exchange.devices, 2 * group);
   // The profile counts empty slots as rows.
-  if (spec.exchange.wire == Wire::padded) spec.exchange.wire = Wire::exact;
+  if (spec.exchange.format == DispatchFormat::padded) spec.exchange.format = DispatchFormat::exact;
   spec.stragglers.clear();
-  spec.rule.jitter = {};
+  spec.rule.random_delay = {};
   spec.rule.solver = {};
   spec.balance_scope = 1;
   const Network network(topology, {devices, 0, spec.seed});
@@ -131,7 +131,7 @@ double mean_seconds(const Profile& profile, const SlotTable& table,
       if (assignments > 0)
         plan.deliveries.push_back({plan.source, peers[d], std::int32_t(sent), assignments});
     }
-    list_phases(spec.exchange, holdings, plan);
+    list_hops(spec.exchange, holdings, plan);
     traffic.add(routed);
   }
   Timeline timeline(spec, [](std::int32_t /*layer*/, std::span<double> /*seconds*/) {});

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cost/flows.h"
+#include "network/flows.h"
 #include "placement/placement.h"
 #include "topology/topology.h"
 

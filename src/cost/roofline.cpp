@@ -15,11 +15,11 @@ double Roofline::seconds(double flops, double bytes, Precision precision) const 
                   bytes / (topology_.memory_bandwidth.value * spec_.rule.memory_efficiency));
 }
 
-double Roofline::products(double rows, double weights_a_row, double weights,
-                          double row_elements) const {
+double Roofline::gemms(double rows, double weights_a_row, double weights,
+                       double row_elements) const {
   return seconds(2 * rows * weights_a_row,
                  weights * static_cast<double>(size_of(spec_.precision)) +
-                     rows * row_elements * spec_.element_bytes(),
+                     rows * row_elements * spec_.activation_bytes(),
                  spec_.precision);
 }
 
@@ -27,18 +27,19 @@ double Roofline::router(double tokens) const {
   // It reads the tokens and writes them normed, reads its weights, and writes and reads the logits.
   const double experts = spec_.experts;
   return seconds(2 * tokens * spec_.d_model * experts,
-                 2 * tokens * spec_.d_model * spec_.element_bytes() +
+                 2 * tokens * spec_.d_model * spec_.activation_bytes() +
                      4 * experts * (spec_.d_model + 2 * tokens),
                  Precision::fp32);
 }
 
 double Roofline::permute(double rows_read_and_written) const {
-  return seconds(0, rows_read_and_written * spec_.d_model * spec_.element_bytes(), spec_.precision);
+  return seconds(0, rows_read_and_written * spec_.d_model * spec_.activation_bytes(),
+                 spec_.precision);
 }
 
 double Roofline::feed_forward(double rows, double networks, double d_ff) const {
   const double weights = spec_.matrices * (spec_.d_model * d_ff);
-  return products(rows, weights, networks * weights, 2.0 * spec_.d_model + spec_.matrices * d_ff);
+  return gemms(rows, weights, networks * weights, 2.0 * spec_.d_model + spec_.matrices * d_ff);
 }
 
 }  // namespace switchyard

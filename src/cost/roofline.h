@@ -5,7 +5,7 @@
 namespace switchyard {
 
 /// A device's time for a forward operation: its arithmetic or its memory traffic, whichever takes
-/// longer. The backward pass of a product takes twice as long.
+/// longer. The backward pass of a GEMM takes twice as long.
 class Roofline {
  public:
   Roofline(const Topology& topology, const CostSpec& spec);
@@ -13,8 +13,8 @@ class Roofline {
   [[nodiscard]] double seconds(double flops, double bytes, Precision precision) const;
   /// `rows` times matrices of `weights` in all, which are read once. Each row reads and writes
   /// `row_elements` activations.
-  [[nodiscard]] double products(double rows, double weights_a_row, double weights,
-                                double row_elements) const;
+  [[nodiscard]] double gemms(double rows, double weights_a_row, double weights,
+                             double row_elements) const;
 
   /// The norm and the gate, in float32.
   [[nodiscard]] double router(double tokens) const;

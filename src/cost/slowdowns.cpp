@@ -16,13 +16,14 @@ bool includes(const std::optional<std::vector<std::int64_t>>& steps, std::int64_
 
 std::vector<double> compute_slowdowns(const CostSpec& spec, Pass pass) {
   std::vector<double> factors;
-  if (const Jitter& jitter = spec.rule.jitter;
-      jitter.mean > 0 && includes(jitter.steps, pass.step)) {
-    Stream stream(spec.seed, Purpose::jitter, pass);
+  if (const RandomDelay& random_delay = spec.rule.random_delay;
+      random_delay.mean > 0 && includes(random_delay.steps, pass.step)) {
+    RandomStream stream(spec.seed, Purpose::random_delay, pass);
     factors.resize(spec.exchange.devices);
     for (double& factor : factors) {
-      const double x = (jitter.tail - 1) * (power(1 - stream.uniform(), -1 / jitter.tail) - 1);
-      factor = 1 + jitter.mean * std::max(0.0, x);
+      const double x =
+          (random_delay.tail - 1) * (power(1 - stream.uniform(), -1 / random_delay.tail) - 1);
+      factor = 1 + random_delay.mean * std::max(0.0, x);
     }
   }
   for (const Straggler& straggler : spec.stragglers) {

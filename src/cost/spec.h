@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cost/prediction.h"
+#include "network/prediction.h"
 #include "plan/exchange.h"
 
 namespace switchyard {
@@ -26,7 +26,7 @@ struct Straggler {
 
 /// Each device's compute in each layer and step takes 1 + mean·X times as long. X has mean 1 and a
 /// Pareto tail: P(X > x) = (1 + x/(tail − 1))^−tail.
-struct Jitter {
+struct RandomDelay {
   double mean = 0;
   double tail = 3;
   std::optional<std::vector<std::int64_t>> steps = {};
@@ -38,7 +38,7 @@ struct CostRule {
   double compute_efficiency = 0.6;
   double memory_efficiency = 0.8;
   std::int32_t chunks = 1;
-  Jitter jitter;
+  RandomDelay random_delay;
 };
 
 /// The decoder of a model that also has an encoder, and so fewer tokens than the batch.
@@ -65,7 +65,7 @@ struct CostSpec {
   Precision combine_precision = Precision::bf16;
   bool backward = false;
   Exchange exchange;
-  std::int32_t group_size = 1;
+  std::int32_t ep_size = 1;
   bool pooled = false;             ///< capacity is shared among sources
   std::int32_t balance_scope = 1;  ///< consecutive devices that add up their counts
   CostRule rule;
@@ -77,7 +77,7 @@ struct CostSpec {
   }
   [[nodiscard]] double expert_weights() const { return 1.0 * matrices * d_model * d_ff; }
   /// Activations and gradients are never kept in fp8.
-  [[nodiscard]] double element_bytes() const { return precision == Precision::fp32 ? 4 : 2; }
+  [[nodiscard]] double activation_bytes() const { return precision == Precision::fp32 ? 4 : 2; }
 };
 
 }  // namespace switchyard

@@ -14,9 +14,9 @@ class Timeline::Player {
 
   void forward() {
     compute(Activity::route, &Compute::route, 1);
-    meet(Activity::balance, spec_.balance_scope, durations_.extras.balance);
-    meet(Activity::demand, spec_.group_size, durations_.extras.demand);
-    meet(Activity::sizes, spec_.group_size, durations_.extras.sizes);
+    barrier(Activity::balance, spec_.balance_scope, durations_.extras.balance);
+    barrier(Activity::demand, spec_.ep_size, durations_.extras.demand);
+    barrier(Activity::sizes, spec_.ep_size, durations_.extras.sizes);
     visit_experts({Activity::permute, Activity::dispatch, Activity::experts, Activity::combine}, 1);
     compute(Activity::shared, &Compute::shared, 1);
   }
@@ -30,8 +30,9 @@ class Timeline::Player {
   }
 
   void sum_gradients() {
-    if (durations_.extras.gradient_sum == 0) return;
-    meet(Activity::gradient_sum, spec_.exchange.devices, {&durations_.extras.gradient_sum, 1});
+    if (durations_.extras.gradient_all_reduce == 0) return;
+    barrier(Activity::gradient_all_reduce, spec_.exchange.devices,
+            {&durations_.extras.gradient_all_reduce, 1});
   }
 
  private:
@@ -54,7 +55,7 @@ class Timeline::Player {
   }
 
   /// A collective of each block of devices, which starts when the block's last one arrives.
-  void meet(Activity activity, std::size_t block, std::span<const double> by_block) {
+  void barrier(Activity activity, std::size_t block, std::span<const double> by_block) {
     for (std::size_t b = 0; b < by_block.size(); ++b) {
       const std::size_t end = std::min(now_.size(), (b + 1) * block);
       const double start = std::ranges::max(std::span(now_).first(end).subspan(b * block));
@@ -70,10 +71,10 @@ class Timeline::Player {
   void exchange(Direction direction, std::vector<double>& clock,
                 std::vector<double>& moving) const {
     for (std::size_t i = 0; i < peers_.size(); ++i) {
-      const std::size_t phase = direction == Direction::out ? i : peers_.size() - 1 - i;
-      clock = when_senders_are_ready(peers_[phase], direction, clock);
+      const std::size_t hop = direction == Direction::out ? i : peers_.size() - 1 - i;
+      clock = when_senders_are_ready(peers_[hop], direction, clock);
       if (durations_.transit.empty()) continue;
-      const std::vector<double>& transit = durations_.transit[phase][static_cast<int>(direction)];
+      const std::vector<double>& transit = durations_.transit[hop][static_cast<int>(direction)];
       for (std::size_t d = 0; d < clock.size(); ++d) {
         clock[d] += transit[d];
         moving[d] += transit[d];

@@ -26,7 +26,7 @@ enum class Activity : std::uint8_t {
   backward_shared,
   backward_dispatch,
   backward_route,
-  gradient_sum,
+  gradient_all_reduce,
   move_experts,
   wait,
 };

@@ -14,20 +14,20 @@ std::span<std::int64_t> words_of(std::vector<T>& values) {
 
 }  // namespace
 
-PhaseTraffic::PhaseTraffic(const Network& network, bool padded)
+HopTraffic::HopTraffic(const Network& network, bool padded)
     : counters(network.counters() * (padded ? 4 : 2)),
       latency_bits(network.devices()),
       network_(&network),
       padded_(padded),
       writer_(network.devices()) {}
 
-void PhaseTraffic::clear() {
+void HopTraffic::clear() {
   std::ranges::fill(counters, Count{});
   std::ranges::fill(latency_bits, 0);
   peers.clear();
 }
 
-void PhaseTraffic::add(const Flow& flow) {
+void HopTraffic::add(const Flow& flow) {
   const std::int64_t each = network_->counters();
   Count* const out = counters.data();
   const double latency =
@@ -41,13 +41,13 @@ void PhaseTraffic::add(const Flow& flow) {
   writer_.add(flow.to);
 }
 
-std::vector<Load> PhaseTraffic::loads(Direction direction, bool with_padding) const {
+std::vector<Load> HopTraffic::loads(Direction direction, bool with_padding) const {
   const int part = static_cast<int>(direction) + (padded_ && !with_padding ? 2 : 0);
   return network_->loads(
       std::span(counters).subspan(part * network_->counters(), network_->counters()));
 }
 
-std::vector<double> PhaseTraffic::latency() const {
+std::vector<double> HopTraffic::latency() const {
   std::vector<double> seconds(latency_bits.size());
   std::ranges::transform(latency_bits, seconds.begin(),
                          [](std::int64_t bits) { return std::bit_cast<double>(bits); });
@@ -56,9 +56,9 @@ std::vector<double> PhaseTraffic::latency() const {
 
 LayerTraffic::LayerTraffic(const Network& network, const CostSpec& spec)
     : devices(network.devices()),
-      kept(std::size_t(network.devices() / spec.group_size) * spec.experts),
-      first(network, spec.exchange.wire == Wire::padded),
-      flows(spec.exchange.phases()),
+      kept(std::size_t(network.devices() / spec.ep_size) * spec.experts),
+      first(network, spec.exchange.format == DispatchFormat::padded),
+      flows(spec.exchange.hops()),
       spec_(&spec) {}
 
 void LayerTraffic::clear() {
@@ -70,7 +70,7 @@ void LayerTraffic::clear() {
 
 void LayerTraffic::add(const Routed& routed) {
   std::int64_t* const of_group =
-      &kept[std::size_t(index(routed.device) / spec_->group_size) * spec_->experts];
+      &kept[std::size_t(index(routed.device) / spec_->ep_size) * spec_->experts];
   for (const Served& served : routed.plan.served) of_group[index(served.expert)] += served.count;
   Device own;
   for (const Message& delivery : routed.plan.deliveries) {
@@ -83,13 +83,13 @@ void LayerTraffic::add(const Routed& routed) {
   devices[index(routed.device)].useful_out = own.useful_out;
 
   const bool fluid = spec_->rule.solver.model == NetworkModel::fluid;
-  for (std::size_t phase = 0; phase < flows.size(); ++phase) {
-    for (const Message& message : routed.plan.phases[phase]) {
+  for (std::size_t hop = 0; hop < flows.size(); ++hop) {
+    for (const Message& message : routed.plan.hops[hop]) {
       if (message.from == message.to) continue;
       const Flow flow{message.from, message.to, message.rows,
                       std::min(message.rows, message.assignments)};
-      if (phase == 0) first.add(flow);
-      if (phase > 0 || fluid) flows[phase].add(flow);
+      if (hop == 0) first.add(flow);
+      if (hop > 0 || fluid) flows[hop].add(flow);
     }
   }
   first.flush(routed.device);
@@ -102,8 +102,8 @@ void LayerTraffic::absorb(LayerTraffic& other) {
     std::ranges::transform(mine[i], theirs[i], mine[i].begin(), std::plus());
   }
   first.peers.insert(first.peers.end(), other.first.peers.begin(), other.first.peers.end());
-  for (std::size_t phase = 0; phase < flows.size(); ++phase) {
-    for (const Flow& flow : other.flows[phase].merged()) flows[phase].add(flow);
+  for (std::size_t hop = 0; hop < flows.size(); ++hop) {
+    for (const Flow& flow : other.flows[hop].merged()) flows[hop].add(flow);
   }
 }
 

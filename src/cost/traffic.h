@@ -10,10 +10,10 @@
 namespace switchyard {
 
 /// The messages of one phase of a dispatch, laid on the links both ways.
-class PhaseTraffic {
+class HopTraffic {
  public:
   /// With `padded`, the rows that are not padding are counted apart as well.
-  PhaseTraffic(const Network& network, bool padded);
+  HopTraffic(const Network& network, bool padded);
 
   void clear();
   /// One sender's messages come together, and end with `flush`.
@@ -58,7 +58,7 @@ class LayerTraffic {
   std::vector<Device> devices;
   std::vector<std::int64_t> kept;  ///< [group, expert]
   /// In the first phase each sender has only its own rows, so messages go straight to the links.
-  PhaseTraffic first;
+  HopTraffic first;
   /// By phase. Relayed rows must first be merged into messages, and the fluid model needs them all.
   std::vector<FlowSet> flows;
 

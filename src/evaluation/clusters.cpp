@@ -26,18 +26,18 @@ std::int32_t layers_of(const ModelSpec& spec) {
   return spec.depth.moe_before(spec.depth.end(side_of(spec)));
 }
 
-Sample read_sample(Transformer& model, const Corpus& corpus, std::span<const Excerpt> excerpts) {
+Sample read_sample(Transformer& model, const Corpus& corpus, std::span<const TextChunk> chunks) {
   const std::int64_t experts = model.spec().layer.experts;
   const Side side = side_of(model.spec());
   Sample sample;
-  for_each_batch(model, corpus, excerpts, [&](const Batch& batch, std::span<const Placed> placed) {
+  for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed> placed) {
     model.forward(batch, {.padded = true, .keep_scores = true});
     for (const Placed& at : placed) {
-      const Excerpt& excerpt = excerpts[at.excerpt];
-      if (excerpt.offset == 0) sample.starts.push_back(std::ssize(sample.id));
+      const TextChunk& chunk = chunks[at.chunk];
+      if (chunk.offset == 0) sample.starts.push_back(std::ssize(sample.id));
       for (std::int64_t row = at.of(side).first; row < at.of(side).end(); ++row) {
         sample.id.push_back(batch.of(side).ids[row]);
-        sample.domain.push_back(excerpt.document.domain);
+        sample.domain.push_back(chunk.document.domain);
         for (std::int32_t layer = 0; layer < layers_of(model.spec()); ++layer) {
           const auto scores = model.layer(layer).router().scores().subspan(row * experts, experts);
           sample.scores.insert(sample.scores.end(), scores.begin(), scores.end());
@@ -87,13 +87,13 @@ Clustering cluster_tokens(Transformer& model, const Corpus& corpus,
       divide_up(std::clamp<std::int64_t>(kMostValues / width, 1, kMostClustered),
                 std::ssize(corpus.domains()));
   Sample sample =
-      read_sample(model, corpus, excerpts_of(beginnings, model.spec().text_length(), a_domain));
+      read_sample(model, corpus, chunks_of(beginnings, model.spec().text_length(), a_domain));
   if (sample.id.empty()) return {};
   const std::vector<std::int32_t> cluster =
-      cluster_rows(model.site().backend, std::move(sample.scores), width, count,
-                   Stream(seed, Purpose::clusters));
+      cluster_rows(model.exec().backend, std::move(sample.scores), width, count,
+                   RandomStream(seed, Purpose::clusters));
 
-  const Shuffle dealt(Stream(seed, Purpose::clusters, {}, 1), std::ssize(cluster));
+  const Shuffle dealt(RandomStream(seed, Purpose::clusters, {}, 1), std::ssize(cluster));
   Clustering found{
       std::vector(count, TokenCluster{0, std::vector<std::int64_t>(corpus.domains().size()), {}}),
       std::ssize(cluster), std::ssize(sample.starts) - 1,

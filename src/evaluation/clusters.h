@@ -2,7 +2,7 @@
 
 // Do a router's choices follow a token's topic, or the kind of word that it is?
 
-#include "experiment/reading.h"
+#include "evaluation/reading.h"
 
 namespace switchyard {
 

@@ -23,7 +23,7 @@ std::int32_t Sampling::pick(std::span<const float> logits, std::int64_t step) co
     so_far.push_back(sum += kernels::exponential(static_cast<float>(below)));
   }
   const double kept = *std::ranges::lower_bound(so_far, top_p * so_far.back());
-  const double drawn = Stream(seed, Purpose::sampling, {step}).uniform() * kept;
+  const double drawn = RandomStream(seed, Purpose::sampling, {step}).uniform() * kept;
   return order[std::ranges::upper_bound(so_far, drawn) - so_far.begin()];
 }
 
@@ -31,7 +31,7 @@ std::vector<std::int32_t> generate_tokens(Transformer& model, std::span<const st
                                           std::int64_t count, const Sampling& sampling,
                                           const std::function<void(std::span<const float>)>& seen) {
   const ModelSpec& spec = model.spec();
-  Transport& transport = model.site().transport;
+  Transport& transport = model.exec().transport;
   const bool t5 = spec.depth.is_t5();
   std::vector<std::int32_t> tokens(prompt.begin(), prompt.end());
   if (t5) tokens = {spec.start_token};

@@ -24,8 +24,7 @@ class Points {
  public:
   Points(kernels::Backend& backend, std::span<const float> rows, std::int64_t width)
       : backend_(backend) {
-    backend.upload(rows.data(),
-                   rows_.shape(std::ssize(rows) / width, width, kernels::Element::fp32));
+    backend.upload(rows.data(), rows_.shape(std::ssize(rows) / width, width, kernels::Dtype::fp32));
   }
 
   /// [row, centre]
@@ -34,21 +33,21 @@ class Points {
     const kernels::WeightShape shape{rows.columns, std::ssize(centres) / rows.columns};
     std::byte* const packed = centres_.reserve(backend_.packed_bytes(shape));
     backend_.pack(centres.data(), true, shape, packed);
-    backend_.multiply(rows, std::array{kernels::Product{0, rows.rows, packed}}, shape,
-                      products_.shape(rows.rows, shape.outputs, kernels::Element::fp32));
+    backend_.multiply(rows, std::array{kernels::GemmGroup{0, rows.rows, packed}}, shape,
+                      groups_.shape(rows.rows, shape.outputs, kernels::Dtype::fp32));
     std::vector<float> values(rows.rows * shape.outputs);
-    backend_.download(products_.view(), values.data());
+    backend_.download(groups_.view(), values.data());
     return values;
   }
 
  private:
   kernels::Backend& backend_;
-  kernels::Tensor rows_{backend_}, centres_{backend_}, products_{backend_};
+  kernels::Tensor rows_{backend_}, centres_{backend_}, groups_{backend_};
 };
 
 /// Each is a row, drawn in proportion to its distance from those before.
 std::vector<float> first_centres(Points& points, std::span<const float> rows, std::int64_t width,
-                                 std::int32_t count, Stream& stream) {
+                                 std::int32_t count, RandomStream& stream) {
   std::vector<float> centres;
   std::vector<double> distance(rows.size() / width, 2);
   std::vector<double> sums(distance.size());
@@ -70,7 +69,8 @@ std::vector<float> first_centres(Points& points, std::span<const float> rows, st
 }  // namespace
 
 std::vector<std::int32_t> cluster_rows(kernels::Backend& backend, std::vector<float> rows,
-                                       std::int64_t width, std::int32_t count, Stream stream) {
+                                       std::int64_t width, std::int32_t count,
+                                       RandomStream stream) {
   const std::int64_t n = std::ssize(rows) / width;
   std::vector<double> mean(width);
   for (std::size_t i = 0; i < rows.size(); ++i) mean[i % width] += rows[i] / static_cast<double>(n);

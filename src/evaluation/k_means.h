@@ -12,6 +12,6 @@ namespace switchyard {
 /// each row's cluster. There are fewer than `count` if so few rows differ.
 [[nodiscard]] std::vector<std::int32_t> cluster_rows(kernels::Backend& backend,
                                                      std::vector<float> rows, std::int64_t width,
-                                                     std::int32_t count, Stream stream);
+                                                     std::int32_t count, RandomStream stream);
 
 }  // namespace switchyard

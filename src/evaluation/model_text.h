@@ -1,6 +1,6 @@
 #pragma once
 
-#include "experiment/saved_model.h"
+#include "checkpoint/saved_model.h"
 #include "formats/tokenizer.h"
 
 namespace switchyard {

@@ -27,7 +27,7 @@ void add_scores(Transformer& model, const Batch& batch, Merits& merits) {
 void add_effects(Transformer& model, const Batch& batch, Merits& merits) {
   const auto dots = [&](kernels::Matrix a, kernels::Matrix b) {
     std::vector<float> out(a.rows);
-    model.site().backend.dot_rows(a, b, out);
+    model.exec().backend.dot_rows(a, b, out);
     return out;
   };
   const auto observe = [&](std::int32_t number, kernels::Matrix h, kernels::Matrix out) {
@@ -57,7 +57,7 @@ ChosenSubset choose_subset(Transformer& model, const Corpus& corpus, std::int32_
   ChosenSubset chosen;
   if (rule.selector == Selector::random) {
     for (std::int32_t layer = 0; layer < std::ssize(merits); ++layer) {
-      Stream stream(rule.seed, Purpose::subset, {0, layer}, domain);
+      RandomStream stream(rule.seed, Purpose::subset, {0, layer}, domain);
       for (double& merit : merits[layer]) merit = stream.uniform();
     }
   } else {
@@ -68,16 +68,16 @@ ChosenSubset choose_subset(Transformer& model, const Corpus& corpus, std::int32_
     }
     const auto documents =
         text.documents().first(std::min(rule.documents, std::ssize(text.documents())));
-    const std::vector<Excerpt> excerpts =
-        excerpts_of(documents, model.spec().text_length(), kMostTokens);
-    for (const Excerpt& excerpt : excerpts) {
-      if (excerpt.offset > 0) continue;
+    const std::vector<TextChunk> chunks =
+        chunks_of(documents, model.spec().text_length(), kMostTokens);
+    for (const TextChunk& chunk : chunks) {
+      if (chunk.offset > 0) continue;
       const auto all = corpus.documents();
       chosen.documents.push_back(
-          std::ranges::upper_bound(all, excerpt.document.start, {}, &Document::start) -
-          all.begin() - 1);
+          std::ranges::upper_bound(all, chunk.document.start, {}, &Document::start) - all.begin() -
+          1);
     }
-    for_each_batch(model, corpus, excerpts, [&](const Batch& batch, std::span<const Placed>) {
+    for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed>) {
       (rule.selector == Selector::easy_ep ? add_effects : add_scores)(model, batch, merits);
     });
   }

@@ -2,8 +2,8 @@
 
 // Choosing the experts that a domain keeps.
 
-#include "experiment/reading.h"
-#include "experiment/saved_model.h"
+#include "checkpoint/saved_model.h"
+#include "evaluation/reading.h"
 
 namespace switchyard {
 

@@ -106,7 +106,7 @@ void check_capacity(const Experiment& x) {
     require_divisor(x, "capacity.group_tokens", capacity.group_tokens, "batch.tokens_per_device",
                     s.batch.tokens_per_device);
   }
-  if (s.exchange.wire != Wire::padded) return;
+  if (s.exchange.format != DispatchFormat::padded) return;
   needs_own_slots("exchange.wire");
   if (capacity.dropless()) {
     refuse(
@@ -131,7 +131,7 @@ void check_cost(const Experiment& x) {
       refuse("{}, but the last step is {}", x.cite(key), s.steps - 1);
     }
   };
-  check_steps("cost.jitter_steps", s.cost.jitter.steps);
+  check_steps("cost.jitter_steps", s.cost.random_delay.steps);
   for (const Straggler& straggler : s.stragglers) {
     check_steps("stragglers", straggler.steps);
     if (straggler.device >= s.devices) {
@@ -143,7 +143,7 @@ void check_cost(const Experiment& x) {
     }
   }
   if (s.whole.pipeline_stages > s.whole.moe_layers + s.whole.dense_layers) {
-    refuse("{}, but the whole model has only {}; see whole.moe_layers",
+    refuse("{}, but the full model has only {}; see whole.moe_layers",
            x.cite("whole.pipeline_stages"),
            counted(s.whole.moe_layers + s.whole.dense_layers, "layer"));
   }
@@ -164,14 +164,14 @@ void check_placement_file(const Experiment& x) {
     refuse("{}: has {}, but model.layers is {}; give a list for each, or one for all", file,
            counted(std::ssize(tables), "layer"), s.model.layers);
   }
-  require_divisor(x, "placement.group_size", s.placement.group_size, "the placement file's devices",
+  require_divisor(x, "placement.group_size", s.placement.ep_size, "the placement file's devices",
                   tables.front().devices);
   for (std::int32_t layer = 0; layer < std::ssize(tables); ++layer) {
-    if (const auto gap = first_gap(tables[layer], s.placement.group_size, s.model.experts)) {
+    if (const auto gap = first_gap(tables[layer], s.placement.ep_size, s.model.experts)) {
       refuse(
           "{}: phy2log[{}] has no expert {} on devices {} to {}; each group of {} must hold all {}",
           file, layer, index(gap->expert), index(gap->group.first), gap->group.end() - 1,
-          counted(s.placement.group_size, "device"), counted(s.model.experts, "expert"));
+          counted(s.placement.ep_size, "device"), counted(s.model.experts, "expert"));
     }
     if (s.joins_a_devices_pools() && x.placement(layer).has_replicas()) {
       refuse(
@@ -183,10 +183,6 @@ void check_placement_file(const Experiment& x) {
 }
 
 }  // namespace
-
-bool is_default(const Settings& settings, const std::string& key) {
-  return value_of(settings, key) == value_of(Settings(), key);
-}
 
 void require_divisor(const Experiment& x, const std::string& key, std::int32_t part,
                      const std::string& whole_key, std::int32_t whole) {
@@ -201,10 +197,9 @@ bool applies(const std::string& key, Scores scores) {
          (scores == Scores::chosen || std::ranges::count(kNeedWeights, key) == 0);
 }
 
-std::optional<Gap> first_gap(const SlotTable& table, std::int32_t group_size,
-                             std::int32_t experts) {
-  for (std::int32_t first = 0; first < table.devices; first += group_size) {
-    const DeviceRange group{DeviceId{first}, group_size};
+std::optional<Gap> first_gap(const SlotTable& table, std::int32_t ep_size, std::int32_t experts) {
+  for (std::int32_t first = 0; first < table.devices; first += ep_size) {
+    const DeviceRange group{DeviceId{first}, ep_size};
     if (const ExpertId expert = table.missing(group, experts); expert != ExpertId::none) {
       return Gap{group, expert};
     }
@@ -220,7 +215,7 @@ void check_combinations(const Experiment& experiment) {
   check_capacity(experiment);
   check_cost(experiment);
   if (s.placement.policy == Policy::file) check_placement_file(experiment);
-  require_divisor(experiment, "placement.group_size", s.placement.group_size, "devices", s.devices);
+  require_divisor(experiment, "placement.group_size", s.placement.ep_size, "devices", s.devices);
 }
 
 void note_surprises(Experiment& experiment) {
@@ -246,18 +241,20 @@ void note_surprises(Experiment& experiment) {
        "routing.resample does nothing, because routing.source is not trace");
   note(s.placement.slots > 0 && !s.optimizes(),
        "placement.slots does nothing without placement.policy = \"optimized\" or placement.every");
-  note(s.optimizes() && s.exchange.wire == Wire::padded,
-       "the padded wire sends and computes every slot, so placing by load saves no time");
+  note(
+      s.optimizes() && s.exchange.format == DispatchFormat::padded,
+      "the padded dispatch format sends and computes every slot, so placing by load saves no time");
   note(s.execute.delay.count() > 0 && s.mode == Mode::plan,
        "execute.delay does nothing in a plan; [[stragglers]] are modelled in both modes");
-  note(s.placement.group_size == 1 && s.devices > 1,
+  note(s.placement.ep_size == 1 && s.devices > 1,
        "placement.group_size is 1: every device holds every expert, so no token leaves its device");
-  note(s.placement.group_size > s.model.experts && s.placement.policy != Policy::file &&
+  note(s.placement.ep_size > s.model.experts && s.placement.policy != Policy::file &&
            s.placement.policy != Policy::optimized,
        "a group has more devices than there are experts, so some devices hold none");
-  note(
-      s.exchange.algorithm == Algorithm::two_level && s.devices <= experiment.topology.node_size(),
-      "all devices are in one node (a unit of the first tier), so two-level is the same as direct");
+  note(s.exchange.algorithm == Algorithm::hierarchical &&
+           s.devices <= experiment.topology.node_size(),
+       "all devices are in one node (a unit of the first tier), so hierarchical is the same as "
+       "direct");
 }
 
 }  // namespace switchyard

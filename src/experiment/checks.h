@@ -10,7 +10,6 @@ namespace switchyard {
 /// Whether a key means anything to a source with such scores.
 [[nodiscard]] bool applies(const std::string& key, Scores scores);
 
-[[nodiscard]] bool is_default(const Settings& settings, const std::string& key);
 void require_divisor(const Experiment& x, const std::string& key, std::int32_t part,
                      const std::string& whole_key, std::int32_t whole);
 
@@ -19,7 +18,7 @@ struct Gap {
   DeviceRange group;
   ExpertId expert;
 };
-[[nodiscard]] std::optional<Gap> first_gap(const SlotTable& table, std::int32_t group_size,
+[[nodiscard]] std::optional<Gap> first_gap(const SlotTable& table, std::int32_t ep_size,
                                            std::int32_t experts);
 
 /// Refuses settings that are each valid but cannot hold together.

@@ -12,13 +12,14 @@ namespace {
 
 SlotTable table_for(const Experiment& experiment, std::int32_t layer) {
   const Settings& s = experiment.settings;
-  const std::int32_t group = s.placement.group_size;
+  const std::int32_t group = s.placement.ep_size;
   switch (s.placement.policy) {
     case Policy::optimized:
     case Policy::contiguous: return place_contiguous(s.model.experts, group);
     case Policy::round_robin: return place_round_robin(s.model.experts, group);
     case Policy::random:
-      return place_random(s.model.experts, group, Stream(s.seed, Purpose::placement, {0, layer}));
+      return place_random(s.model.experts, group,
+                          RandomStream(s.seed, Purpose::placement, {0, layer}));
     case Policy::file: break;
   }
   return experiment.placement_tables[experiment.placement_tables.size() == 1 ? 0 : layer];
@@ -49,7 +50,7 @@ ModelSpec Experiment::validation_spec() const {
   spec.capacity.factor = settings.eval_factor;
   spec.capacity.slots = 0;
   spec.gate.second_threshold = 0;
-  if (spec.exchange.wire == Wire::padded) spec.exchange.wire = Wire::exact;
+  if (spec.exchange.format == DispatchFormat::padded) spec.exchange.format = DispatchFormat::exact;
   return switchyard::model_spec(settings, spec, vocabulary);
 }
 
@@ -63,7 +64,7 @@ std::vector<std::int32_t> Experiment::near_units() const {
 }
 
 Placement Experiment::placement_of(SlotTable table) const {
-  return {std::move(table), settings.devices, settings.placement.group_size, settings.model.experts,
+  return {std::move(table), settings.devices, settings.placement.ep_size, settings.model.experts,
           near_units()};
 }
 
@@ -82,7 +83,7 @@ std::vector<Placement> Experiment::placements() const {
 std::int32_t Experiment::slots_per_device() const {
   const std::int32_t slots = settings.optimizes() ? settings.placement.slots : 0;
   auto most = static_cast<std::int32_t>(
-      divide_up(std::max(settings.model.experts, slots), settings.placement.group_size));
+      divide_up(std::max(settings.model.experts, slots), settings.placement.ep_size));
   for (const SlotTable& table : placement_tables) most = std::max(most, table.slots());
   return most;
 }

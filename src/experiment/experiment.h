@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "experiment/draft.h"
+#include "config/unresolved.h"
 #include "placement/placement.h"
 #include "topology/topology.h"
 
 namespace switchyard {
 
-/// Rehearsals route the batches of steps that no run reaches.
-inline constexpr std::int64_t kRehearsalStep = 1 << 24;
-inline constexpr std::int64_t kRehearsals = 4;
+/// Profiling passes route the batches of steps that no run reaches.
+inline constexpr std::int64_t kProfilingStep = 1 << 24;
+inline constexpr std::int64_t kProfilingSteps = 4;
 
 /// What a run's trace says of its model.
 inline constexpr std::array kTraceModelKeys = {"model.d_model",           "model.d_ff",
@@ -87,7 +87,7 @@ struct Experiment {
   [[nodiscard]] std::int32_t slots_per_device() const;
 };
 
-[[nodiscard]] Experiment resolve(const Draft& draft);
+[[nodiscard]] Experiment resolve(const UnresolvedConfig& unresolved);
 
 /// For `--topology`.
 [[nodiscard]] Topology load_topology(const std::string& name_or_path);

@@ -15,7 +15,7 @@ void inherit(Experiment& x, const Settings& theirs, const std::string& where,
     const Setting& setting = find_setting(key, "switchyard");
     const auto value = setting.get(theirs);
     if (x.places.contains(key) || !value) continue;
-    setting.form.read(*value, x.settings);
+    setting.codec.read(*value, x.settings);
     x.places[key] = where;
     x.derived.push_back(key);
   }
@@ -76,10 +76,10 @@ void derive_attention(Experiment& x) {
   }
 }
 
-/// What is costed as the whole model is the one that runs, as far as nothing names another.
+/// What is costed as the full model is the one that runs, as far as nothing names another.
 void derive_whole(Experiment& x, const ModelSpec& runs) {
   const Settings& s = x.settings;
-  WholeModel& whole = x.settings.whole;
+  FullModel& whole = x.settings.whole;
   const Depth depth = depth_of(s);
   if (x.was_given("model.moe_every") || x.was_given("model.decoder_moe_every")) {
     // A preset's counts are those of another interval.

@@ -2,8 +2,8 @@
 
 // The settings that follow from a language model, saved or new.
 
+#include "checkpoint/saved_model.h"
 #include "experiment/experiment.h"
-#include "experiment/saved_model.h"
 
 namespace switchyard {
 

@@ -9,7 +9,7 @@
 namespace switchyard {
 namespace {
 
-/// Of each layer, beside the rest of the whole model and, with a backward pass, its training.
+/// Of each layer, beside the rest of the full model and, with a backward pass, its training.
 double experts_that_fit(const Experiment& x) {
   const Settings& s = x.settings;
   const Network network(x.topology, {s.devices});
@@ -43,15 +43,15 @@ void limit_to_memory(const Experiment& x, PlacingRule& rule) {
 void keep_groups_together(const Experiment& x, PlacingRule& rule) {
   const Settings::Placing& placing = x.settings.placement;
   const std::int32_t node = x.topology.node_size();
-  if (placing.expert_groups == 1 || placing.group_size <= node) return;
-  const std::int32_t nodes = placing.group_size % node == 0 ? placing.group_size / node : 1;
+  if (placing.expert_groups == 1 || placing.ep_size <= node) return;
+  const std::int32_t nodes = placing.ep_size % node == 0 ? placing.ep_size / node : 1;
   const std::int32_t islands = rule.slots.islands = std::gcd(placing.expert_groups, nodes);
   rule.slots.expert_groups = placing.expert_groups;
   rule.notes.push_back(
       islands == 1
           ? fmt::format("the {} expert groups cannot be shared evenly among the nodes of {}, so "
                         "they are not kept together",
-                        placing.expert_groups, counted(placing.group_size, "device"))
+                        placing.expert_groups, counted(placing.ep_size, "device"))
           : fmt::format("each of the {} expert groups is kept inside {}; placement.expert_groups = "
                         "1 lifts that",
                         placing.expert_groups, counted(nodes / islands, "node")));
@@ -61,18 +61,17 @@ void keep_groups_together(const Experiment& x, PlacingRule& rule) {
 
 PlacingRule placing_rule(const Experiment& x) {
   const Settings& s = x.settings;
-  PlacingRule rule{{{s.placement.group_size, x.slots_per_device(), !s.joins_a_devices_pools()}}};
+  PlacingRule rule{{{s.placement.ep_size, x.slots_per_device(), !s.joins_a_devices_pools()}}};
   if (rule.slots.shelves.slots > s.model.experts)
     rule.notes.emplace_back("a device has more slots than there are experts, so some stay empty");
   limit_to_memory(x, rule);
   keep_groups_together(x, rule);
   if (s.placement.policy != Policy::optimized || s.placement.objective == Objective::load)
     return rule;
-  rule.detail =
-      s.exchange.wire == Wire::per_device ? Profile::Detail::pairs : Profile::Detail::sources;
+  rule.detail = s.exchange.format == DispatchFormat::per_device ? Profile::Detail::pairs
+                                                                : Profile::Detail::sources;
   const std::int64_t side = rule.detail == Profile::Detail::pairs ? s.model.experts : 0;
-  if (std::max<std::int64_t>(side, s.placement.group_size) * s.model.experts >
-      Profile::kMostEntries) {
+  if (std::max<std::int64_t>(side, s.placement.ep_size) * s.model.experts > Profile::kMostEntries) {
     rule.detail = Profile::Detail::loads;
     rule.notes.emplace_back(
         "with so many experts and devices, the placement is fitted to loads alone");
@@ -83,7 +82,7 @@ PlacingRule placing_rule(const Experiment& x) {
 void check_placing(const Experiment& x) {
   const Settings& s = x.settings;
   const Settings::Placing& placing = s.placement;
-  const std::int64_t group = placing.group_size;
+  const std::int64_t group = placing.ep_size;
   require_divisor(x, "placement.expert_groups", placing.expert_groups, "model.experts",
                   s.model.experts);
   if (placing.slots > 0 && (placing.slots < s.model.experts || placing.slots % group != 0)) {

@@ -36,13 +36,14 @@ Scores scores_of(const Settings& s, const std::optional<Trace>& trace) {
 /// Fills in one experiment, part by part.
 class Resolver {
  public:
-  explicit Resolver(const Draft& draft) : draft_(draft), s_(experiment_.settings) {
-    experiment_.settings = draft.settings();
-    experiment_.origin = draft.origin();
-    for (const auto& [key, node] : draft.given()) {
-      if (draft.was_default(key)) continue;
+  explicit Resolver(const UnresolvedConfig& unresolved)
+      : unresolved_(unresolved), s_(experiment_.settings) {
+    experiment_.settings = unresolved.settings();
+    experiment_.origin = unresolved.origin();
+    for (const auto& [key, node] : unresolved.given()) {
+      if (unresolved.was_default(key)) continue;
       experiment_.places[key] = node.where;
-      (draft.was_derived(key) ? experiment_.derived : experiment_.given).push_back(key);
+      (unresolved.was_derived(key) ? experiment_.derived : experiment_.given).push_back(key);
     }
   }
 
@@ -93,8 +94,8 @@ class Resolver {
   }
 
   Input input(const std::string& key, const std::string& path) {
-    const auto stored = draft_.stored().find(key);
-    const bool repeated = stored != draft_.stored().end();
+    const auto stored = unresolved_.stored().find(key);
+    const bool repeated = stored != unresolved_.stored().end();
     Input found = repeated ? stored->second.input : Input{path};
     if (repeated && !stored->second.hash.empty()) experiment_.expected[key] = stored->second.hash;
     if (!found.embedded && !std::filesystem::exists(found.path)) {
@@ -110,14 +111,14 @@ class Resolver {
   void read_topology() {
     if (s_.topology.empty()) {
       refuse("{}: topology is missing; add topology = \"NAME\", with a path or one of {}",
-             draft_.origin(), joined(names_of(shipped_topologies()), ", "));
+             unresolved_.origin(), joined(names_of(shipped_topologies()), ", "));
     }
-    if (draft_.stored().contains("topology") || names_a_file(s_.topology)) {
+    if (unresolved_.stored().contains("topology") || names_a_file(s_.topology)) {
       const Input file = input("topology", s_.topology);
       experiment_.topology = parse_topology(file.contents(kTomlLimit), file.name());
     } else {
       experiment_.topology = parse_topology(
-          shipped_text(shipped_topologies(), s_.topology, draft_.origin(), "topology"),
+          shipped_text(shipped_topologies(), s_.topology, unresolved_.origin(), "topology"),
           s_.topology);
     }
   }
@@ -178,7 +179,7 @@ class Resolver {
     for (const Node& node : defaults) {
       if (experiment_.places.contains(node.key)) continue;
       const bool usable = applies(node.key, experiment_.scores);
-      find_setting(node.key, where).form.read(node, usable ? s_ : left_out_);
+      find_setting(node.key, where).codec.read(node, usable ? s_ : left_out_);
       if (usable) {
         experiment_.places[node.key] = where;
         experiment_.derived.push_back(node.key);
@@ -210,7 +211,7 @@ class Resolver {
     }
     if (s_.model.preset.empty()) return;
     const std::string where = experiment_.places.at("model.preset");
-    const Draft preset = Draft::parse(
+    const UnresolvedConfig preset = UnresolvedConfig::parse(
         shipped_text(shipped_presets(), s_.model.preset, where, "preset"), s_.model.preset, {});
     s_.model.preset = folded(s_.model.preset);
     std::vector<Node> nodes;
@@ -233,7 +234,8 @@ class Resolver {
     take_from(trace, "model.experts", label.experts);
     if (!s_.model.preset.empty() || !s_.model.config.empty()) return;
     if (!label.config.empty()) apply_config(label.config, trace.name() + " (its config)");
-    const Draft model = Draft::parse(label.model, trace.name() + " (its model)", {});
+    const UnresolvedConfig model =
+        UnresolvedConfig::parse(label.model, trace.name() + " (its model)", {});
     for (const auto& [key, node] : model.given()) {
       if (std::ranges::count(kTraceModelKeys, key) > 0)
         apply_defaults({&node, 1}, trace.name(), "trace");
@@ -251,7 +253,7 @@ class Resolver {
   }
 
   void derive_whole_model() {
-    WholeModel& whole = s_.whole;
+    FullModel& whole = s_.whole;
     derive("whole.moe_layers", whole.moe_layers, s_.model.layers);
     derive("whole.dense_d_ff", whole.dense_d_ff, s_.model.d_ff);
     derive("whole.attention_layers", whole.attention_layers, whole.moe_layers + whole.dense_layers);
@@ -277,7 +279,7 @@ class Resolver {
   }
 
   void read_placement() {
-    std::int32_t group = default_group_size(s_.devices, s_.model.experts);
+    std::int32_t group = default_ep_size(s_.devices, s_.model.experts);
     if (s_.placement.policy == Policy::file) {
       const Input& file = experiment_.inputs.at("placement.file");
       auto& tables = experiment_.placement_tables;
@@ -296,7 +298,7 @@ class Resolver {
         return table.devices % group == 0 && !first_gap(table, group, s_.model.experts);
       };
       if (!std::ranges::all_of(tables, has_groups)) group = tables.front().devices;
-      if (read.group_size > 0) group = read.group_size;
+      if (read.ep_size > 0) group = read.ep_size;
       if (!experiment_.places.contains("placement.group_size")) {
         experiment_.notes.push_back(
             fmt::format("tokens stay in groups of {}, which follows from the placement file; set "
@@ -304,10 +306,10 @@ class Resolver {
                         counted(group, "device")));
       }
     }
-    derive("placement.group_size", s_.placement.group_size, group);
+    derive("placement.group_size", s_.placement.ep_size, group);
   }
 
-  const Draft& draft_;
+  const UnresolvedConfig& unresolved_;
   Experiment experiment_;
   Settings& s_;
   Settings left_out_;  ///< what the model's rule has, and the source cannot follow
@@ -323,6 +325,6 @@ Topology load_topology(const std::string& name_or_path) {
                         name_or_path);
 }
 
-Experiment resolve(const Draft& draft) { return Resolver(draft).resolve(); }
+Experiment resolve(const UnresolvedConfig& unresolved) { return Resolver(unresolved).resolve(); }
 
 }  // namespace switchyard

@@ -26,7 +26,7 @@ Datasets counts() {
     {"traffic/combine_bytes", int64, pass, "bytes", "combine payload that leaves a device"},
     {"traffic/padding_bytes", int64, pass, "bytes", "the part of the dispatch payload leaving a device that is empty slots"},
     {"traffic/index_bytes", int64, pass, "bytes", "beside the payload: a 4-byte index and weight for each assignment that leaves a device"},
-    {"balance/local", float64, pass, "1", "unweighted balance loss, mean over devices; NaN if the source has no scores"},
+    {"balance/local", float64, pass, "1", "unweighted auxiliary loss, mean over devices; NaN if the source has no scores"},
     {"balance/global", float64, pass, "1", "the same with the counts of all devices"},
   };
 }
@@ -144,7 +144,7 @@ std::vector<Axis> axes(const Experiment& experiment, std::int64_t ranks) {
        "step before which experts are placed",
        {},
        placings},
-      {"position", s.placement.group_size, "a device's place in its group"},
+      {"position", s.placement.ep_size, "a device's place in its group"},
       {"trace/token",
        tokens * s.batches_a_step(),
        "batch after batch, device after device",

@@ -1,8 +1,8 @@
 #include "experiment/training_checks.h"
 
+#include "checkpoint/saved_model.h"
 #include "core/error.h"
 #include "experiment/checks.h"
-#include "experiment/saved_model.h"
 
 namespace switchyard {
 namespace {
@@ -98,8 +98,8 @@ void check_t5(const Experiment& x) {
   }
 }
 
-/// Pools and domains bar experts; these rules would reach for the barred ones.
-void check_can_bar(const Experiment& x, const std::string& why) {
+/// Pools and domains bar experts; these rules would reach for the masked ones.
+void check_can_mask(const Experiment& x, const std::string& why) {
   const GateRule& gate = x.settings.routing.gate;
   if (gate.reroute_rounds > 0) {
     refuse("{} could leave the experts that {} allows; set it to 0",
@@ -124,10 +124,10 @@ void check_gate_of(const Experiment& x) {
     refuse("{}, but {} has only {}", x.cite("model.layers"), saved.file().name(),
            counted(saved.settings().model.layers, "MoE layer"));
   }
-  const std::vector<float> bars = saved.domain_bars(x.domains);
-  if (!bars.empty()) check_can_bar(x, "the checkpoint's routing by domain");
-  for (std::size_t first = 0; first < bars.size(); first += s.model.experts) {
-    const auto own = std::ranges::count(std::span(bars).subspan(first, s.model.experts), 0);
+  const std::vector<float> mask = saved.domain_mask(x.domains);
+  if (!mask.empty()) check_can_mask(x, "the checkpoint's routing by domain");
+  for (std::size_t first = 0; first < mask.size(); first += s.model.experts) {
+    const auto own = std::ranges::count(std::span(mask).subspan(first, s.model.experts), 0);
     if (own < s.routing.gate.top_k) {
       refuse("{}, but {} gives a domain only {}", x.cite("routing.top_k"), saved.file().name(),
              counted(own, "expert"));
@@ -135,16 +135,16 @@ void check_gate_of(const Experiment& x) {
   }
 }
 
-void check_barring(const Experiment& x) {
+void check_masking(const Experiment& x) {
   const Settings& s = x.settings;
   const GateRule& gate = s.routing.gate;
-  if (gate.pool.size != 0) check_can_bar(x, "routing.pool");
+  if (gate.pool.size != 0) check_can_mask(x, "routing.pool");
   if (gate.pool.size > 0 && (gate.pool.size < gate.top_k || gate.pool.size > s.model.experts)) {
     refuse("{}, but a pool has from routing.top_k = {} to model.experts = {}",
            x.cite("routing.pool"), gate.top_k, s.model.experts);
   }
   if (s.routing.domain_steps == 0) return;
-  check_can_bar(x, "routing.domain_steps");
+  check_can_mask(x, "routing.domain_steps");
   if (const std::int64_t needed = std::ssize(x.domains) * gate.top_k; s.model.experts < needed) {
     refuse(
         "{} needs routing.top_k = {} experts for each of the corpus's {}; raise model.experts from "
@@ -215,7 +215,7 @@ void check_training(const Experiment& x) {
         "train.decay_steps",
         x.cite("train.decay"), counted(schedule.decay_steps, "step"), schedule.warmup_steps);
   }
-  check_barring(x);
+  check_masking(x);
 }
 
 void note_training(Experiment& x) {
@@ -237,7 +237,7 @@ void note_training(Experiment& x) {
          fmt::format("the checkpoint was trained with routing.top_k = {}",
                      trained.routing.gate.top_k));
     note(s.corrupts_spans() && s.model.layers < trained.model.layers,
-         "the layers left out include the decoder's, which have fewer tokens, so the whole model's "
+         "the layers left out include the decoder's, which have fewer tokens, so the full model's "
          "time is too long");
     note(s.batch.sequence_length > trained.batch.sequence_length,
          fmt::format("the checkpoint was trained on sequences of only {}",

@@ -37,15 +37,15 @@ double half_value(std::uint64_t bits) {
 }
 
 double value_at(const Array& array, const char* bytes) {
-  const std::uint64_t word = word_at(bytes, array.element_bytes, array.big_endian);
-  const int unused = 64 - 8 * array.element_bytes;
+  const std::uint64_t word = word_at(bytes, array.activation_bytes, array.big_endian);
+  const int unused = 64 - 8 * array.activation_bytes;
   if (array.kind == Array::Kind::signed_integer)
     return static_cast<double>(static_cast<std::int64_t>(word << unused) >> unused);
   if (array.kind == Array::Kind::unsigned_integer) return static_cast<double>(word);
   if (array.kind == Array::Kind::bfloat) return std::bit_cast<float>(std::uint32_t(word) << 16);
-  if (array.element_bytes == 2) return half_value(word);
-  return array.element_bytes == 4 ? std::bit_cast<float>(std::uint32_t(word))
-                                  : std::bit_cast<double>(word);
+  if (array.activation_bytes == 2) return half_value(word);
+  return array.activation_bytes == 4 ? std::bit_cast<float>(std::uint32_t(word))
+                                     : std::bit_cast<double>(word);
 }
 
 /// `letter` is NumPy's.
@@ -53,7 +53,7 @@ void set_type(Array& array, char letter, std::string_view size, int per_byte) {
   using enum Array::Kind;
   for (const int bytes : {1, 2, 4, 8}) {
     if (size != std::to_string(bytes * per_byte)) continue;
-    array.element_bytes = bytes;
+    array.activation_bytes = bytes;
     array.kind = letter == 'i'                ? signed_integer
                  : letter == 'u'              ? unsigned_integer
                  : letter == 'f' && bytes > 1 ? ieee_float
@@ -64,7 +64,7 @@ void set_type(Array& array, char letter, std::string_view size, int per_byte) {
 /// Sets the strides, and refuses an array that the file does not hold. Returns its bytes.
 std::int64_t lay_out(Array& array, bool fortran_order) {
   const auto file_size = static_cast<std::int64_t>(std::filesystem::file_size(array.file));
-  double bytes = array.element_bytes;
+  double bytes = array.activation_bytes;
   for (const std::int64_t size : array.shape) bytes *= static_cast<double>(size);
   if (array.shape.size() > kMostAxes || bytes > static_cast<double>(file_size - array.offset)) {
     refuse("{}: is cut off: {} needs {:.0f} bytes from byte {} on, but the file has {}",
@@ -145,7 +145,7 @@ std::vector<Array> read_safetensors(const std::filesystem::path& file, std::stri
                                  ? folded(std::string(entry["dtype"]))
                                  : "";
     if (!type.empty()) set_type(array, type[0], std::string_view(type).substr(1), 8);
-    if (type == "bf16") array.kind = Array::Kind::bfloat, array.element_bytes = 2;
+    if (type == "bf16") array.kind = Array::Kind::bfloat, array.activation_bytes = 2;
     array.offset = 8 + std::ssize(text) + (range.empty() ? 0 : range[0]);
     if (array.kind != Array::Kind::other &&
         (range.size() != 2 || lay_out(array, false) != range[1] - range[0]))
@@ -189,7 +189,7 @@ std::string Array::origin() const {
 std::string Array::outline() const {
   constexpr std::array kNames = {"int", "uint", "float", "bfloat", "another type"};
   return fmt::format("{}{} [{}]", kNames[static_cast<int>(kind)],
-                     kind == Kind::other ? "" : std::to_string(8 * element_bytes),
+                     kind == Kind::other ? "" : std::to_string(8 * activation_bytes),
                      fmt::join(std::span(shape).first(std::min(shape.size(), kMostAxes)), ", "));
 }
 
@@ -216,7 +216,7 @@ std::vector<double> Array::read(std::int64_t first, std::int64_t count) const {
     for (std::int64_t layer = 0; layer < shape[2]; ++layer) {
       for (std::int64_t i = 0; i < shape[3]; ++i) {
         const std::int64_t at = row + layer * strides[2] + i * strides[3];
-        values.push_back(value_at(*this, mapping.data() + offset + at * element_bytes));
+        values.push_back(value_at(*this, mapping.data() + offset + at * activation_bytes));
       }
     }
   }
@@ -228,7 +228,7 @@ std::vector<float> Array::floats() const {
   std::vector<float> values(std::reduce(shape.begin(), shape.end(), 1L, std::multiplies()));
   const char* next = mapping.data() + offset;
   for (float& value : values)
-    value = static_cast<float>(value_at(*this, std::exchange(next, next + element_bytes)));
+    value = static_cast<float>(value_at(*this, std::exchange(next, next + activation_bytes)));
   return values;
 }
 

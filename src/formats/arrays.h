@@ -14,7 +14,7 @@ struct Array {
   std::filesystem::path file;
   std::string name;  ///< within a safetensors file
   Kind kind = Kind::other;
-  int element_bytes = 1;
+  int activation_bytes = 1;
   bool big_endian = false;
   std::int64_t offset = 0;                   ///< of its first byte
   std::vector<std::int64_t> shape, strides;  ///< strides count elements

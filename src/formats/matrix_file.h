@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "cost/flows.h"
+#include "network/flows.h"
 
 namespace switchyard {
 

@@ -57,7 +57,8 @@ class Columns {
   std::map<std::string, std::size_t> at_;
 };
 
-void read_row(const Columns& columns, const Cells& row, Timed point, std::vector<Timed>& points) {
+void read_row(const Columns& columns, const Cells& row, Measurement point,
+              std::vector<Measurement>& points) {
   const std::string& where = point.where;
   if (const std::string pattern = columns.text(row, "pattern");
       !pattern.empty() && folded(pattern) != "even") {
@@ -85,8 +86,8 @@ void read_row(const Columns& columns, const Cells& row, Timed point, std::vector
 
 }  // namespace
 
-std::vector<Timed> read_measurement_table(const std::filesystem::path& file) {
-  std::vector<Timed> points;
+std::vector<Measurement> read_measurement_table(const std::filesystem::path& file) {
+  std::vector<Measurement> points;
   std::optional<Columns> columns;
   for_each_line(file, [&](std::string_view line, std::int64_t number) {
     const std::string where = fmt::format("{}:{}", file.string(), number);
@@ -110,8 +111,8 @@ std::vector<Timed> read_measurement_table(const std::filesystem::path& file) {
   return points;
 }
 
-std::vector<Timed> read_measurements(const std::filesystem::path& file) {
-  std::vector<Timed> points = read_measurement_table(file);
+std::vector<Measurement> read_measurements(const std::filesystem::path& file) {
+  std::vector<Measurement> points = read_measurement_table(file);
   if (points.empty()) points = read_nccl_log(file);
   if (points.empty()) {
     refuse(

@@ -16,7 +16,7 @@ namespace switchyard {
 namespace {
 
 /// 0 if it names no type.
-double element_bytes(std::string_view type) {
+double activation_bytes(std::string_view type) {
   static const std::map<std::string_view, double> kBytes = {
       {"int8", 1},  {"uint8", 1},  {"f8e4m3", 1}, {"f8e5m2", 1}, {"half", 2},   {"bfloat16", 2},
       {"int32", 4}, {"uint32", 4}, {"float", 4},  {"int64", 8},  {"uint64", 8}, {"double", 8}};
@@ -42,14 +42,14 @@ class Log {
       return read_comment(Cells(line.substr(mark + 1), ' '));
     }
     Cells words(line, ' ');
-    const auto type = static_cast<std::size_t>(std::ranges::find_if(words.text, element_bytes) -
+    const auto type = static_cast<std::size_t>(std::ranges::find_if(words.text, activation_bytes) -
                                                words.text.begin());
     if (type < 2 || type == words.text.size()) return;
     words.text[type - 2].remove_prefix(words.text[type - 2].rfind(':') + 1);
     read_row(words, type, fmt::format("{}:{}", file_.string(), number));
   }
 
-  std::vector<Timed> points;
+  std::vector<Measurement> points;
 
  private:
   void read_comment(const Cells& words) {
@@ -86,7 +86,7 @@ class Log {
              where);
     }
     // `count` is the elements for each peer.
-    const double ranks = std::round(*size / *count / element_bytes(words.text[type]));
+    const double ranks = std::round(*size / *count / activation_bytes(words.text[type]));
     std::int32_t listed = 0;
     std::int32_t per_host = 0;
     for (const auto& [host, here] : hosts_) listed += here, per_host = std::max(per_host, here);
@@ -98,8 +98,8 @@ class Log {
   }
 
   /// Older logs do not name their collective. The columns tell all others apart but all_gather.
-  void check_unnamed(const Timed& point) {
-    const Timed& first =
+  void check_unnamed(const Measurement& point) {
+    const Measurement& first =
         unnamed_.try_emplace({point.ranks, point.per_host, point.bytes}, point).first->second;
     if (point.bytes < 1e7 || std::abs(std::log(point.seconds / first.seconds)) < 0.25) return;
     refuse(
@@ -111,13 +111,13 @@ class Log {
   const std::filesystem::path& file_;
   std::string collective_;
   std::string announced_;  ///< for the next table
-  std::map<std::tuple<std::int32_t, std::int32_t, double>, Timed> unnamed_;
+  std::map<std::tuple<std::int32_t, std::int32_t, double>, Measurement> unnamed_;
   std::map<std::string, std::int32_t> hosts_;
 };
 
 }  // namespace
 
-std::vector<Timed> read_nccl_log(const std::filesystem::path& file) {
+std::vector<Measurement> read_nccl_log(const std::filesystem::path& file) {
   Log log(file);
   for_each_line(file, [&](std::string_view line, std::int64_t number) { log.read(line, number); });
   return std::move(log.points);

@@ -6,7 +6,7 @@
 
 namespace switchyard {
 
-std::string to_trace_events(const std::string& title, const std::vector<Lane>& lanes) {
+std::string to_trace_events(const std::string& title, const std::vector<Track>& tracks) {
   const auto quoted = [](std::string_view text) {
     return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   };
@@ -15,12 +15,12 @@ std::string to_trace_events(const std::string& title, const std::vector<Lane>& l
                   "\n"
                   R"({{"ph": "M", "pid": 1, "name": "process_name", "args": {{"name": {}}}}})",
                   quoted(title));
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
+  for (std::size_t i = 0; i < tracks.size(); ++i) {
     text += fmt::format(
         ",\n"
         R"({{"ph": "M", "pid": 1, "tid": {}, "name": "thread_name", "args": {{"name": {}}}}})",
-        i + 2, quoted(lanes[i].name));
-    for (const Lane::Slice& slice : lanes[i].slices) {
+        i + 2, quoted(tracks[i].name));
+    for (const Track::Slice& slice : tracks[i].slices) {
       // Both ends are whole nanoseconds, or Perfetto would round neighbours into an overlap.
       const double start = std::round(slice.start * 1e9);
       const double end = std::round((slice.start + slice.seconds) * 1e9);

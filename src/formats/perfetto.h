@@ -6,7 +6,7 @@
 namespace switchyard {
 
 /// What one rank or device did, one thing after another.
-struct Lane {
+struct Track {
   struct Slice {
     std::string_view name;
     std::int64_t step, layer;
@@ -18,6 +18,7 @@ struct Lane {
 };
 
 /// JSON in the Trace Event Format, which Perfetto and chrome://tracing open.
-[[nodiscard]] std::string to_trace_events(const std::string& title, const std::vector<Lane>& lanes);
+[[nodiscard]] std::string to_trace_events(const std::string& title,
+                                          const std::vector<Track>& tracks);
 
 }  // namespace switchyard

@@ -78,9 +78,9 @@ std::string to_phy2log(const PlacementFile& placement) {
   const SlotTable& first = placement.layers.front();
   // Up to one device an expert, a reader takes all of them as a group without being told.
   const bool evident =
-      placement.group_size == 0 || (placement.group_size == first.devices &&
-                                    first.devices <= index(std::ranges::max(first.experts)) + 1);
-  std::string more = evident ? "" : fmt::format("\"group_size\": {}, ", placement.group_size);
+      placement.ep_size == 0 || (placement.ep_size == first.devices &&
+                                 first.devices <= index(std::ranges::max(first.experts)) + 1);
+  std::string more = evident ? "" : fmt::format("\"group_size\": {}, ", placement.ep_size);
   if (!placement.dense_layers.empty())
     more += fmt::format("\"dense_layers\": [{}], ", fmt::join(placement.dense_layers, ", "));
   return fmt::format("{{\"devices\": {}, {}\"phy2log\": {}}}\n", first.devices, more,
@@ -103,7 +103,7 @@ std::string to_sglang(PlacementFile placement, const std::string& origin,
           "{}: has an empty slot, which SGLang cannot load; `switchyard place --fill` leaves none",
           origin);
   }
-  const std::int32_t group = placement.group_size;
+  const std::int32_t group = placement.ep_size;
   return fmt::format("{{\"physical_to_logical_map\": {}}}\n",
                      rows_of(placement.layers, group > 0 ? group : placement.layers[0].devices));
 }

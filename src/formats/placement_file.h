@@ -13,7 +13,7 @@ inline constexpr std::int64_t kPlacementLimit = 256 << 20;
 /// {"devices": D, "phy2log": [[expert of slot 0, …], …]}
 struct PlacementFile {
   std::vector<SlotTable> layers;
-  std::int32_t group_size = 0;                  ///< 0 if it does not say
+  std::int32_t ep_size = 0;                     ///< 0 if it does not say
   std::vector<std::int64_t> dense_layers = {};  ///< lists that stand for layers without experts
 };
 

@@ -32,7 +32,7 @@ std::unique_ptr<Gpu> open_gpu(Transport& hosts, const GpuRequest& request) {
 /// What a rank tells the others.
 struct Introduction {
   decltype(GpuFacts::uuid) uuid;
-  Invitation invitation;
+  NcclId nccl_id;
 };
 
 }  // namespace
@@ -40,7 +40,7 @@ struct Introduction {
 GpuTransport::GpuTransport(Transport& hosts, const GpuRequest& request)
     : hosts_(hosts), gpu_(open_gpu(hosts, request)) {
   const auto all = gather_all(
-      hosts, Introduction{facts().uuid, hosts.is_root() ? gpu_->invite() : Invitation{}});
+      hosts, Introduction{facts().uuid, hosts.is_root() ? gpu_->make_nccl_id() : NcclId{}});
   std::map<decltype(GpuFacts::uuid), std::size_t> users;
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if (const auto [user, added] = users.emplace(all[rank].uuid, rank); !added) {
@@ -50,14 +50,14 @@ GpuTransport::GpuTransport(Transport& hosts, const GpuRequest& request)
                                         "rank for each GPU of a host");
     }
   }
-  gpu_->join(all.front().invitation, hosts.rank(), hosts.ranks());
+  gpu_->join(all.front().nccl_id, hosts.rank(), hosts.ranks());
 }
 
 void GpuTransport::exchange(std::span<const Transfer> sends, std::span<const Transfer> receives,
                             std::int64_t row_bytes) {
-  // A rank comes to the meeting when its GPU is ready, so that a late GPU shows as waiting.
+  // A rank comes to the barrier when its GPU is ready, so that a late GPU shows as waiting.
   if (ranks() > 1) backend().finish();
-  meet();
+  barrier();
   gpu_->exchange(sends, receives, row_bytes);
 }
 

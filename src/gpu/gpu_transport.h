@@ -31,7 +31,7 @@ class GpuTransport final : public Transport {
   [[nodiscard]] RankId rank() const override { return hosts_.rank(); }
   [[nodiscard]] std::int32_t ranks() const override { return hosts_.ranks(); }
   [[nodiscard]] Seconds waited() const override { return hosts_.waited(); }
-  void meet() override { hosts_.meet(); }
+  void barrier() override { hosts_.barrier(); }
   [[nodiscard]] SharedError share(const Error& error) override { return hosts_.share(error); }
   void abort(const std::string& what) override { hosts_.abort(what); }
   void sum(std::span<std::int64_t> values) override { hosts_.sum(values); }

@@ -13,8 +13,8 @@ using kernels::cuda::check;
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu(int device, const cudaDeviceProp& properties, const kernels::cuda::Patience& patience)
-      : backend_(device, patience) {
+  CudaGpu(int device, const cudaDeviceProp& properties, const kernels::cuda::Timeout& timeout)
+      : backend_(device, timeout) {
     std::size_t free = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "asking for the free memory");
@@ -24,10 +24,10 @@ class CudaGpu final : public Gpu {
 
   [[nodiscard]] const GpuFacts& facts() const override { return facts_; }
   [[nodiscard]] kernels::Backend& backend() override { return backend_; }
-  [[nodiscard]] Invitation invite() override { return Nccl::invite(); }
+  [[nodiscard]] NcclId make_nccl_id() override { return Nccl::make_nccl_id(); }
 
-  void join(const Invitation& invitation, RankId rank, std::int32_t ranks) override {
-    nccl_ = std::make_unique<Nccl>(backend_.stream(), invitation, rank, ranks);
+  void join(const NcclId& nccl_id, RankId rank, std::int32_t ranks) override {
+    nccl_ = std::make_unique<Nccl>(backend_.stream(), nccl_id, rank, ranks);
   }
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives,
@@ -43,7 +43,7 @@ class CudaGpu final : public Gpu {
 
 }  // namespace
 
-Gpu* switchyard_open_gpu(int local_rank, const kernels::cuda::Patience& patience) {
+Gpu* switchyard_open_gpu(int local_rank, const kernels::cuda::Timeout& timeout) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
@@ -60,7 +60,7 @@ Gpu* switchyard_open_gpu(int local_rank, const kernels::cuda::Patience& patience
     throw std::runtime_error(std::string(properties.name) +
                              " is older than compute capability 8.0 (A100)");
   }
-  return new CudaGpu(device, properties, patience);
+  return new CudaGpu(device, properties, timeout);
 }
 
 }  // namespace switchyard

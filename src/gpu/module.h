@@ -8,7 +8,7 @@
 
 #include "comm/transfer.h"
 #include "kernels/backend.h"
-#include "kernels/cuda/patience.h"
+#include "kernels/cuda/timeout.h"
 
 namespace switchyard {
 
@@ -31,14 +31,14 @@ class Gpu {
   [[nodiscard]] virtual kernels::Backend& backend() = 0;
 
   // As in comm/nccl.h. `join` comes once, before any exchange.
-  [[nodiscard]] virtual Invitation invite() = 0;
-  virtual void join(const Invitation& invitation, RankId rank, std::int32_t ranks) = 0;
+  [[nodiscard]] virtual NcclId make_nccl_id() = 0;
+  virtual void join(const NcclId& nccl_id, RankId rank, std::int32_t ranks) = 0;
   virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives,
                         std::int64_t row_bytes) = 0;
 };
 
 /// Of the n GPUs that this process sees, number `local_rank` mod n. The caller owns it.
 extern "C" [[gnu::visibility("default")]] Gpu* switchyard_open_gpu(
-    int local_rank, const kernels::cuda::Patience& patience);
+    int local_rank, const kernels::cuda::Timeout& timeout);
 
 }  // namespace switchyard

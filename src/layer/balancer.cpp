@@ -5,8 +5,8 @@
 
 namespace switchyard {
 
-Balancer::Balancer(const Site& site, const LayerSpec& spec, const BalanceRule& rule)
-    : site_(site),
+Balancer::Balancer(const ExecutionContext& exec, const LayerSpec& spec, const BalanceRule& rule)
+    : exec_(exec),
       rule_(rule),
       experts_(spec.experts),
       tokens_(spec.tokens),
@@ -46,7 +46,7 @@ void Balancer::count_everywhere(Pass pass, std::span<const Routed> devices) {
     words_[devices_in_use] += words_[real_tokens] > before ? 1 : 0;
     if (rule_.block > 0) count({routed.asked, 0, 0, tokens_}, block_of(words_, routed.device));
   }
-  site_.transport.sum(words_);
+  exec_.transport.sum(words_);
   if (pass.micro_batch == 0) std::ranges::fill(so_far_, 0);
   std::ranges::transform(so_far_, words_, so_far_.begin(), std::plus());
 }
@@ -104,18 +104,18 @@ void Balancer::observe(Pass pass, std::span<const Routed> devices, const Documen
   }
 }
 
-void Balancer::steer(kernels::Steering& steering) const {
-  steering.share_weight = share_weight_.data();
-  steering.z_weight = z_weight_.data();
+void Balancer::add_loss_terms(kernels::RouterBias& router_bias) const {
+  router_bias.share_weight = share_weight_.data();
+  router_bias.z_weight = z_weight_.data();
 }
 
 Penalties Balancer::penalties() const {
   std::vector<double> all(2 * std::size_t(devices_));
   for (std::int64_t i = 0; i < std::ssize(paid_); ++i) {
-    all[index(site_.devices()[i])] = paid_[i].balance;
-    all[devices_ + index(site_.devices()[i])] = paid_[i].z;
+    all[index(exec_.devices()[i])] = paid_[i].balance;
+    all[devices_ + index(exec_.devices()[i])] = paid_[i].z;
   }
-  fill_in(site_.transport, all);
+  fill_in(exec_.transport, all);
   const auto middle = all.begin() + devices_;
   return {std::accumulate(all.begin(), middle, 0.0), std::accumulate(middle, all.end(), 0.0)};
 }

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "layer/context.h"
-#include "layer/site.h"
+#include "layer/execution_context.h"
+#include "layer/gate_context.h"
 #include "layer/spec.h"
 #include "plan/plan.h"
 
@@ -17,17 +17,17 @@ struct Penalties {
 };
 
 /// Keeps one layer's load even in training: it turns the counts of choices into the gradient of
-/// the balance loss, or into a step of the bias. Only counts cross the network.
+/// the auxiliary loss, or into a step of the bias. Only counts cross the network.
 class Balancer {
  public:
-  Balancer(const Site& site, const LayerSpec& spec, const BalanceRule& rule);
+  Balancer(const ExecutionContext& exec, const LayerSpec& spec, const BalanceRule& rule);
 
   /// Collective. `scores` is [document, expert]: sums over tokens whose scores add up to 1.
   /// `log_total` is each row's logsumexp. A step begins with micro-batch 0.
   void observe(Pass pass, std::span<const Routed> devices, const Documents& documents,
                std::span<const double> scores, std::span<const float> log_total);
   /// Adds the losses of the batch last observed.
-  void steer(kernels::Steering& steering) const;
+  void add_loss_terms(kernels::RouterBias& router_bias) const;
 
   /// Collective. Of this step's batches so far.
   [[nodiscard]] Penalties penalties() const;
@@ -53,7 +53,7 @@ class Balancer {
   double add_term(const Part& part, std::span<const std::int64_t> counts, double weight,
                   Total parts);
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   BalanceRule rule_;
   std::int32_t experts_, tokens_, devices_;
   std::vector<std::int64_t> words_;   ///< this batch's totals, then [block, expert] counts

@@ -48,7 +48,7 @@ class Chunks {
       const auto levels = static_cast<std::int64_t>(std::bit_width(std::uint64_t(chunks - 1)));
       const std::int64_t rows = pieces[p].value.rows;
       const kernels::Matrix stack = scratch.shape(std::ssize(sums) * levels * rows,
-                                                  pieces[p].value.columns, kernels::Element::fp32);
+                                                  pieces[p].value.columns, kernels::Dtype::fp32);
       const auto partial = [&](std::int64_t i, std::int64_t level) {
         return level == 0 ? sums[i]->pieces()[p].value
                           : stack.slice((i * levels + level - 1) * rows, rows);
@@ -65,9 +65,9 @@ class Chunks {
       for (std::int64_t c = 0; c < chunks; ++c) {
         const Chunk chunk = at(first + c * size_, first + pieces[p].leaves);
         body(chunk, [&](std::int64_t i, kernels::Matrix a, kernels::Matrix grad_out) {
-          const kernels::OuterSum sum{chunk.bounds.data(), std::ssize(chunk.bounds) - 1,
-                                      partial(i, height).data};
-          backend_.outer_sums(a, grad_out, {&sum, 1});
+          const kernels::WeightGradient sum{chunk.bounds.data(), std::ssize(chunk.bounds) - 1,
+                                            partial(i, height).data};
+          backend_.weight_gradients(a, grad_out, {&sum, 1});
         });
         ++height;
         for (std::int64_t bits = c; bits % 2 == 1; bits /= 2) merge();

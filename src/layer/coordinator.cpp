@@ -13,13 +13,13 @@ void route_with(const Source& source, const LayerSpec& spec, const kernels::Thre
   });
 }
 
-Coordinator::Coordinator(const LayerSpec& spec, kernels::Threads threads, std::int32_t group_size)
+Coordinator::Coordinator(const LayerSpec& spec, kernels::Threads threads, std::int32_t ep_size)
     : spec_(spec),
       threads_(threads),
       admitters_(threads.count(),
-                 Admitter(spec.capacity, spec.gate.weighting, std::max(spec.experts, group_size),
+                 Admitter(spec.capacity, spec.gate.weighting, std::max(spec.experts, ep_size),
                           spec.gate.reroute_rounds, spec.tokens * spec.gate.top_k)),
-      planners_(threads.count(), Planner(spec.exchange, spec.experts, group_size)) {}
+      planners_(threads.count(), Planner(spec.exchange, spec.experts, ep_size)) {}
 
 void Coordinator::count_real_tokens(const Placement& placement, Transport& transport,
                                     std::span<Routed> devices) {
@@ -67,30 +67,31 @@ void Coordinator::admit(Pass pass, const Placement& placement, Transport& transp
     Routed& routed = devices[i];
     if (!padded) {
       routed.capacity_tokens = capacity.pooled()
-                                   ? std::int64_t{spec_.tokens} * placement.group_size()
+                                   ? std::int64_t{spec_.tokens} * placement.ep_size()
                                    : spec_.tokens / capacity.token_groups(spec_.tokens);
     }
     routed.slots = slots_for(capacity, routed.capacity_tokens, spec_.experts, spec_.gate.top_k);
     if (spec_.gate.second_threshold > 0) {
-      skip_second_choices(spec_.gate.second_threshold,
-                          Stream(spec_.seed, Purpose::second_expert, pass, index(routed.device)),
-                          routed.asked);
+      skip_second_choices(
+          spec_.gate.second_threshold,
+          RandomStream(spec_.seed, Purpose::second_expert, pass, index(routed.device)),
+          routed.asked);
     }
   });
   if (capacity.pooled()) pools_.settle(spec_, placement, transport, threads_, admitters_, devices);
   threads_.for_each(std::ssize(devices), [&](std::int64_t i, int worker) {
     Routed& routed = devices[i];
     const Quota quota = capacity.pooled() ? pools_.quota(i) : Quota{routed.slots, {}, {}};
-    admitters_[worker].admit(routed.asked, quota,
-                             Stream(spec_.seed, Purpose::priority, pass, index(routed.device)),
-                             routed.kept);
+    admitters_[worker].admit(
+        routed.asked, quota,
+        RandomStream(spec_.seed, Purpose::priority, pass, index(routed.device)), routed.kept);
   });
 }
 
 void Coordinator::plan(const Placement& placement, std::span<Routed> devices) {
   threads_.for_each(std::ssize(devices), [&](std::int64_t i, int worker) {
     Routed& routed = devices[i];
-    const std::int64_t padded_slots = spec_.exchange.wire == Wire::padded
+    const std::int64_t padded_slots = spec_.exchange.format == DispatchFormat::padded
                                           ? routed.slots * spec_.capacity.token_groups(spec_.tokens)
                                           : 0;
     planners_[worker].plan(routed.device, routed.kept, placement,

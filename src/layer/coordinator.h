@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/threads.h"
-#include "layer/pools.h"
+#include "layer/capacity_pools.h"
 #include "layer/spec.h"
 #include "plan/plan.h"
 #include "routing/source.h"
@@ -18,7 +18,7 @@ void route_with(const Source& source, const LayerSpec& spec, const kernels::Thre
 /// Takes a rank's devices from what their tokens ask for to a plan. Both modes go through it.
 class Coordinator {
  public:
-  Coordinator(const LayerSpec& spec, kernels::Threads threads, std::int32_t group_size);
+  Coordinator(const LayerSpec& spec, kernels::Threads threads, std::int32_t ep_size);
 
   /// Fills `kept` and `slots`. `devices` are in ascending order. If `needs_peers`, the rest of
   /// their groups must be in the same call on the other ranks of `transport`.
@@ -44,7 +44,7 @@ class Coordinator {
   kernels::Threads threads_;
   std::vector<Admitter> admitters_;  ///< one a thread
   std::vector<Planner> planners_;    ///< one a thread
-  Pools pools_;
+  CapacityPools pools_;
   std::vector<GroupTokens> groups_;
   std::vector<GroupTokens> borders_;  ///< every rank's first and last group
 };

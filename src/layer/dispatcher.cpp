@@ -9,16 +9,16 @@ using kernels::Matrix;
 
 int hops_for(const Exchange& exchange, std::int32_t ranks) {
   // Rows that devices share are summed there, and the bits depend on that order.
-  return ranks == 1 && exchange.wire != Wire::per_device ? 0 : exchange.phases();
+  return ranks == 1 && exchange.format != DispatchFormat::per_device ? 0 : exchange.hops();
 }
 
-Dispatcher::Dispatcher(const Site& site, const LayerSpec& spec, const Placement& placement,
-                       const Hosted& hosted, DispatchScratch& scratch)
-    : site_(site),
+Dispatcher::Dispatcher(const ExecutionContext& exec, const LayerSpec& spec,
+                       const Placement& placement, const Hosted& hosted, DispatchScratch& scratch)
+    : exec_(exec),
       spec_(spec),
       scratch_(scratch),
       first_leaf_(spec.experts + 1),
-      hops_(hops_for(spec.exchange, site.transport.ranks())) {
+      hops_(hops_for(spec.exchange, exec.transport.ranks())) {
   for (std::size_t i = 0; i < hosted.experts.size(); ++i) {
     const Leaves& copies = hosted.copies[i];
     first_leaf_[index(hosted.experts[i]) + 1] = narrow<std::int32_t>(copies.end - copies.first);
@@ -29,7 +29,7 @@ Dispatcher::Dispatcher(const Site& site, const LayerSpec& spec, const Placement&
   std::partial_sum(first_leaf_.begin(), first_leaf_.end(), first_leaf_.begin());
 }
 
-void Dispatcher::issue_tickets(std::span<const Routed> devices, std::span<const float> weight) {
+void Dispatcher::write_metadata(std::span<const Routed> devices, std::span<const float> weight) {
   std::int64_t count = 0;
   for (const Routed& routed : devices) {
     count += std::ranges::count(routed.kept.state, State::wanted);
@@ -54,7 +54,7 @@ void Dispatcher::issue_tickets(std::span<const Routed> devices, std::span<const 
       ++next;
     }
     for (const Padding& padding : routed.plan.padding) {
-      const Ticket empty{routed.device, padding.device, padding.expert, kept.size(), -1, 0};
+      const TokenMetadata empty{routed.device, padding.device, padding.expert, kept.size(), -1, 0};
       std::fill_n(&scratch_.held[next], padding.rows, empty);
       std::fill_n(&assignment_[next], padding.rows, -1);
       next += padding.rows;
@@ -64,33 +64,34 @@ void Dispatcher::issue_tickets(std::span<const Routed> devices, std::span<const 
 }
 
 /// Finds each held ticket's next rank and the ticket whose row carries it, and counts both by rank.
-void Dispatcher::count_hop(int phase) {
-  const std::vector<Ticket>& held = scratch_.held;
-  const auto stop = [&](const Ticket& ticket, int done) {
-    return spec_.exchange.stop(done, ticket.source, ticket.destination);
+void Dispatcher::count_hop(int hop) {
+  const std::vector<TokenMetadata>& held = scratch_.held;
+  const auto stop = [&](const TokenMetadata& entry, int done) {
+    return spec_.exchange.stop(done, entry.source, entry.destination);
   };
-  const auto same_token = [k = spec_.gate.top_k](const Ticket& a, const Ticket& b) {
+  const auto same_token = [k = spec_.gate.top_k](const TokenMetadata& a, const TokenMetadata& b) {
     return a.source == b.source && a.order / k == b.order / k;
   };
   refit(scratch_.next_rank, held.size());
   refit(scratch_.carrier, held.size());
-  scratch_.ticket_cursor.assign(site_.transport.ranks(), 0);
-  scratch_.row_cursor.assign(site_.transport.ranks(), 0);
+  scratch_.metadata_cursor.assign(exec_.transport.ranks(), 0);
+  scratch_.row_cursor.assign(exec_.transport.ranks(), 0);
   for (std::int32_t i = 0; i < std::ssize(held); ++i) {
-    const DeviceId next = stop(held[i], phase + 1);
+    const DeviceId next = stop(held[i], hop + 1);
     std::int32_t carrier = i;
     // The tickets of one row stay next to each other, since every step keeps their order.
-    for (std::int32_t j = i - 1;
-         spec_.exchange.wire == Wire::per_device && j >= 0 && same_token(held[j], held[i]); --j) {
-      if (held[j].row == held[i].row && stop(held[j], phase + 1) == next) carrier = j;
+    for (std::int32_t j = i - 1; spec_.exchange.format == DispatchFormat::per_device && j >= 0 &&
+                                 same_token(held[j], held[i]);
+         --j) {
+      if (held[j].row == held[i].row && stop(held[j], hop + 1) == next) carrier = j;
     }
-    const RankId rank = site_.hosting.rank_of(next);
+    const RankId rank = exec_.hosting.rank_of(next);
     scratch_.next_rank[i] = rank;
     scratch_.carrier[i] = carrier;
-    ++scratch_.ticket_cursor[index(rank)];
+    ++scratch_.metadata_cursor[index(rank)];
     if (carrier == i) {
       ++scratch_.row_cursor[index(rank)];
-      rows_moved_ += next != stop(held[i], phase) ? 1 : 0;
+      rows_moved_ += next != stop(held[i], hop) ? 1 : 0;
     }
   }
 }
@@ -107,53 +108,53 @@ void Dispatcher::list_children(std::int64_t held_rows, RowMap& map) {
                          [&](std::int32_t i) { return scratch_.new_row[i]; });
 }
 
-void Dispatcher::lay_out_hop(int phase, std::int64_t held_rows) {
-  Hop& hop = hops_[phase];
-  Transport& transport = site_.transport;
-  std::vector<Ticket>& held = scratch_.held;
-  std::vector<Ticket>& posted = scratch_.posted;
-  hop.tickets.open(transport, scratch_.ticket_cursor);
+void Dispatcher::lay_out_hop(int number, std::int64_t held_rows) {
+  Hop& hop = hops_[number];
+  Transport& transport = exec_.transport;
+  std::vector<TokenMetadata>& held = scratch_.held;
+  std::vector<TokenMetadata>& posted = scratch_.posted;
+  hop.metadata.open(transport, scratch_.metadata_cursor);
   hop.rows.open(transport, scratch_.row_cursor);
-  std::ranges::fill(scratch_.ticket_cursor, 0);
+  std::ranges::fill(scratch_.metadata_cursor, 0);
   std::ranges::fill(scratch_.row_cursor, 0);
 
-  refit(posted, hop.tickets.size());
+  refit(posted, hop.metadata.size());
   refit(hop.map.from, hop.rows.outgoing());
   refit(hop.map.position, held.size());
   refit(scratch_.new_row, held.size());
   for (std::int32_t i = 0; i < std::ssize(held); ++i) {
     const RankId rank = scratch_.next_rank[i];
     const std::int64_t position =
-        hop.tickets.start_to(rank) + scratch_.ticket_cursor[index(rank)]++;
+        hop.metadata.start_to(rank) + scratch_.metadata_cursor[index(rank)]++;
     hop.map.position[i] = static_cast<std::int32_t>(position);
     // In the post, a ticket counts its row from the start of the transfer.
-    Ticket& ticket = posted[position] = held[i];
+    TokenMetadata& entry = posted[position] = held[i];
     if (scratch_.carrier[i] == i) {
-      ticket.row = static_cast<std::int32_t>(scratch_.row_cursor[index(rank)]++);
-      scratch_.new_row[i] = static_cast<std::int32_t>(hop.rows.start_to(rank) + ticket.row);
+      entry.row = static_cast<std::int32_t>(scratch_.row_cursor[index(rank)]++);
+      scratch_.new_row[i] = static_cast<std::int32_t>(hop.rows.start_to(rank) + entry.row);
       hop.map.from[scratch_.new_row[i]] = held[i].row;
     } else {
-      ticket.row = posted[hop.map.position[scratch_.carrier[i]]].row;
+      entry.row = posted[hop.map.position[scratch_.carrier[i]]].row;
       scratch_.new_row[i] = -1;
     }
   }
   list_children(held_rows, hop.map);
 
-  hop.tickets.deliver(transport, posted);
+  hop.metadata.deliver(transport, posted);
   for (std::int32_t r = 0; r < transport.ranks(); ++r) {
     const RankId rank{r};
     const auto offset = static_cast<std::int32_t>(hop.rows.start_from(rank) - hop.rows.leaving());
-    for (Ticket& ticket :
-         std::span(posted).subspan(hop.tickets.start_from(rank), hop.tickets.count_from(rank))) {
-      ticket.row += offset;
+    for (TokenMetadata& entry :
+         std::span(posted).subspan(hop.metadata.start_from(rank), hop.metadata.count_from(rank))) {
+      entry.row += offset;
     }
   }
-  refit(held, hop.tickets.arrived());
-  std::ranges::copy(std::span(posted).subspan(hop.tickets.leaving()), held.begin());
+  refit(held, hop.metadata.arrived());
+  std::ranges::copy(std::span(posted).subspan(hop.metadata.leaving()), held.begin());
 }
 
 void Dispatcher::lay_out_experts(std::int64_t held_rows) {
-  const std::vector<Ticket>& held = scratch_.held;
+  const std::vector<TokenMetadata>& held = scratch_.held;
   Buckets& by_leaf = scratch_.buckets;
   by_leaf.sort(held.size(), leaf_device_.size(), [&](std::size_t i) {
     const auto first = leaf_device_.begin() + first_leaf_[index(held[i].expert)];
@@ -164,7 +165,7 @@ void Dispatcher::lay_out_experts(std::int64_t held_rows) {
 
   // The order of a leaf's rows is the order of its gradient's sum, so it must not show their route.
   const auto origin = [&](std::int32_t i) { return std::pair(held[i].source, held[i].order); };
-  site_.threads.for_each(std::ssize(leaf_device_), [&](std::int64_t leaf, int /*worker*/) {
+  exec_.threads.for_each(std::ssize(leaf_device_), [&](std::int64_t leaf, int /*worker*/) {
     if (!std::ranges::is_sorted(by_leaf[leaf], {}, origin)) {
       std::ranges::sort(by_leaf[leaf], {}, origin);
     }
@@ -186,14 +187,14 @@ void Dispatcher::lay_out_experts(std::int64_t held_rows) {
 }
 
 void Dispatcher::lay_out(std::span<const Routed> devices, std::span<const float> weight) {
-  issue_tickets(devices, weight);
+  write_metadata(devices, weight);
   rows_moved_ = 0;
   std::int64_t held_rows = std::ssize(devices) * spec_.tokens;
-  for (int phase = 0; phase < spec_.exchange.phases(); ++phase) {
-    count_hop(phase);
+  for (int hop = 0; hop < spec_.exchange.hops(); ++hop) {
+    count_hop(hop);
     if (hops_.empty()) continue;
-    lay_out_hop(phase, held_rows);
-    held_rows = hops_[phase].rows.arrived();
+    lay_out_hop(hop, held_rows);
+    held_rows = hops_[hop].rows.arrived();
   }
   lay_out_experts(held_rows);
 }
@@ -201,36 +202,36 @@ void Dispatcher::lay_out(std::span<const Routed> devices, std::span<const float>
 void Dispatcher::to_experts(Matrix tokens, Matrix expert_rows, Charges charges) {
   charges.meter.enter(charges.permute);
   Matrix held = tokens;
-  for (std::size_t phase = 0; phase < hops_.size(); ++phase) {
-    Mailbox& mailbox = hops_[phase].rows;
-    const Matrix rows = scratch_.rows[phase % 2].shape(mailbox.size(), held.columns, held.element);
-    site_.backend.gather_rows(held, hops_[phase].map.from, rows.slice(0, mailbox.outgoing()));
+  for (std::size_t hop = 0; hop < hops_.size(); ++hop) {
+    AllToAllBuffer& all_to_all = hops_[hop].rows;
+    const Matrix rows = scratch_.rows[hop % 2].shape(all_to_all.size(), held.columns, held.dtype);
+    exec_.backend.gather_rows(held, hops_[hop].map.from, rows.slice(0, all_to_all.outgoing()));
     charges.meter.enter(charges.transfer);
     charges.meter.current().bytes +=
-        mailbox.deliver(site_.tensor_transport, rows.data, rows.row_bytes());
+        all_to_all.deliver(exec_.tensor_transport, rows.data, rows.row_bytes());
     charges.meter.enter(charges.permute);
-    held = rows.slice(mailbox.leaving(), mailbox.arrived());
+    held = rows.slice(all_to_all.leaving(), all_to_all.arrived());
   }
-  site_.backend.gather_rows(held, to_experts_.from, expert_rows);
+  exec_.backend.gather_rows(held, to_experts_.from, expert_rows);
 }
 
 void Dispatcher::from_experts(Matrix expert_rows, Matrix tokens, Charges charges) {
   charges.meter.enter(charges.permute);
   Matrix held = expert_rows;
   const RowMap* map = &to_experts_;
-  for (std::size_t phase = hops_.size(); phase-- > 0;) {
-    Mailbox& mailbox = hops_[phase].rows;
-    const Matrix rows = scratch_.rows[phase % 2].shape(mailbox.size(), held.columns, held.element);
-    site_.backend.sum_rows(held, {map->starts, map->children},
-                           rows.slice(mailbox.leaving(), mailbox.arrived()));
+  for (std::size_t hop = hops_.size(); hop-- > 0;) {
+    AllToAllBuffer& all_to_all = hops_[hop].rows;
+    const Matrix rows = scratch_.rows[hop % 2].shape(all_to_all.size(), held.columns, held.dtype);
+    exec_.backend.sum_rows(held, {map->starts, map->children},
+                           rows.slice(all_to_all.leaving(), all_to_all.arrived()));
     charges.meter.enter(charges.transfer);
     charges.meter.current().bytes +=
-        mailbox.reply(site_.tensor_transport, rows.data, rows.row_bytes());
+        all_to_all.reply(exec_.tensor_transport, rows.data, rows.row_bytes());
     charges.meter.enter(charges.permute);
     held = rows;
-    map = &hops_[phase].map;
+    map = &hops_[hop].map;
   }
-  site_.backend.sum_rows(held, {map->starts, map->children}, tokens);
+  exec_.backend.sum_rows(held, {map->starts, map->children}, tokens);
 }
 
 void Dispatcher::from_experts(std::span<const float> by_row, std::span<float> by_assignment) {
@@ -242,9 +243,9 @@ void Dispatcher::from_experts(std::span<const float> by_row, std::span<float> by
   };
   take_back(to_experts_, by_row);
   for (auto hop = hops_.rbegin(); hop != hops_.rend(); ++hop) {
-    refit(posted, hop->tickets.size());
-    std::ranges::copy(held, posted.begin() + hop->tickets.leaving());
-    hop->tickets.reply(site_.transport, posted);
+    refit(posted, hop->metadata.size());
+    std::ranges::copy(held, posted.begin() + hop->metadata.leaving());
+    hop->metadata.reply(exec_.transport, posted);
     take_back(hop->map, posted);
   }
   std::ranges::fill(by_assignment, 0.0F);

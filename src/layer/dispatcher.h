@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/mailbox.h"
+#include "comm/all_to_all_buffer.h"
 #include "core/reuse.h"
 #include "layer/hosted.h"
 #include "layer/meter.h"
@@ -13,7 +13,7 @@
 namespace switchyard {
 
 /// What a row is for. A ticket travels ahead of its row, and says where the row goes next.
-struct Ticket {
+struct TokenMetadata {
   DeviceId source;
   DeviceId destination;
   ExpertId expert;
@@ -34,10 +34,10 @@ struct DispatchScratch {
       : rows{kernels::Tensor(backend), kernels::Tensor(backend)} {}
 
   std::array<kernels::Tensor, 2> rows;  ///< phases use them in turn
-  std::vector<Ticket> held, posted;
+  std::vector<TokenMetadata> held, posted;
   std::vector<RankId> next_rank;
   std::vector<std::int32_t> carrier;
-  std::vector<std::int64_t> ticket_cursor, row_cursor;
+  std::vector<std::int64_t> metadata_cursor, row_cursor;
   std::vector<std::int32_t> new_row;
   std::vector<float> values, posted_values;
   Buckets buckets;
@@ -50,7 +50,7 @@ struct DispatchScratch {
 /// `to_experts` copies rows along it, and `from_experts` sums them back.
 class Dispatcher {
  public:
-  Dispatcher(const Site& site, const LayerSpec& spec, const Placement& placement,
+  Dispatcher(const ExecutionContext& exec, const LayerSpec& spec, const Placement& placement,
              const Hosted& hosted, DispatchScratch& scratch);
 
   /// Collective, as are the three below. `weight` is [device, token, choice].
@@ -86,16 +86,16 @@ class Dispatcher {
   };
   struct Hop {
     RowMap map;
-    Mailbox tickets, rows;
+    AllToAllBuffer metadata, rows;
   };
 
-  void issue_tickets(std::span<const Routed> devices, std::span<const float> weight);
-  void count_hop(int phase);
-  void lay_out_hop(int phase, std::int64_t held_rows);
+  void write_metadata(std::span<const Routed> devices, std::span<const float> weight);
+  void count_hop(int hop);
+  void lay_out_hop(int hop, std::int64_t held_rows);
   void lay_out_experts(std::int64_t held_rows);
   void list_children(std::int64_t held_rows, RowMap& map);
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   LayerSpec spec_;
   DispatchScratch& scratch_;
   std::vector<std::int32_t> first_leaf_;  ///< by expert, into `leaf_device_`

@@ -2,12 +2,12 @@
 
 namespace switchyard {
 
-Experts::Experts(const Site& site, const LayerSpec& spec, std::int32_t layer,
+Experts::Experts(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
                  const FeedForward& parameters, const Hosted& hosted)
-    : backend_(site.backend),
+    : backend_(exec.backend),
       activation_(spec.activation),
-      in_(site, spec, layer, parameters.in, hosted),
-      out_(site, spec, layer, parameters.out, hosted) {}
+      in_(exec, spec, layer, parameters.in, hosted),
+      out_(exec, spec, layer, parameters.out, hosted) {}
 
 void Experts::drop(const ExpertBatch& batch, kernels::Matrix hidden) {
   if (batch.dropout.rows > 0) backend_.multiply_elements(hidden, batch.dropout, hidden);
@@ -15,9 +15,8 @@ void Experts::drop(const ExpertBatch& batch, kernels::Matrix hidden) {
 
 void Experts::forward(const ExpertBatch& batch, kernels::Tensor& pre, kernels::Tensor& scratch,
                       kernels::Matrix out) {
-  const kernels::Matrix hidden =
-      scratch.shape(out.rows, out_.parameter().shape.inputs, out.element);
-  in_.multiply(batch.rows, pre.shape(out.rows, in_.parameter().shape.outputs, out.element),
+  const kernels::Matrix hidden = scratch.shape(out.rows, out_.parameter().shape.inputs, out.dtype);
+  in_.multiply(batch.rows, pre.shape(out.rows, in_.parameter().shape.outputs, out.dtype),
                batch.bounds);
   // Weighting the hidden layer equals weighting the output, and leaves no output to be kept.
   backend_.activate(activation_, pre.view(), batch.weight, hidden);
@@ -28,7 +27,7 @@ void Experts::forward(const ExpertBatch& batch, kernels::Tensor& pre, kernels::T
 void Experts::backward(const ExpertBatch& batch, kernels::Matrix pre, kernels::Tensor& scratch,
                        kernels::Matrix grad, std::span<float> grad_weight) {
   const kernels::Matrix hidden =
-      scratch.shape(grad.rows, out_.parameter().shape.inputs, grad.element);
+      scratch.shape(grad.rows, out_.parameter().shape.inputs, grad.dtype);
   out_.multiply_transposed(grad, hidden, batch.bounds);
   drop(batch, hidden);
   backend_.activate_backward(activation_, pre, batch.weight, hidden, grad_weight);

@@ -18,7 +18,7 @@ struct ExpertBatch {
 class Experts {
  public:
   /// Collective.
-  Experts(const Site& site, const LayerSpec& spec, std::int32_t layer,
+  Experts(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
           const FeedForward& parameters, const Hosted& hosted);
 
   /// `pre` is kept for `backward`; `scratch` is not.

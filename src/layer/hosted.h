@@ -16,8 +16,8 @@ struct Hosted {
 
   Hosted(const Placement& placement, Hosting hosting, RankId rank);
   /// A single network that every device has; its leaves are blocks of tokens.
-  Hosted(const Site& site, const LayerSpec& spec)
-      : experts{ExpertId{0}}, copies{TokenLeaves(spec.tokens).leaves(site, spec.devices())} {}
+  Hosted(const ExecutionContext& exec, const LayerSpec& spec)
+      : experts{ExpertId{0}}, copies{TokenLeaves(spec.tokens).leaves(exec, spec.devices())} {}
 };
 
 }  // namespace switchyard

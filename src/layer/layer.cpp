@@ -7,30 +7,30 @@
 
 namespace switchyard {
 
-using kernels::Element;
+using kernels::Dtype;
 using kernels::Matrix;
 
-Layer::Layer(const Site& site, const LayerSpec& spec, std::int32_t number,
+Layer::Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
              const Placement& placement, const Source* source, Saved& saved, Workspace& workspace)
-    : site_(site),
+    : exec_(exec),
       spec_(spec),
       placement_(placement),
       source_(source),
       saved_(saved),
       work_(workspace),
-      norm_(site, spec, number, "gain"),
+      norm_(exec, spec, number, "gain"),
       router_(source != nullptr ? nullptr
-                                : std::make_unique<Router>(site, spec, number, workspace.router)),
-      hosted_(placement, site.hosting, site.transport.rank()),
-      dispatcher_(site, spec, placement, hosted_, workspace.dispatch),
-      experts_(site, spec, number, expert_parameters(spec), hosted_) {
+                                : std::make_unique<Router>(exec, spec, number, workspace.router)),
+      hosted_(placement, exec.hosting, exec.transport.rank()),
+      dispatcher_(exec, spec, placement, hosted_, workspace.dispatch),
+      experts_(exec, spec, number, expert_parameters(spec), hosted_) {
   if (spec.shared_experts > 0) {
     shared_ =
-        std::make_unique<Experts>(site, spec, number, shared_parameters(spec), Hosted(site, spec));
+        std::make_unique<Experts>(exec, spec, number, shared_parameters(spec), Hosted(exec, spec));
   }
 }
 
-void Layer::forward(Pass pass, Matrix x, const Context& context, Matrix out, Meter& meter) {
+void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out, Meter& meter) {
   meter.enter(Phase::route);
   const bool padded = source_ != nullptr ? source_->pads() : !context.real.empty();
   const Matrix normed = saved_.normed.shape_like(x);
@@ -38,14 +38,14 @@ void Layer::forward(Pass pass, Matrix x, const Context& context, Matrix out, Met
   route(pass, normed, context);
 
   meter.enter(Phase::admit);
-  work_.coordinator.admit(pass, placement_, site_.transport, padded, saved_.devices);
+  work_.coordinator.admit(pass, placement_, exec_.transport, padded, saved_.devices);
   weigh_choices();
 
   meter.enter(Phase::plan);
   work_.coordinator.plan(placement_, saved_.devices);
   dispatcher_.lay_out(saved_.devices, saved_.weight);
 
-  const Matrix rows = saved_.expert_rows.shape(dispatcher_.rows(), x.columns, x.element);
+  const Matrix rows = saved_.expert_rows.shape(dispatcher_.rows(), x.columns, x.dtype);
   const std::int64_t sent_before = meter.current().bytes;
   dispatcher_.to_experts(normed, rows, {meter, Phase::permute, Phase::dispatch});
   meter.current().dispatch_bytes += meter.current().bytes - sent_before;
@@ -62,7 +62,7 @@ void Layer::forward(Pass pass, Matrix x, const Context& context, Matrix out, Met
     add_shared(padded, output);
     meter.enter(Phase::permute);
   }
-  site_.backend.add(x, output, out);
+  exec_.backend.add(x, output, out);
   meter.stop();
 }
 
@@ -85,22 +85,22 @@ void Layer::backward(Matrix x, Matrix grad, Meter& meter) {
   if (router_) backward_router(grad_normed);
   norm_.backward(x, grad_normed, grad, work_);
 
-  meter.enter(Phase::gradient_sum);
+  meter.enter(Phase::gradient_all_reduce);
   for_each_set([&](Weights, WeightSet& set) {
     meter.current().gradient_bytes += set.gradient().finish(work_.hidden);
   });
   meter.stop();
 }
 
-void Layer::route(Pass pass, Matrix normed, const Context& context) {
+void Layer::route(Pass pass, Matrix normed, const GateContext& context) {
   saved_.balance.clear();
   if (router_) return router_->route(pass, normed, context, saved_.devices, saved_.balance);
-  route_with(*source_, spec_, site_.threads, pass, saved_.devices);
+  route_with(*source_, spec_, exec_.threads, pass, saved_.devices);
   if (const BalanceSums* sums = source_->balance(pass.layer)) saved_.balance = *sums;
 }
 
 void Layer::weigh_choices() {
-  site_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t i, int /*worker*/) {
+  exec_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t i, int /*worker*/) {
     const Assignments& kept = saved_.devices[i].kept;
     weigh(kept, spec_.gate.weighting, std::span(saved_.weight).subspan(i * kept.size()));
   });
@@ -109,8 +109,8 @@ void Layer::weigh_choices() {
 void Layer::draw_expert_dropout(Pass pass, bool training) {
   if (!spec_.learning || spec_.learning->expert_dropout == 0) return;
   const Matrix factors =
-      saved_.dropout.shape(training ? dispatcher_.rows() : 0, spec_.d_ff, Element::fp32);
-  draw_dropout(site_, spec_, pass, spec_.learning->expert_dropout, dispatcher_.origins(), factors);
+      saved_.dropout.shape(training ? dispatcher_.rows() : 0, spec_.d_ff, Dtype::fp32);
+  draw_dropout(exec_, spec_, pass, spec_.learning->expert_dropout, dispatcher_.origins(), factors);
 }
 
 ExpertBatch Layer::expert_batch() const {
@@ -121,15 +121,15 @@ ExpertBatch Layer::expert_batch() const {
           saved_.dropout.view()};
 }
 
-void Layer::apply_experts(Matrix out, Measurement& measured) {
+void Layer::apply_experts(Matrix out, LayerMeasurement& measured) {
   if (spec_.gate.weight_on == WeightOn::input) {
-    site_.backend.scale_rows(saved_.expert_rows.view(), dispatcher_.weights(),
+    exec_.backend.scale_rows(saved_.expert_rows.view(), dispatcher_.weights(),
                              saved_.weighted_rows.shape_like(out));
   }
   experts_.forward(expert_batch(), saved_.pre, work_.hidden, out);
-  if (site_.delay.count() > 0) {
-    site_.backend.finish();  // or a GPU would work through the sleep
-    std::this_thread::sleep_for(site_.delay);
+  if (exec_.delay.count() > 0) {
+    exec_.backend.finish();  // or a GPU would work through the sleep
+    std::this_thread::sleep_for(exec_.delay);
   }
   measured.rows += out.rows;
   measured.weight_passes += experts_.in().active();
@@ -143,26 +143,26 @@ void Layer::add_shared(bool padded, Matrix output) {
   const Matrix shared = work_.tokens.shape_like(output);
   shared_->forward({saved_.normed.view(), work_.token_bounds, saved_.real}, saved_.shared_pre,
                    work_.hidden, shared);
-  site_.backend.add(output, shared, output);
+  exec_.backend.add(output, shared, output);
 }
 
-void Layer::backward_experts(Matrix grad_rows, Measurement& measured) {
+void Layer::backward_experts(Matrix grad_rows, LayerMeasurement& measured) {
   std::vector<float>& grad_weight = work_.grad_row_weight;
   refit(grad_weight, grad_rows.rows);
   experts_.backward(expert_batch(), saved_.pre.view(), work_.hidden, grad_rows, grad_weight);
   if (spec_.gate.weight_on == WeightOn::input) {
-    site_.backend.dot_rows(grad_rows, saved_.expert_rows.view(), grad_weight);
-    site_.backend.scale_rows(grad_rows, dispatcher_.weights(), grad_rows);
+    exec_.backend.dot_rows(grad_rows, saved_.expert_rows.view(), grad_weight);
+    exec_.backend.scale_rows(grad_rows, dispatcher_.weights(), grad_rows);
   }
   measured.weight_passes += experts_.in().active() + std::ssize(experts_.in().gradient().pieces());
 }
 
 void Layer::backward_shared(Matrix grad, Matrix grad_normed) {
   const Matrix through_shared = work_.tokens.shape_like(grad);
-  site_.backend.copy(grad, through_shared);
+  exec_.backend.copy(grad, through_shared);
   shared_->backward({saved_.normed.view(), work_.token_bounds, saved_.real},
                     saved_.shared_pre.view(), work_.hidden, through_shared, {});
-  site_.backend.add(grad_normed, through_shared, grad_normed);
+  exec_.backend.add(grad_normed, through_shared, grad_normed);
 }
 
 void Layer::backward_router(Matrix grad_normed) {
@@ -170,7 +170,7 @@ void Layer::backward_router(Matrix grad_normed) {
   work_.grad_score.resize(saved_.weight.size());
   work_.chosen.resize(saved_.weight.size());
   dispatcher_.from_experts(work_.grad_row_weight, work_.grad_weight);
-  site_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t i, int /*worker*/) {
+  exec_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t i, int /*worker*/) {
     const Assignments& kept = saved_.devices[i].kept;
     const std::int64_t first = i * kept.size();
     weigh_backward(kept, spec_.gate.weighting, std::span(work_.grad_weight).subspan(first),
@@ -185,12 +185,12 @@ void Layer::backward_router(Matrix grad_normed) {
     std::ranges::fill(work_.grad_score, 0);
   const Matrix through_router = work_.tokens.shape_like(grad_normed);
   router_->backward(saved_.normed.view(), work_.chosen, work_.grad_score, through_router);
-  site_.backend.add(grad_normed, through_router, grad_normed);
+  exec_.backend.add(grad_normed, through_router, grad_normed);
 }
 
 template <class Visit>
 void Layer::for_each_set(const Visit& visit) {
-  visit(Weights::gain, norm_.gain());
+  visit(Weights::norm_weight, norm_.norm_weight());
   if (router_) visit(Weights::router, router_->weights());
   if (router_ && router_->noise_weights() != nullptr)
     visit(Weights::noise, *router_->noise_weights());
@@ -222,7 +222,7 @@ std::vector<Gradient> Layer::gradients() {
 std::vector<float> Layer::output_norms() {
   const Matrix answers = work_.expert_rows.view();
   std::vector<float> by_row(answers.rows);
-  site_.backend.dot_rows(answers, answers, by_row);
+  exec_.backend.dot_rows(answers, answers, by_row);
   for (float& square : by_row) square = std::sqrt(square);
   std::vector<float> by_assignment(saved_.weight.size());
   dispatcher_.from_experts(by_row, by_assignment);

@@ -11,7 +11,7 @@
 namespace switchyard {
 
 /// Which parameter a gradient belongs to.
-enum class Weights : std::uint8_t { gain, router, in, out, shared_in, shared_out, noise };
+enum class Weights : std::uint8_t { norm_weight, router, in, out, shared_in, shared_out, noise };
 
 /// A gradient summed over all devices.
 struct Gradient {
@@ -25,11 +25,11 @@ struct Gradient {
 class Layer {
  public:
   /// Without a `source`, the layer routes with its own gate.
-  Layer(const Site& site, const LayerSpec& spec, std::int32_t number, const Placement& placement,
-        const Source* source, Saved& saved, Workspace& workspace);
+  Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
+        const Placement& placement, const Source* source, Saved& saved, Workspace& workspace);
 
   /// `out` may be `x`.
-  void forward(Pass pass, kernels::Matrix x, const Context& context, kernels::Matrix out,
+  void forward(Pass pass, kernels::Matrix x, const GateContext& context, kernels::Matrix out,
                Meter& meter);
   /// Turns `grad`, in place, from the gradient of `out` into that of `x`.
   void backward(kernels::Matrix x, kernels::Matrix grad, Meter& meter);
@@ -45,20 +45,20 @@ class Layer {
   [[nodiscard]] std::int64_t rows_moved() const { return dispatcher_.rows_moved(); }
 
  private:
-  void route(Pass pass, kernels::Matrix normed, const Context& context);
+  void route(Pass pass, kernels::Matrix normed, const GateContext& context);
   void draw_expert_dropout(Pass pass, bool training);
   void weigh_choices();
   [[nodiscard]] ExpertBatch expert_batch() const;
-  void apply_experts(kernels::Matrix out, Measurement& measured);
+  void apply_experts(kernels::Matrix out, LayerMeasurement& measured);
   void add_shared(bool padded, kernels::Matrix output);
-  void backward_experts(kernels::Matrix grad_rows, Measurement& measured);
+  void backward_experts(kernels::Matrix grad_rows, LayerMeasurement& measured);
   void backward_shared(kernels::Matrix grad, kernels::Matrix grad_normed);
   void backward_router(kernels::Matrix grad_normed);
   /// Calls visit(which, set) for each set of weights.
   template <class Visit>
   void for_each_set(const Visit& visit);
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   LayerSpec spec_;
   const Placement& placement_;
   const Source* source_;

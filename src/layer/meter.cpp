@@ -6,16 +6,16 @@ namespace switchyard {
 
 void Meter::enter(Phase phase) {
   if (std::size_t(count_) + 1 == laps_.size()) stop();
-  site_.backend.mark(count_, kPhaseNames[static_cast<int>(phase)]);
-  laps_[count_++] = {phase, site_.transport.waited()};
+  exec_.backend.mark(count_, kPhaseNames[static_cast<int>(phase)]);
+  laps_[count_++] = {phase, exec_.transport.waited()};
 }
 
 void Meter::stop() {
-  site_.backend.mark(count_, nullptr);
-  laps_[count_].waited = site_.transport.waited();
-  site_.backend.finish();
+  exec_.backend.mark(count_, nullptr);
+  laps_[count_].waited = exec_.transport.waited();
+  exec_.backend.finish();
   for (int i = 0; i < count_; ++i) {
-    const double elapsed = site_.backend.seconds_between(i, i + 1);
+    const double elapsed = exec_.backend.seconds_between(i, i + 1);
     const double waiting = std::min(elapsed, (laps_[i + 1].waited - laps_[i].waited).count());
     current_->seconds[static_cast<int>(laps_[i].phase)] += elapsed - waiting;
     current_->seconds[static_cast<int>(Phase::wait)] += waiting;

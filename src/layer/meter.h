@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "layer/site.h"
+#include "layer/execution_context.h"
 
 namespace switchyard {
 
@@ -23,7 +23,7 @@ enum class Phase : std::uint8_t {
   backward_shared,
   backward_dispatch,
   backward_route,
-  gradient_sum,
+  gradient_all_reduce,
   wait,
 };
 
@@ -46,7 +46,7 @@ inline constexpr std::array kPhaseNames = {"route",
 static_assert(kPhaseNames.size() == static_cast<std::size_t>(Phase::wait) + 1);
 
 /// One rank's measurements of one layer in one step.
-struct Measurement {
+struct LayerMeasurement {
   std::array<double, kPhaseNames.size()> seconds{};
   std::int64_t bytes = 0;           ///< rows handed to the transport, in all exchanges
   std::int64_t dispatch_bytes = 0;  ///< of which in the forward dispatch
@@ -59,15 +59,15 @@ struct Measurement {
 /// to `wait`.
 class Meter {
  public:
-  explicit Meter(const Site& site) : site_(site) {}
+  explicit Meter(const ExecutionContext& exec) : exec_(exec) {}
 
-  void charge_to(Measurement& into) { current_ = &into; }
+  void charge_to(LayerMeasurement& into) { current_ = &into; }
   /// Ends the phase before, if there is one.
   void enter(Phase phase);
   /// Ends the last phase. Waits for the back end, and only then adds the times.
   void stop();
 
-  [[nodiscard]] Measurement& current() const { return *current_; }
+  [[nodiscard]] LayerMeasurement& current() const { return *current_; }
 
  private:
   struct Lap {
@@ -75,8 +75,8 @@ class Meter {
     Seconds waited;  ///< by the transport, at its start
   };
 
-  const Site& site_;
-  Measurement* current_ = nullptr;
+  const ExecutionContext& exec_;
+  LayerMeasurement* current_ = nullptr;
   std::array<Lap, kernels::Backend::kMarks> laps_{};
   int count_ = 0;
 };

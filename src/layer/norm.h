@@ -9,26 +9,27 @@ namespace switchyard {
 class Norm {
  public:
   /// Collective.
-  Norm(const Site& site, const LayerSpec& spec, std::int32_t layer, std::string_view name)
-      : backend_(site.backend), gain_(site, spec, layer, gain_parameter(spec, name)) {}
+  Norm(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
+       std::string_view name)
+      : backend_(exec.backend), weight_(exec, spec, layer, norm_parameter(spec, name)) {}
 
   void forward(kernels::Matrix x, kernels::Matrix out) {
-    backend_.rms_norm(x, gain_.master(), out);
+    backend_.rms_norm(x, weight_.master(), out);
   }
 
   /// Adds the gradient of `x` to `grad`. Uses up `work.tokens`.
   void backward(kernels::Matrix x, kernels::Matrix grad_out, kernels::Matrix grad,
                 Workspace& work) {
-    const kernels::Matrix terms = work.tokens.shape(x.rows, x.columns, kernels::Element::fp32);
-    backend_.rms_norm_backward(x, gain_.master(), grad_out, grad, terms);
-    gain_.sum_gradient(work.ones.view(), terms, work.token_bounds);
+    const kernels::Matrix terms = work.tokens.shape(x.rows, x.columns, kernels::Dtype::fp32);
+    backend_.rms_norm_backward(x, weight_.master(), grad_out, grad, terms);
+    weight_.sum_gradient(work.ones.view(), terms, work.token_bounds);
   }
 
-  [[nodiscard]] WeightSet& gain() { return gain_; }
+  [[nodiscard]] WeightSet& norm_weight() { return weight_; }
 
  private:
   kernels::Backend& backend_;
-  WeightSet gain_;
+  WeightSet weight_;
 };
 
 }  // namespace switchyard

@@ -9,9 +9,9 @@ namespace switchyard {
 void Parameter::draw(std::uint64_t seed, std::int32_t layer, ExpertId expert,
                      std::vector<float>& out) const {
   out.resize(shape.inputs * shape.outputs);
-  if (use == Use::gain) return std::fill(out.begin(), out.end(), 1.0F);
-  Stream(seed, purpose, {0, layer}, index(expert)).fill(out, deviation);
-  if (shape.element == kernels::Element::bf16) {
+  if (use == Use::norm_weight) return std::fill(out.begin(), out.end(), 1.0F);
+  RandomStream(seed, purpose, {0, layer}, index(expert)).fill(out, deviation);
+  if (shape.dtype == kernels::Dtype::bf16) {
     for (float& value : out) value = kernels::from_bf16(kernels::to_bf16(value));
   }
 }
@@ -21,17 +21,17 @@ Parameter matrix_parameter(const LayerSpec& spec, std::string_view name, Purpose
   const auto scale = static_cast<float>(spec.learning ? spec.learning->init_scale : 1);
   return {name,
           purpose,
-          {inputs, outputs, spec.element},
+          {inputs, outputs, spec.dtype},
           std::sqrt(scale) / std::sqrt(static_cast<float>(inputs))};
 }
 
-Parameter gain_parameter(const LayerSpec& spec, std::string_view name) {
-  return {name, {}, {1, spec.d_model}, 0, Parameter::Use::gain};
+Parameter norm_parameter(const LayerSpec& spec, std::string_view name) {
+  return {name, {}, {1, spec.d_model}, 0, Parameter::Use::norm_weight};
 }
 
 Parameter router_parameter(const LayerSpec& spec) {
   Parameter router = matrix_parameter(spec, "router", Purpose::router, spec.d_model, spec.experts);
-  router.shape.element = spec.router_element;
+  router.shape.dtype = spec.router_dtype;
   return router;
 }
 

@@ -12,20 +12,20 @@ namespace switchyard {
 /// expert, so every copy is the same and no rank needs another's.
 struct Parameter {
   enum class Use : std::uint8_t {
-    product,
-    lookup,  ///< an embedding
-    tied,    ///< an embedding whose transpose is the output projection
-    gain,    ///< of a norm; starts at 1
+    gemm,
+    lookup,       ///< an embedding
+    tied,         ///< an embedding whose transpose is the output projection
+    norm_weight,  ///< of a norm; starts at 1
   };
 
   std::string_view name;  ///< in a checkpoint
   Purpose purpose;
   kernels::WeightShape shape;
   float deviation = 1;  ///< the values are uniform
-  Use use = Use::product;
+  Use use = Use::gemm;
   std::int32_t matrices = 1;  ///< in a layer, over all ranks
 
-  [[nodiscard]] bool packed() const { return use == Use::product || use == Use::tied; }
+  [[nodiscard]] bool packed() const { return use == Use::gemm || use == Use::tied; }
   /// [inputs, outputs], rounded as they are stored.
   void draw(std::uint64_t seed, std::int32_t layer, ExpertId expert, std::vector<float>& out) const;
 };
@@ -40,7 +40,7 @@ struct FeedForward {
 [[nodiscard]] Parameter matrix_parameter(const LayerSpec& spec, std::string_view name,
                                          Purpose purpose, std::int64_t inputs,
                                          std::int64_t outputs);
-[[nodiscard]] Parameter gain_parameter(const LayerSpec& spec, std::string_view name);
+[[nodiscard]] Parameter norm_parameter(const LayerSpec& spec, std::string_view name);
 [[nodiscard]] Parameter router_parameter(const LayerSpec& spec);
 /// The spread of noisy top-k starts at softplus(0).
 [[nodiscard]] Parameter noise_parameter(const LayerSpec& spec);

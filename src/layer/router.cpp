@@ -8,55 +8,55 @@
 
 namespace switchyard {
 
-using kernels::Element;
+using kernels::Dtype;
 using kernels::Matrix;
 
-Router::Router(const Site& site, const LayerSpec& spec, std::int32_t layer, RouterScratch& scratch)
-    : site_(site),
+Router::Router(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
+               RouterScratch& scratch)
+    : exec_(exec),
       spec_(spec),
       scratch_(scratch),
-      chunks_(site.backend, spec.tokens, spec.experts),
+      chunks_(exec.backend, spec.tokens, spec.experts),
       selection_(spec.selection()),
-      weights_(site, spec, layer, router_parameter(spec)),
-      jitter_(site.backend),
-      noise_(site.backend) {
+      weights_(exec, spec, layer, router_parameter(spec)),
+      jitter_(exec.backend),
+      noise_(exec.backend) {
   if (!spec.learning) return;
-  if (spec.gate.noisy) noise_weights_.emplace(site, spec, layer, noise_parameter(spec));
-  balancer_ = std::make_unique<Balancer>(site, spec, spec.learning->balance);
+  if (spec.gate.noisy) noise_weights_.emplace(exec, spec, layer, noise_parameter(spec));
+  balancer_ = std::make_unique<Balancer>(exec, spec, spec.learning->balance);
   if (spec.learning->balance.bias_rate > 0) bias_.resize(spec.experts);
 }
 
-kernels::Steering Router::steering_of(const Chunk& chunk) const {
-  kernels::Steering steering;
-  if (!bias_.empty()) steering.bias = bias_.data();
-  if (!bars_.empty()) steering.bars = bars_.data();
+kernels::RouterBias Router::bias_of(const Chunk& chunk) const {
+  kernels::RouterBias router_bias;
+  if (!bias_.empty()) router_bias.bias = bias_.data();
+  if (!mask_.empty()) router_bias.mask = mask_.data();
   if (context_.documents != nullptr)
-    steering.document = &context_.documents->of_row[chunk.first_row];
-  return steering;
+    router_bias.document = &context_.documents->of_row[chunk.first_row];
+  return router_bias;
 }
 
 Matrix Router::input_of(const Chunk& chunk, Matrix x) {
   if (!jitters()) return chunk.of(x);
-  const Matrix jittered = scratch_.rows.shape(chunk.rows(), x.columns, Element::fp32);
-  site_.backend.multiply_elements(chunk.of(x), chunk.of(jitter_.view()), jittered);
+  const Matrix jittered = scratch_.rows.shape(chunk.rows(), x.columns, Dtype::fp32);
+  exec_.backend.multiply_elements(chunk.of(x), chunk.of(jitter_.view()), jittered);
   return jittered;
 }
 
 void Router::round(Matrix values) {
-  if (spec_.router_element == Element::fp32) return;
-  const Matrix rounded = scratch_.rounded.shape(values.rows, values.columns, spec_.router_element);
+  if (spec_.router_dtype == Dtype::fp32) return;
+  const Matrix rounded = scratch_.rounded.shape(values.rows, values.columns, spec_.router_dtype);
   scratch_.ones.resize(values.rows, 1);
-  site_.backend.scale_rows(values, scratch_.ones, rounded);
-  site_.backend.scale_rows(rounded, scratch_.ones, values);
+  exec_.backend.scale_rows(values, scratch_.ones, rounded);
+  exec_.backend.scale_rows(rounded, scratch_.ones, values);
 }
 
 Matrix Router::logits_of(const Chunk& chunk, Matrix input) {
-  const Matrix logits = scratch_.logits.shape(input.rows, spec_.experts, Element::fp32);
+  const Matrix logits = scratch_.logits.shape(input.rows, spec_.experts, Dtype::fp32);
   weights_.multiply(input, logits);
   if (is_noisy()) {
-    noise_weights()->multiply(input,
-                              scratch_.spread.shape(input.rows, spec_.experts, Element::fp32));
-    site_.backend.add_noise(scratch_.spread.view(), chunk.of(noise_.view()), logits);
+    noise_weights()->multiply(input, scratch_.spread.shape(input.rows, spec_.experts, Dtype::fp32));
+    exec_.backend.add_noise(scratch_.spread.view(), chunk.of(noise_.view()), logits);
   }
   round(logits);
   return logits;
@@ -67,8 +67,8 @@ void Router::score(const Chunk& chunk, Matrix x, const kernels::Selection& selec
   scratch_.expert.resize(chunk.rows() * selection.count);
   scratch_.score.resize(chunk.rows() * selection.count);
   scratch_.inverse_total.resize(chunk.rows());
-  site_.backend.choose(
-      scores, selection, steering_of(chunk),
+  exec_.backend.choose(
+      scores, selection, bias_of(chunk),
       {scratch_.expert.data(), scratch_.score.data(), scratch_.inverse_total.data(),
        context_.training ? &scratch_.log_total[chunk.first_row] : nullptr});
   for (std::int64_t r = 0; r < chunk.rows(); ++r) {
@@ -83,14 +83,14 @@ void Router::score(const Chunk& chunk, Matrix x, const kernels::Selection& selec
     }
     if (!context_.real.empty()) scratch_.inverse_total[r] *= context_.real[row];
   }
-  if (spec_.router_element == Element::bf16) {
+  if (spec_.router_dtype == Dtype::bf16) {
     for (float& value : scratch_.score) value = kernels::from_bf16(kernels::to_bf16(value));
   }
   round(scores);
   sum_scores(chunk, scores);
   if (context_.keep_scores) {
-    site_.backend.scale_rows(scores, scratch_.inverse_total, scores);
-    site_.backend.download(scores, &scores_[chunk.first_row * spec_.experts]);
+    exec_.backend.scale_rows(scores, scratch_.inverse_total, scores);
+    exec_.backend.download(scores, &scores_[chunk.first_row * spec_.experts]);
   }
 }
 
@@ -108,14 +108,15 @@ void Router::sum_scores(const Chunk& chunk, Matrix scores) {
   }
 
   const std::int64_t runs = std::ssize(bounds) - 1;
-  const Matrix factors = scratch_.factors.shape(chunk.rows(), 1, Element::fp32);
-  site_.backend.upload(scratch_.inverse_total.data(), factors);
-  const Matrix sums = scratch_.sums.shape(runs, spec_.experts, Element::fp32);
-  scratch_.outer_sums.resize(runs);
-  for (std::int64_t i = 0; i < runs; ++i) scratch_.outer_sums[i] = {&bounds[i], 1, sums.row(i)};
-  site_.backend.outer_sums(factors, scores, scratch_.outer_sums);
+  const Matrix factors = scratch_.factors.shape(chunk.rows(), 1, Dtype::fp32);
+  exec_.backend.upload(scratch_.inverse_total.data(), factors);
+  const Matrix sums = scratch_.sums.shape(runs, spec_.experts, Dtype::fp32);
+  scratch_.weight_gradients.resize(runs);
+  for (std::int64_t i = 0; i < runs; ++i)
+    scratch_.weight_gradients[i] = {&bounds[i], 1, sums.row(i)};
+  exec_.backend.weight_gradients(factors, scores, scratch_.weight_gradients);
   scratch_.run_scores.resize(runs * spec_.experts);
-  site_.backend.download(sums, scratch_.run_scores.data());
+  exec_.backend.download(sums, scratch_.run_scores.data());
 
   for (std::int64_t i = 0; i < runs && documents != nullptr; ++i) {
     const std::int64_t document = documents->of_row[chunk.first_row + bounds[i]];
@@ -149,13 +150,13 @@ void Router::add_to_devices(const Chunk& chunk, std::span<const Routed> devices,
   }
 }
 
-void Router::bar_experts(Matrix x) {
+void Router::mask_experts(Matrix x) {
   const Documents& documents = *context_.documents;
   const std::int64_t experts = spec_.experts;
-  if (!context_.domain_bars.empty()) {
+  if (!context_.domain_mask.empty()) {
     for (const std::int32_t domain : documents.domain) {
-      const auto own = context_.domain_bars.subspan(std::max(domain, 0) * experts, experts);
-      bars_.insert(bars_.end(), own.begin(), own.end());
+      const auto own = context_.domain_mask.subspan(std::max(domain, 0) * experts, experts);
+      mask_.insert(mask_.end(), own.begin(), own.end());
     }
     return;
   }
@@ -163,36 +164,35 @@ void Router::bar_experts(Matrix x) {
 
   const std::int64_t devices = x.rows / spec_.tokens;
   chunks_.for_each(devices, [&](const Chunk& chunk) { score(chunk, x, {spec_.gate.score, 0}); });
-  bars_.assign(scratch_.document_scores.size(), kernels::kBarred);
+  mask_.assign(scratch_.document_scores.size(), kernels::kMasked);
   for (std::int64_t i = 0, d = 0; i < devices; ++i) {
-    Stream stream(spec_.seed, Purpose::pool_size, pass_, index(first_device_) + i);
+    RandomStream stream(spec_.seed, Purpose::pool_size, pass_, index(first_device_) + i);
     for (; documents.bounds[d] < (i + 1) * spec_.tokens; ++d) {
       const std::int32_t size = documents.domain[d] == Documents::kPadding
                                     ? spec_.experts
                                     : spec_.gate.pool.draw(stream, spec_.gate.top_k, spec_.experts);
       const auto scores = std::span(scratch_.document_scores).subspan(d * experts, experts);
       for (const ExpertId expert : best_experts(scores, size))
-        bars_[d * experts + index(expert)] = 0;
+        mask_[d * experts + index(expert)] = 0;
     }
   }
   std::ranges::fill(scratch_.document_scores, 0);
 }
 
-void Router::route(Pass pass, Matrix x, const Context& context, std::span<Routed> devices,
+void Router::route(Pass pass, Matrix x, const GateContext& context, std::span<Routed> devices,
                    BalanceSums& balance) {
   if (devices.empty()) return;
   pass_ = pass;
   context_ = context;
   first_device_ = devices.front().device;
-  bars_.clear();
+  mask_.clear();
   scores_.resize(context.keep_scores ? x.rows * spec_.experts : 0);
   if (context.training) scratch_.log_total.resize(x.rows);
-  if (jitters()) draw_jitter(site_, spec_, pass, jitter_.shape(x.rows, x.columns, Element::fp32));
-  if (is_noisy())
-    draw_normal(site_, spec_, pass, noise_.shape(x.rows, spec_.experts, Element::fp32));
+  if (jitters()) draw_jitter(exec_, spec_, pass, jitter_.shape(x.rows, x.columns, Dtype::fp32));
+  if (is_noisy()) draw_normal(exec_, spec_, pass, noise_.shape(x.rows, spec_.experts, Dtype::fp32));
   if (context.documents != nullptr) {
     scratch_.document_scores.assign(context.documents->count() * spec_.experts, 0);
-    bar_experts(x);
+    mask_experts(x);
   }
 
   chunks_.for_each(std::ssize(devices), [&](const Chunk& chunk) {
@@ -208,7 +208,7 @@ void Router::route(Pass pass, Matrix x, const Context& context, std::span<Routed
 
 void Router::backward(Matrix x, std::span<const std::int32_t> expert,
                       std::span<const float> grad_score, Matrix grad_x) {
-  kernels::Backend& backend = site_.backend;
+  kernels::Backend& backend = exec_.backend;
   kernels::Selection chosen = selection_;
   chosen.count = spec_.gate.top_k;
   const std::array both{&weights_.gradient(), is_noisy() ? &noise_weights()->gradient() : nullptr};
@@ -217,9 +217,9 @@ void Router::backward(Matrix x, std::span<const std::int32_t> expert,
     const Matrix input = input_of(chunk, x);
     const Matrix grad = logits_of(chunk, input);
     const Matrix grad_input = chunk.of(grad_x);
-    kernels::Steering steering = steering_of(chunk);
-    if (context_.training) balancer_->steer(steering);
-    backend.choose_backward(grad, chosen, steering, &expert[chunk.first_row * chosen.count],
+    kernels::RouterBias router_bias = bias_of(chunk);
+    if (context_.training) balancer_->add_loss_terms(router_bias);
+    backend.choose_backward(grad, chosen, router_bias, &expert[chunk.first_row * chosen.count],
                             &grad_score[chunk.first_row * chosen.count]);
     round(grad);
     weights_.multiply_transposed(grad, grad_input);
@@ -228,7 +228,7 @@ void Router::backward(Matrix x, std::span<const std::int32_t> expert,
       const Matrix grad_spread = scratch_.spread.view();
       backend.add_noise_backward(grad_spread, chunk.of(noise_.view()), grad);
       add(1, input, grad_spread);
-      const Matrix through_spread = scratch_.rows.shape(input.rows, x.columns, Element::fp32);
+      const Matrix through_spread = scratch_.rows.shape(input.rows, x.columns, Dtype::fp32);
       noise_weights()->multiply_transposed(grad_spread, through_spread);
       backend.add(grad_input, through_spread, grad_input);
     }

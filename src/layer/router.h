@@ -22,7 +22,7 @@ struct RouterScratch {
 
   kernels::Tensor logits, spread, rows, factors, sums, rounded;
   std::vector<std::int64_t> bounds;
-  std::vector<kernels::OuterSum> outer_sums;
+  std::vector<kernels::WeightGradient> weight_gradients;
   std::vector<std::int32_t> expert;
   std::vector<float> score, inverse_total, log_total, run_scores, ones;
   std::vector<double> device_scores, document_scores;
@@ -33,11 +33,12 @@ struct RouterScratch {
 class Router {
  public:
   /// Collective.
-  Router(const Site& site, const LayerSpec& spec, std::int32_t layer, RouterScratch& scratch);
+  Router(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
+         RouterScratch& scratch);
 
   /// Fills `asked` of the devices whose tokens are the rows of `x`. Fails if a logit is not finite.
   /// Collective in training.
-  void route(Pass pass, kernels::Matrix x, const Context& context, std::span<Routed> devices,
+  void route(Pass pass, kernels::Matrix x, const GateContext& context, std::span<Routed> devices,
              BalanceSums& balance);
 
   /// From the gradients of the chosen scores, [row, choice], and from the balancer's losses, to the
@@ -58,13 +59,13 @@ class Router {
  private:
   [[nodiscard]] bool jitters() const { return context_.training && spec_.gate.jitter > 0; }
   [[nodiscard]] bool is_noisy() const { return context_.training && noise_weights_; }
-  [[nodiscard]] kernels::Steering steering_of(const Chunk& chunk) const;
+  [[nodiscard]] kernels::RouterBias bias_of(const Chunk& chunk) const;
   kernels::Matrix input_of(const Chunk& chunk, kernels::Matrix x);
   /// Float32 values, in place, to the router's element.
   void round(kernels::Matrix values);
   kernels::Matrix logits_of(const Chunk& chunk, kernels::Matrix input);
 
-  void bar_experts(kernels::Matrix x);
+  void mask_experts(kernels::Matrix x);
   /// Leaves the choices and each run's sum of scores in the scratch. A run is the rows that share
   /// a leaf and a document.
   void score(const Chunk& chunk, kernels::Matrix x, const kernels::Selection& selection);
@@ -72,7 +73,7 @@ class Router {
   void copy_choices(const Chunk& chunk, std::span<Routed> devices) const;
   void add_to_devices(const Chunk& chunk, std::span<const Routed> devices, BalanceSums& balance);
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   LayerSpec spec_;
   RouterScratch& scratch_;
   Chunks chunks_;
@@ -84,10 +85,10 @@ class Router {
 
   // Of the last pass.
   Pass pass_;
-  Context context_;
+  GateContext context_;
   DeviceId first_device_{};
   kernels::Tensor jitter_, noise_;
-  std::vector<float> bars_;  ///< [document, expert]
+  std::vector<float> mask_;  ///< [document, expert]
   std::vector<float> scores_;
 };
 

@@ -58,13 +58,13 @@ struct LayerSpec {
   std::int32_t d_model = 1;
   std::int32_t d_ff = 1;
   kernels::Activation activation = kernels::Activation::relu;
-  kernels::Element element = kernels::Element::fp32;
+  kernels::Dtype dtype = kernels::Dtype::fp32;
   bool backward = false;
   GateRule gate;
   Capacity capacity;
   Exchange exchange;
   std::optional<Learning> learning = {};
-  kernels::Element router_element = kernels::Element::fp32;
+  kernels::Dtype router_dtype = kernels::Dtype::fp32;
 
   [[nodiscard]] std::int32_t devices() const { return exchange.devices; }
 

@@ -2,17 +2,17 @@
 
 namespace switchyard {
 
-Stack::Stack(const Site& site, const LayerSpec& spec, std::span<const Placement> placements,
-             const Source* source)
-    : workspace_(site, spec, placements.front().group_size()), gradient_(site.backend) {
-  const std::int64_t rows = std::int64_t{site.devices().count} * spec.tokens;
+Stack::Stack(const ExecutionContext& exec, const LayerSpec& spec,
+             std::span<const Placement> placements, const Source* source)
+    : workspace_(exec, spec, placements.front().ep_size()), gradient_(exec.backend) {
+  const std::int64_t rows = std::int64_t{exec.devices().count} * spec.tokens;
   for (std::size_t i = 0; i < (spec.backward ? placements.size() + 1 : 1); ++i) {
-    streams_.emplace_back(site.backend).shape(rows, spec.d_model, spec.element);
+    streams_.emplace_back(exec.backend).shape(rows, spec.d_model, spec.dtype);
   }
-  if (spec.backward) gradient_.shape(rows, spec.d_model, spec.element);
+  if (spec.backward) gradient_.shape(rows, spec.d_model, spec.dtype);
   for (std::int32_t number = 0; number < std::ssize(placements); ++number) {
-    if (spec.backward || saved_.empty()) saved_.emplace_back(site, spec);
-    layers_.emplace_back(site, spec, number, placements[number], source, saved_.back(), workspace_);
+    if (spec.backward || saved_.empty()) saved_.emplace_back(exec, spec);
+    layers_.emplace_back(exec, spec, number, placements[number], source, saved_.back(), workspace_);
   }
 }
 

@@ -12,7 +12,7 @@ namespace switchyard {
 class Stack {
  public:
   /// Collective. There is a layer for each placement.
-  Stack(const Site& site, const LayerSpec& spec, std::span<const Placement> placements,
+  Stack(const ExecutionContext& exec, const LayerSpec& spec, std::span<const Placement> placements,
         const Source* source);
 
   /// The stream before layer `number`, or after the last. Fill that before layer 0 to begin a step.
@@ -24,7 +24,7 @@ class Stack {
   /// its input after the norm.
   [[nodiscard]] kernels::Matrix result() const { return workspace_.result.view(); }
 
-  /// `real` marks the gate's padding, as in a `Context`.
+  /// `real` marks the gate's padding, as in a `GateContext`.
   void forward(Pass pass, std::span<const float> real, Meter& meter);
   void backward(std::int32_t number, Meter& meter);
 

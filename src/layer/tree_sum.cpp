@@ -25,13 +25,13 @@ std::int64_t Leaves::subtrees() const {
   return count;
 }
 
-TreeSum::TreeSum(const Site& site, std::span<const Leaves> sums, std::int64_t rows,
+TreeSum::TreeSum(const ExecutionContext& exec, std::span<const Leaves> sums, std::int64_t rows,
                  std::int64_t columns)
-    : site_(site), rows_(rows), columns_(columns), memory_(site.backend), totals_(sums.size()) {
+    : exec_(exec), rows_(rows), columns_(columns), memory_(exec.backend), totals_(sums.size()) {
   std::int64_t count = 0;
   for (const Leaves& leaves : sums) count += leaves.subtrees();
   std::byte* const memory = memory_.reserve(count * rows * columns * std::int64_t{sizeof(float)});
-  const kernels::Matrix all{memory, count * rows, columns, kernels::Element::fp32};
+  const kernels::Matrix all{memory, count * rows, columns, kernels::Dtype::fp32};
 
   std::vector<Level> levels(kMaxHeight);
   for (std::size_t sum = 0; sum < sums.size(); ++sum) {
@@ -49,7 +49,7 @@ TreeSum::TreeSum(const Site& site, std::span<const Leaves> sums, std::int64_t ro
   std::ranges::transform(levels, work.begin(), [](const Level& level) {
     return std::ssize(level.sends) + std::ssize(level.local);
   });
-  site.transport.sum(work);
+  exec.transport.sum(work);
   for (int height = 0; height < kMaxHeight; ++height) {
     if (work[height] > 0) levels_.push_back(std::move(levels[height]));
   }
@@ -85,14 +85,14 @@ std::int64_t TreeSum::finish(kernels::Tensor& scratch) {
   std::int64_t bytes = 0;
   for (Level& level : levels_) {
     const std::int64_t count = std::ssize(level.receives);
-    const kernels::Matrix arrived = scratch.shape(count * rows_, columns_, kernels::Element::fp32);
+    const kernels::Matrix arrived = scratch.shape(count * rows_, columns_, kernels::Dtype::fp32);
     for (std::int64_t i = 0; i < count; ++i) level.receives[i].data = arrived.row(i * rows_);
-    site_.tensor_transport.exchange(level.sends, level.receives, arrived.row_bytes());
+    exec_.tensor_transport.exchange(level.sends, level.receives, arrived.row_bytes());
     bytes += std::ssize(level.sends) * rows_ * arrived.row_bytes();
     for (std::int64_t i = 0; i < count; ++i) {
-      site_.backend.add(level.receivers[i], arrived.slice(i * rows_, rows_), level.receivers[i]);
+      exec_.backend.add(level.receivers[i], arrived.slice(i * rows_, rows_), level.receivers[i]);
     }
-    for (const auto& [left, right] : level.local) site_.backend.add(left, right, left);
+    for (const auto& [left, right] : level.local) exec_.backend.add(left, right, left);
   }
   return bytes;
 }
@@ -102,21 +102,21 @@ void TreeSum::spread() {
     for (std::size_t i = 0; i < level->receives.size(); ++i) {
       level->receives[i].data = level->receivers[i].data;
     }
-    site_.tensor_transport.exchange(level->receives, level->sends,
+    exec_.tensor_transport.exchange(level->receives, level->sends,
                                     columns_ * std::int64_t{sizeof(float)});
-    for (const auto& [left, right] : level->local) site_.backend.copy(left, right);
+    for (const auto& [left, right] : level->local) exec_.backend.copy(left, right);
   }
 }
 
-Leaves TokenLeaves::leaves(const Site& site, std::int32_t devices) const {
-  return {devices * each_, index(site.devices().first) * each_, site.devices().end() * each_,
-          [hosting = site.hosting, each = each_](std::int64_t leaf) {
+Leaves TokenLeaves::leaves(const ExecutionContext& exec, std::int32_t devices) const {
+  return {devices * each_, index(exec.devices().first) * each_, exec.devices().end() * each_,
+          [hosting = exec.hosting, each = each_](std::int64_t leaf) {
             return hosting.rank_of(DeviceId(leaf / each));
           }};
 }
 
-std::vector<std::int64_t> TokenLeaves::bounds(const Site& site) const {
-  std::vector<std::int64_t> rows(site.devices().count * each_ + 1);
+std::vector<std::int64_t> TokenLeaves::bounds(const ExecutionContext& exec) const {
+  std::vector<std::int64_t> rows(exec.devices().count * each_ + 1);
   for (std::int64_t leaf = 0; leaf < std::ssize(rows); ++leaf) rows[leaf] = row(leaf);
   return rows;
 }

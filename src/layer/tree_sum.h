@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/tensor.h"
-#include "layer/site.h"
+#include "layer/execution_context.h"
 
 namespace switchyard {
 
@@ -23,8 +23,9 @@ struct Leaves {
   [[nodiscard]] std::int64_t subtrees() const;
 };
 
-/// Float sums across ranks with the same bits on any number of them. The leaves add pairwise, in a
-/// tree that only their count decides. A rank computes its whole subtrees; `finish` joins them.
+/// Float sums across ranks that are bitwise identical on any number of them. The leaves add
+/// pairwise, in a tree that only their count decides. A rank computes its whole subtrees; `finish`
+/// joins them.
 class TreeSum {
  public:
   /// One whole subtree of one sum.
@@ -36,7 +37,8 @@ class TreeSum {
   };
 
   /// Collective. Ranks list the sums that they have a part in, in one common order.
-  TreeSum(const Site& site, std::span<const Leaves> sums, std::int64_t rows, std::int64_t columns);
+  TreeSum(const ExecutionContext& exec, std::span<const Leaves> sums, std::int64_t rows,
+          std::int64_t columns);
 
   /// For the caller to fill.
   [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
@@ -58,7 +60,7 @@ class TreeSum {
 
   void schedule(const Leaves& leaves, std::span<const Piece> own, std::vector<Level>& levels) const;
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   std::int64_t rows_, columns_;
   kernels::Tensor memory_;
   std::vector<Piece> pieces_;
@@ -79,9 +81,9 @@ class TokenLeaves {
   [[nodiscard]] std::int64_t row(std::int64_t leaf) const {
     return leaf / each_ * tokens_ + leaf % each_ * kRows;
   }
-  [[nodiscard]] Leaves leaves(const Site& site, std::int32_t devices) const;
+  [[nodiscard]] Leaves leaves(const ExecutionContext& exec, std::int32_t devices) const;
   /// The first row of each of the site's leaves, then the number of its rows.
-  [[nodiscard]] std::vector<std::int64_t> bounds(const Site& site) const;
+  [[nodiscard]] std::vector<std::int64_t> bounds(const ExecutionContext& exec) const;
 
  private:
   std::int64_t tokens_;

@@ -23,9 +23,9 @@ WeightSet::Packed::Packed(kernels::Backend& backend, kernels::WeightShape shape_
       each(backend.packed_bytes(shape)),
       memory(count > 0 ? tensor.reserve(each * count) : nullptr) {}
 
-WeightSet::WeightSet(const Site& site, const LayerSpec& spec, std::int32_t layer,
+WeightSet::WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
                      const Parameter& parameter, const Hosted& hosted)
-    : backend_(site.backend),
+    : backend_(exec.backend),
       parameter_(parameter),
       layer_(layer),
       ids_(hosted.experts),
@@ -35,19 +35,19 @@ WeightSet::WeightSet(const Site& site, const LayerSpec& spec, std::int32_t layer
                needs_packed(parameter, spec, false) ? std::ssize(ids_) : 0),
       transposed_(backend_, parameter.shape.transposed(),
                   needs_packed(parameter, spec, true) ? std::ssize(ids_) : 0),
-      gradient_(site, std::span(hosted.copies).first(spec.backward ? ids_.size() : 0),
+      gradient_(exec, std::span(hosted.copies).first(spec.backward ? ids_.size() : 0),
                 parameter.shape.inputs, parameter.shape.outputs) {
   for (const Leaves& copies : hosted.copies) {
     first_bound_.push_back(first_bound_.back() + copies.end - copies.first);
     first_leaf_.push_back(copies.first);
   }
-  products_.reserve(ids_.size());
-  if (spec.learning || parameter.use != Parameter::Use::product) {
+  groups_.reserve(ids_.size());
+  if (spec.learning || parameter.use != Parameter::Use::gemm) {
     masters_.shape(std::ssize(ids_) * parameter.shape.inputs, parameter.shape.outputs,
-                   kernels::Element::fp32);
+                   kernels::Dtype::fp32);
   }
-  std::vector<std::vector<float>> drawn(site.threads.count());
-  site.threads.for_each(std::ssize(ids_), [&](std::int64_t i, int worker) {
+  std::vector<std::vector<float>> drawn(exec.threads.count());
+  exec.threads.for_each(std::ssize(ids_), [&](std::int64_t i, int worker) {
     check_interrupt();
     parameter.draw(spec.seed, layer, ids_[i], drawn[worker]);
     assign(i, drawn[worker].data());
@@ -67,18 +67,18 @@ void WeightSet::assign(std::size_t i, const float* values) {
 
 void WeightSet::list_packings(std::vector<kernels::Packing>& packings) const {
   for (std::size_t i = 0; i < ids_.size() && parameter_.packed(); ++i) {
-    packings.push_back({master(i), parameter_.shape.element, forward_[i], transposed_[i]});
+    packings.push_back({master(i), parameter_.shape.dtype, forward_[i], transposed_[i]});
   }
 }
 
 void WeightSet::multiply(const Packed& weights, Matrix a, Matrix out, Bounds bounds) {
-  products_.clear();
+  groups_.clear();
   for (std::size_t i = 0; i < ids_.size(); ++i) {
     const std::int64_t first = bounds.empty() ? 0 : bounds[first_bound_[i]];
     const std::int64_t end = bounds.empty() ? a.rows : bounds[first_bound_[i + 1]];
-    if (end > first) products_.push_back({first, end - first, weights[i]});
+    if (end > first) groups_.push_back({first, end - first, weights[i]});
   }
-  backend_.multiply(a, products_, weights.shape, out);
+  backend_.multiply(a, groups_, weights.shape, out);
 }
 
 void WeightSet::multiply(Matrix a, Matrix out, Bounds bounds) {
@@ -95,7 +95,7 @@ void WeightSet::sum_gradient(Matrix a, Matrix grad_out, Bounds bounds) {
     const std::int64_t bound = first_bound_[piece.sum] + piece.first - first_leaf_[piece.sum];
     sums_.push_back({&bounds[bound], piece.leaves, piece.value.data});
   }
-  backend_.outer_sums(a, grad_out, sums_);
+  backend_.weight_gradients(a, grad_out, sums_);
 }
 
 }  // namespace switchyard

@@ -9,18 +9,19 @@
 namespace switchyard {
 
 /// One parameter of each hosted expert, or of a network that every device has: its values, packed
-/// for products, and the sum of its gradient. Float32 masters exist where it learns.
+/// for GEMMs, and the sum of its gradient. Float32 masters exist where it learns.
 class WeightSet {
  public:
   /// The first row of each hosted leaf, then the number of rows.
   using Bounds = std::span<const std::int64_t>;
 
   /// Collective. Starts with the seeded values.
-  WeightSet(const Site& site, const LayerSpec& spec, std::int32_t layer, const Parameter& parameter,
-            const Hosted& hosted);
+  WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
+            const Parameter& parameter, const Hosted& hosted);
   /// Of a network that every device has.
-  WeightSet(const Site& site, const LayerSpec& spec, std::int32_t layer, const Parameter& parameter)
-      : WeightSet(site, spec, layer, parameter, Hosted(site, spec)) {}
+  WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
+            const Parameter& parameter)
+      : WeightSet(exec, spec, layer, parameter, Hosted(exec, spec)) {}
 
   [[nodiscard]] const Parameter& parameter() const { return parameter_; }
   [[nodiscard]] std::int32_t layer() const { return layer_; }
@@ -40,8 +41,8 @@ class WeightSet {
   void multiply_transposed(kernels::Matrix a, kernels::Matrix out, Bounds bounds = {});
   /// Fills this rank's pieces of the gradient, aᵀ·grad_out.
   void sum_gradient(kernels::Matrix a, kernels::Matrix grad_out, Bounds bounds);
-  /// The experts that had rows in the last product.
-  [[nodiscard]] std::int64_t active() const { return std::ssize(products_); }
+  /// The experts that had rows in the last GEMM.
+  [[nodiscard]] std::int64_t active() const { return std::ssize(groups_); }
 
  private:
   /// One packed form of every matrix.
@@ -68,8 +69,8 @@ class WeightSet {
   kernels::Tensor masters_;
   Packed forward_, transposed_;
   TreeSum gradient_;
-  std::vector<kernels::Product> products_;
-  std::vector<kernels::OuterSum> sums_;
+  std::vector<kernels::GemmGroup> groups_;
+  std::vector<kernels::WeightGradient> sums_;
 };
 
 }  // namespace switchyard

@@ -2,31 +2,31 @@
 
 namespace switchyard {
 
-Saved::Saved(const Site& site, const LayerSpec& spec)
-    : normed(site.backend),
-      expert_rows(site.backend),
-      weighted_rows(site.backend),
-      pre(site.backend),
-      shared_pre(site.backend),
-      dropout(site.backend),
-      devices(site.devices().count),
+Saved::Saved(const ExecutionContext& exec, const LayerSpec& spec)
+    : normed(exec.backend),
+      expert_rows(exec.backend),
+      weighted_rows(exec.backend),
+      pre(exec.backend),
+      shared_pre(exec.backend),
+      dropout(exec.backend),
+      devices(exec.devices().count),
       weight(narrow<std::int32_t>(std::ssize(devices) * spec.tokens * spec.gate.top_k)),
       balance(spec.experts) {
-  for (std::int32_t i = 0; i < site.devices().count; ++i) devices[i].device = site.devices()[i];
+  for (std::int32_t i = 0; i < exec.devices().count; ++i) devices[i].device = exec.devices()[i];
 }
 
-Workspace::Workspace(const Site& site, const LayerSpec& spec, std::int32_t group_size)
-    : coordinator(spec, site.threads, group_size),
-      router(site.backend),
-      dispatch(site.backend),
-      result(site.backend),
-      tokens(site.backend),
-      expert_rows(site.backend),
-      hidden(site.backend),
-      ones(site.backend),
-      token_bounds(TokenLeaves(spec.tokens).bounds(site)) {
-  site.backend.upload(std::vector(token_bounds.back(), 1.0F).data(),
-                      ones.shape(token_bounds.back(), 1, kernels::Element::fp32));
+Workspace::Workspace(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t ep_size)
+    : coordinator(spec, exec.threads, ep_size),
+      router(exec.backend),
+      dispatch(exec.backend),
+      result(exec.backend),
+      tokens(exec.backend),
+      expert_rows(exec.backend),
+      hidden(exec.backend),
+      ones(exec.backend),
+      token_bounds(TokenLeaves(spec.tokens).bounds(exec)) {
+  exec.backend.upload(std::vector(token_bounds.back(), 1.0F).data(),
+                      ones.shape(token_bounds.back(), 1, kernels::Dtype::fp32));
 }
 
 }  // namespace switchyard

@@ -10,7 +10,7 @@ namespace switchyard {
 
 /// What a forward pass leaves for its backward pass. Without one, all layers share one of these.
 struct Saved {
-  Saved(const Site& site, const LayerSpec& spec);
+  Saved(const ExecutionContext& exec, const LayerSpec& spec);
 
   /// The choices of one of the rank's rows.
   [[nodiscard]] std::span<const ExpertId> asked_by(std::int64_t row) const {
@@ -33,7 +33,7 @@ struct Saved {
 
 /// Memory that all layers share, one after another.
 struct Workspace {
-  Workspace(const Site& site, const LayerSpec& spec, std::int32_t group_size);
+  Workspace(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t ep_size);
 
   Coordinator coordinator;
   RouterScratch router;

@@ -8,13 +8,14 @@ namespace switchyard {
 /// What the attention of all of a side's blocks shares.
 struct AttentionShared {
   /// Collective.
-  AttentionShared(const Site& site, const ModelSpec& spec, Side side_, Workspace& workspace)
+  AttentionShared(const ExecutionContext& exec, const ModelSpec& spec, Side side_,
+                  Workspace& workspace)
       : side(side_),
         work(workspace),
-        positions(site, spec, side, workspace),
-        grad_query(site.backend),
-        grad_key_value(site.backend),
-        through_keys(site.backend) {}
+        positions(exec, spec, side, workspace),
+        grad_query(exec.backend),
+        grad_key_value(exec.backend),
+        through_keys(exec.backend) {}
 
   Side side;
   Workspace& work;
@@ -23,7 +24,7 @@ struct AttentionShared {
 };
 
 /// Which rows attention looks at.
-struct Sight {
+struct AttentionMetadata {
   std::span<const kernels::Window> windows;
   /// In generation, which has one row a pass: how many came before it. Their keys and values have
   /// been kept.
@@ -40,22 +41,22 @@ class Attention {
   enum class Kind : std::uint8_t { self, cross };
 
   /// Collective. `number` counts the layers of its kind.
-  Attention(const Site& site, const ModelSpec& spec, Kind kind, std::int32_t number,
+  Attention(const ExecutionContext& exec, const ModelSpec& spec, Kind kind, std::int32_t number,
             AttentionShared& shared);
 
-  void forward(kernels::Matrix x, const Sight& sight, kernels::Matrix out);
+  void forward(kernels::Matrix x, const AttentionMetadata& metadata, kernels::Matrix out);
   /// Turns `grad`, in place, from the gradient of `out` into that of `x`.
-  void backward(kernels::Matrix x, const Sight& sight, kernels::Matrix grad);
+  void backward(kernels::Matrix x, const AttentionMetadata& metadata, kernels::Matrix grad);
 
   [[nodiscard]] std::vector<WeightSet*> weights() {
-    return {&norm_.gain(), &w_query_, &w_key_value_, &w_out_};
+    return {&norm_.norm_weight(), &w_query_, &w_key_value_, &w_out_};
   }
 
  private:
-  [[nodiscard]] kernels::Matrix keys_from(const Sight& sight) const {
-    return cross_ ? sight.memory : normed_.view();
+  [[nodiscard]] kernels::Matrix keys_from(const AttentionMetadata& metadata) const {
+    return cross_ ? metadata.memory : normed_.view();
   }
-  void project_keys(const Sight& sight);
+  void project_keys(const AttentionMetadata& metadata);
   [[nodiscard]] kernels::Attending operands(std::span<const kernels::Window> windows) const;
 
   kernels::Backend& backend_;

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "layer/context.h"
+#include "layer/gate_context.h"
 #include "model/spec.h"
 
 namespace switchyard {

@@ -4,13 +4,13 @@ namespace switchyard {
 
 using kernels::Matrix;
 
-BlockStack::BlockStack(const Site& site, const ModelSpec& spec, Side side,
+BlockStack::BlockStack(const ExecutionContext& exec, const ModelSpec& spec, Side side,
                        std::span<const Placement> placements, ByLayer& by_layer)
     : by_layer_(by_layer),
-      workspace_(site, spec.layer_of(side), placements.front().group_size()),
-      shared_(site, spec, side, workspace_),
+      workspace_(exec, spec.layer_of(side), placements.front().ep_size()),
+      shared_(exec, spec, side, workspace_),
       weights_(shared_.positions.weights()),
-      meter_(site) {
+      meter_(exec) {
   const LayerSpec layer = spec.layer_of(side);
   const Depth& depth = spec.depth;
   const auto enlist = [&](auto& part) {
@@ -18,7 +18,7 @@ BlockStack::BlockStack(const Site& site, const ModelSpec& spec, Side side,
     return &part;
   };
   const auto add_attention = [&](Attention::Kind kind, std::int32_t number) {
-    branches_.push_back({enlist(attention_.emplace_back(site, spec, kind, number, shared_)),
+    branches_.push_back({enlist(attention_.emplace_back(exec, spec, kind, number, shared_)),
                          kind == Attention::Kind::cross});
   };
   for (std::int32_t block = depth.first(side); block < depth.end(side); ++block) {
@@ -28,52 +28,53 @@ BlockStack::BlockStack(const Site& site, const ModelSpec& spec, Side side,
     const std::int32_t number = depth.number_of(block);
     if (!depth.has_experts(block)) {
       branches_.push_back(
-          {.dense = enlist(dense_.emplace_back(site, layer, spec.dense_d_ff, number, workspace_))});
+          {.dense = enlist(dense_.emplace_back(exec, layer, spec.dense_d_ff, number, workspace_))});
       continue;
     }
     branches_.push_back({.moe_layer = number});
-    by_layer.layers.push_back(&layers_.emplace_back(site, layer, number, placements[number],
-                                                    nullptr, saved_.emplace_back(site, layer),
+    by_layer.layers.push_back(&layers_.emplace_back(exec, layer, number, placements[number],
+                                                    nullptr, saved_.emplace_back(exec, layer),
                                                     workspace_));
     by_layer.measured.emplace_back();
   }
   for (std::size_t i = 0; i <= branches_.size(); ++i) {
-    streams_.emplace_back(site.backend)
-        .shape(workspace_.token_bounds.back(), layer.d_model, layer.element);
+    streams_.emplace_back(exec.backend)
+        .shape(workspace_.token_bounds.back(), layer.d_model, layer.dtype);
   }
 }
 
-void BlockStack::forward(const Text& text, const Sight& across, const Passage& passage) {
-  Context context{.real = passage.padded ? text.real : std::span<const float>(),
-                  .documents = &text.documents,
-                  .training = passage.training,
-                  .keep_scores = passage.keep_scores};
-  const std::size_t bars = by_layer_.domain_bars.size() / by_layer_.layers.size();
+void BlockStack::forward(const Text& text, const AttentionMetadata& across,
+                         const ForwardOptions& options) {
+  GateContext context{.real = options.padded ? text.real : std::span<const float>(),
+                      .documents = &text.documents,
+                      .training = options.training,
+                      .keep_scores = options.keep_scores};
+  const std::size_t mask = by_layer_.domain_mask.size() / by_layer_.layers.size();
   for (std::size_t i = 0; i < branches_.size(); ++i) {
     const auto& [attention, cross, dense, layer] = branches_[i];
     const Matrix x = streams_[i].view();
     const Matrix out = streams_[i + 1].view();
     if (attention != nullptr) {
-      attention->forward(x, cross ? across : Sight{text.windows, passage.cached}, out);
+      attention->forward(x, cross ? across : AttentionMetadata{text.windows, options.cached}, out);
     } else if (dense != nullptr) {
       dense->forward(x, out);
     } else {
-      context.domain_bars = std::span(by_layer_.domain_bars).subspan(layer * bars, bars);
+      context.domain_mask = std::span(by_layer_.domain_mask).subspan(layer * mask, mask);
       meter_.charge_to(by_layer_.measured[layer]);
-      by_layer_.layers[layer]->forward({passage.step, layer, passage.micro_batch}, x, context, out,
+      by_layer_.layers[layer]->forward({options.step, layer, options.micro_batch}, x, context, out,
                                        meter_);
-      if (passage.observer) passage.observer(layer, x, out);
+      if (options.observer) options.observer(layer, x, out);
     }
   }
 }
 
-void BlockStack::backward(const Text& text, const Sight& across, Matrix grad) {
+void BlockStack::backward(const Text& text, const AttentionMetadata& across, Matrix grad) {
   shared_.positions.begin_backward();
   for (std::size_t i = branches_.size(); i-- > 0;) {
     const auto& [attention, cross, dense, layer] = branches_[i];
     const Matrix x = streams_[i].view();
     if (attention != nullptr) {
-      attention->backward(x, cross ? across : Sight{text.windows}, grad);
+      attention->backward(x, cross ? across : AttentionMetadata{text.windows}, grad);
     } else if (dense != nullptr) {
       dense->backward(x, grad);
     } else {

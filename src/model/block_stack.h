@@ -11,7 +11,7 @@
 namespace switchyard {
 
 /// How a batch goes through a model.
-struct Passage {
+struct ForwardOptions {
   /// Is shown an MoE layer that has just run, with its input and output.
   using Observer = std::function<void(std::int32_t layer, kernels::Matrix x, kernels::Matrix out)>;
 
@@ -29,24 +29,24 @@ struct Passage {
 /// What the MoE layers of both sides have, one entry or part for each.
 struct ByLayer {
   std::vector<Layer*> layers;
-  std::vector<Measurement> measured;
-  std::vector<float> domain_bars;
+  std::vector<LayerMeasurement> measured;
+  std::vector<float> domain_mask;
 };
 
 /// The blocks of an encoder or of a decoder. All is collective.
 class BlockStack {
  public:
   /// Adds its MoE layers to `by_layer`. There is a placement for each of the model's.
-  BlockStack(const Site& site, const ModelSpec& spec, Side side,
+  BlockStack(const ExecutionContext& exec, const ModelSpec& spec, Side side,
              std::span<const Placement> placements, ByLayer& by_layer);
 
   [[nodiscard]] kernels::Matrix input() const { return streams_.front().view(); }
   [[nodiscard]] kernels::Matrix output() const { return streams_.back().view(); }
 
   /// `across` is for a decoder that has an encoder.
-  void forward(const Text& text, const Sight& across, const Passage& passage);
+  void forward(const Text& text, const AttentionMetadata& across, const ForwardOptions& options);
   /// Turns `grad`, in place, from the gradient of the output into that of the input.
-  void backward(const Text& text, const Sight& across, kernels::Matrix grad);
+  void backward(const Text& text, const AttentionMetadata& across, kernels::Matrix grad);
 
   /// Those that are in no MoE layer.
   [[nodiscard]] const std::vector<WeightSet*>& weights() const { return weights_; }

@@ -11,12 +11,12 @@ FeedForward dense_parameters(const LayerSpec& layer, std::int32_t d_ff) {
 
 }  // namespace
 
-Dense::Dense(const Site& site, const LayerSpec& spec, std::int32_t d_ff, std::int32_t number,
-             Workspace& workspace)
-    : backend_(site.backend),
+Dense::Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t d_ff,
+             std::int32_t number, Workspace& workspace)
+    : backend_(exec.backend),
       work_(workspace),
-      norm_(site, spec, number, "dense_gain"),
-      network_(site, spec, number, dense_parameters(spec, d_ff), Hosted(site, spec)) {}
+      norm_(exec, spec, number, "dense_gain"),
+      network_(exec, spec, number, dense_parameters(spec, d_ff), Hosted(exec, spec)) {}
 
 void Dense::forward(kernels::Matrix x, kernels::Matrix out) {
   norm_.forward(x, normed_.shape_like(x));

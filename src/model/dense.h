@@ -9,7 +9,7 @@ namespace switchyard {
 class Dense {
  public:
   /// Collective. `number` counts the dense layers.
-  Dense(const Site& site, const LayerSpec& spec, std::int32_t d_ff, std::int32_t number,
+  Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t d_ff, std::int32_t number,
         Workspace& workspace);
 
   void forward(kernels::Matrix x, kernels::Matrix out);
@@ -17,7 +17,7 @@ class Dense {
   void backward(kernels::Matrix x, kernels::Matrix grad);
 
   [[nodiscard]] std::vector<WeightSet*> weights() {
-    return {&norm_.gain(), &network_.in(), &network_.out()};
+    return {&norm_.norm_weight(), &network_.in(), &network_.out()};
   }
 
  private:

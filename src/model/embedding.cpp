@@ -7,21 +7,21 @@ namespace switchyard {
 
 using kernels::Matrix;
 
-Embedding::Embedding(const Site& site, const ModelSpec& spec)
-    : backend_(site.backend),
-      table_(site, spec.layer_of(Side::decoder), 0,
+Embedding::Embedding(const ExecutionContext& exec, const ModelSpec& spec)
+    : backend_(exec.backend),
+      table_(exec, spec.layer_of(Side::decoder), 0,
              {"embedding",
               Purpose::embedding,
               {spec.vocabulary, spec.layer.d_model,
-               spec.tied ? spec.layer.element : kernels::Element::fp32},
+               spec.tied ? spec.layer.dtype : kernels::Dtype::fp32},
               1,
               spec.tied ? Parameter::Use::tied : Parameter::Use::lookup}) {
   const auto add_sum = [&](Side side) {
-    others_.emplace_back(site, Hosted(site, spec.layer_of(side)).copies, spec.vocabulary,
+    others_.emplace_back(exec, Hosted(exec, spec.layer_of(side)).copies, spec.vocabulary,
                          spec.layer.d_model);
   };
   if (spec.encoder_embedding) {
-    encoder_table_ = std::make_unique<WeightSet>(site, spec.layer, 0,
+    encoder_table_ = std::make_unique<WeightSet>(exec, spec.layer, 0,
                                                  Parameter{"encoder_embedding",
                                                            Purpose::encoder_embedding,
                                                            {spec.vocabulary, spec.layer.d_model},
@@ -88,7 +88,7 @@ void Embedding::sum_piece(std::span<const std::int32_t> ids, Matrix grad, Weight
     }
     starts_.push_back(static_cast<std::int32_t>(rows_.size()));
     terms_.resize(sums);
-    const Matrix to = sums_[height % 2].shape(sums, out.columns, out.element);
+    const Matrix to = sums_[height % 2].shape(sums, out.columns, out.dtype);
     backend_.sum_rows(from, {starts_, rows_}, to);
     from = to;
   }

@@ -14,7 +14,7 @@ namespace switchyard {
 class Embedding {
  public:
   /// Collective.
-  Embedding(const Site& site, const ModelSpec& spec);
+  Embedding(const ExecutionContext& exec, const ModelSpec& spec);
 
   void forward(Side side, std::span<const std::int32_t> ids, kernels::Matrix out) {
     const bool own = side == Side::encoder && encoder_table_;

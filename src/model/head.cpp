@@ -6,33 +6,34 @@ namespace switchyard {
 
 using kernels::Matrix;
 
-Head::Head(const Site& site, const ModelSpec& spec, Embedding& embedding, Workspace& workspace)
-    : site_(site),
+Head::Head(const ExecutionContext& exec, const ModelSpec& spec, Embedding& embedding,
+           Workspace& workspace)
+    : exec_(exec),
       embedding_(embedding),
       work_(workspace),
-      chunks_(site.backend, spec.layer_of(Side::decoder).tokens, spec.vocabulary),
-      norm_(site, spec.layer_of(Side::decoder), 0, "final_gain") {
+      chunks_(exec.backend, spec.layer_of(Side::decoder).tokens, spec.vocabulary),
+      norm_(exec, spec.layer_of(Side::decoder), 0, "final_gain") {
   if (spec.tied) return;
   unembedding_ =
-      std::make_unique<WeightSet>(site, spec.layer_of(Side::decoder), 0,
+      std::make_unique<WeightSet>(exec, spec.layer_of(Side::decoder), 0,
                                   matrix_parameter(spec.layer, "unembedding", Purpose::unembedding,
                                                    spec.layer.d_model, spec.vocabulary));
 }
 
 std::vector<WeightSet*> Head::weights() {
-  if (!unembedding_) return {&norm_.gain()};
-  return {&norm_.gain(), unembedding_.get()};
+  if (!unembedding_) return {&norm_.norm_weight()};
+  return {&norm_.norm_weight(), unembedding_.get()};
 }
 
 void Head::scale(Matrix rows) {
   factors_.resize(rows.rows, 1 / std::sqrt(static_cast<float>(rows.columns)));
-  site_.backend.scale_rows(rows, factors_, rows);
+  exec_.backend.scale_rows(rows, factors_, rows);
 }
 
 Matrix Head::logits_of(Matrix x) {
   norm_.forward(x, normed_.shape_like(x));
   const Matrix logits =
-      logits_.shape(x.rows, embedding_.table().parameter().shape.inputs, kernels::Element::fp32);
+      logits_.shape(x.rows, embedding_.table().parameter().shape.inputs, kernels::Dtype::fp32);
   if (unembedding_) {
     unembedding_->multiply(normed_.view(), logits);
   } else {
@@ -45,13 +46,13 @@ Matrix Head::logits_of(Matrix x) {
 std::vector<float> Head::logits(Matrix x) {
   const Matrix logits = logits_of(x);
   std::vector<float> values(logits.rows * logits.columns);
-  site_.backend.download(logits, values.data());
+  exec_.backend.download(logits, values.data());
   return values;
 }
 
 void Head::forward(Matrix x, std::span<const std::int32_t> targets, std::span<float> losses) {
-  chunks_.for_each(site_.devices().count, [&](const Chunk& chunk) {
-    site_.backend.cross_entropy(logits_of(chunk.of(x)), targets.subspan(chunk.first_row), 1,
+  chunks_.for_each(exec_.devices().count, [&](const Chunk& chunk) {
+    exec_.backend.cross_entropy(logits_of(chunk.of(x)), targets.subspan(chunk.first_row), 1,
                                 losses.subspan(chunk.first_row));
   });
 }
@@ -62,7 +63,7 @@ void Head::forward_and_backward(Matrix x, std::span<const std::int32_t> targets,
   const std::array sum{unembedding_ ? &unembedding_->gradient() : &embedding_.output_gradient()};
   chunks_.sum_gradients(sum, work_.hidden, [&](const Chunk& chunk, const auto& add) {
     const Matrix logits = logits_of(chunk.of(x));
-    site_.backend.cross_entropy(logits, targets.subspan(chunk.first_row), weight,
+    exec_.backend.cross_entropy(logits, targets.subspan(chunk.first_row), weight,
                                 losses.subspan(chunk.first_row));
     if (unembedding_) {
       unembedding_->multiply_transposed(logits, chunk.of(grad_normed));
@@ -73,7 +74,7 @@ void Head::forward_and_backward(Matrix x, std::span<const std::int32_t> targets,
       add(0, logits, normed_.view());
     }
   });
-  site_.backend.clear(grad);
+  exec_.backend.clear(grad);
   norm_.backward(x, grad_normed, grad, work_);
 }
 

@@ -11,7 +11,8 @@ namespace switchyard {
 class Head {
  public:
   /// Collective.
-  Head(const Site& site, const ModelSpec& spec, Embedding& embedding, Workspace& workspace);
+  Head(const ExecutionContext& exec, const ModelSpec& spec, Embedding& embedding,
+       Workspace& workspace);
 
   void forward(kernels::Matrix x, std::span<const std::int32_t> targets, std::span<float> losses);
   /// The same, and fills `grad` with the gradient of `weight` times their sum.
@@ -25,14 +26,14 @@ class Head {
   kernels::Matrix logits_of(kernels::Matrix x);
   void scale(kernels::Matrix rows);
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   Embedding& embedding_;
   Workspace& work_;
   Chunks chunks_;
   Norm norm_;
   std::unique_ptr<WeightSet> unembedding_;  ///< null if it is tied
   std::vector<float> factors_;
-  kernels::Tensor normed_{site_.backend}, logits_{site_.backend};
+  kernels::Tensor normed_{exec_.backend}, logits_{exec_.backend};
 };
 
 }  // namespace switchyard

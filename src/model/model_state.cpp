@@ -20,8 +20,9 @@ bool holds(const Placement& placement, ExpertId expert, DeviceRange devices) {
          placement.copies_before(expert, devices.end());
 }
 
-void fetch_new_experts(const Site& site, const Placement& before, const Placement& after,
-                       std::int64_t size, std::map<ExpertId, std::vector<float>>& matrices) {
+void fetch_new_experts(const ExecutionContext& exec, const Placement& before,
+                       const Placement& after, std::int64_t size,
+                       std::map<ExpertId, std::vector<float>>& matrices) {
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
   const auto memory_of = [&](ExpertId expert) {
@@ -30,17 +31,17 @@ void fetch_new_experts(const Site& site, const Placement& before, const Placemen
   };
   for (std::int32_t e = 0; e < after.experts(); ++e) {
     const ExpertId expert{e};
-    const RankId owner = site.hosting.rank_of(before.copy(expert, 0));
+    const RankId owner = exec.hosting.rank_of(before.copy(expert, 0));
     const auto lacks = [&](RankId rank) {
-      const DeviceRange devices = site.hosting.devices_of(rank);
+      const DeviceRange devices = exec.hosting.devices_of(rank);
       return holds(after, expert, devices) && !holds(before, expert, devices);
     };
-    if (lacks(site.transport.rank())) receives.push_back({owner, memory_of(expert), 1});
-    for (std::int32_t r = 0; owner == site.transport.rank() && r < site.transport.ranks(); ++r) {
+    if (lacks(exec.transport.rank())) receives.push_back({owner, memory_of(expert), 1});
+    for (std::int32_t r = 0; owner == exec.transport.rank() && r < exec.transport.ranks(); ++r) {
       if (lacks(RankId{r})) sends.push_back({RankId{r}, memory_of(expert), 1});
     }
   }
-  site.transport.exchange(sends, receives, size * std::int64_t{sizeof(float)});
+  exec.transport.exchange(sends, receives, size * std::int64_t{sizeof(float)});
 }
 
 }  // namespace
@@ -53,7 +54,7 @@ ModelState::ModelState(Transformer& model, const Updater& updater) {
       values.resize(floats_in(set->parameter(), updater));
       float* next = values.data();
       for (const kernels::Matrix part : parts_of(*set, updater, sets_.size() - 1, i))
-        model.site().backend.download(part, std::exchange(next, next + part.rows * part.columns));
+        model.exec().backend.download(part, std::exchange(next, next + part.rows * part.columns));
     }
   }
   for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer)
@@ -67,14 +68,14 @@ void ModelState::restore(Transformer& model, const Updater& updater,
     WeightSet& set = *model.weights()[number];
     if (const Parameter& p = set.parameter();
         p.name == routed.in.name || p.name == routed.out.name) {
-      fetch_new_experts(model.site(), before[set.layer()], after[set.layer()],
+      fetch_new_experts(model.exec(), before[set.layer()], after[set.layer()],
                         floats_in(p, updater), sets_[number]);
     }
     for (std::size_t i = 0; i < set.ids().size(); ++i) {
       const float* next = sets_[number].at(set.ids()[i]).data();
       set.assign(i, next);
       for (const kernels::Matrix part : parts_of(set, updater, number, i))
-        model.site().backend.upload(std::exchange(next, next + part.rows * part.columns), part);
+        model.exec().backend.upload(std::exchange(next, next + part.rows * part.columns), part);
     }
     sets_[number].clear();
   }

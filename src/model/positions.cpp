@@ -9,7 +9,7 @@ namespace switchyard {
 namespace {
 
 /// [place, cosines | sines]
-std::vector<float> rotation_table(std::int32_t places, std::int64_t angles) {
+std::vector<float> rope_table(std::int32_t places, std::int64_t angles) {
   std::vector<float> table(2 * angles * places);
   for (std::int64_t j = 0; j < angles; ++j) {
     const double turns =
@@ -40,16 +40,17 @@ std::int32_t bucket_of(std::int32_t ahead, PositionBuckets buckets, Side side) {
   return first + std::min(exact + further, count - 1);
 }
 
-Positions::Positions(const Site& site, const ModelSpec& spec, Side side, Workspace& workspace)
-    : backend_(site.backend), work_(workspace) {
+Positions::Positions(const ExecutionContext& exec, const ModelSpec& spec, Side side,
+                     Workspace& workspace)
+    : backend_(exec.backend), work_(workspace) {
   if (!spec.depth.is_t5()) {
     const std::int64_t angles = spec.head_width / 2;
-    backend_.upload(rotation_table(spec.sequence_length, angles).data(),
-                    rotation_.shape(spec.sequence_length, 2 * angles, kernels::Element::fp32));
+    backend_.upload(rope_table(spec.sequence_length, angles).data(),
+                    rope_.shape(spec.sequence_length, 2 * angles, kernels::Dtype::fp32));
     return;
   }
   bias_ = std::make_unique<WeightSet>(
-      site, spec.layer_of(side), static_cast<std::int32_t>(side),
+      exec, spec.layer_of(side), static_cast<std::int32_t>(side),
       Parameter{"position_bias",
                 Purpose::position_bias,
                 {1, std::int64_t{spec.buckets.count} * spec.heads},
@@ -60,7 +61,7 @@ Positions::Positions(const Site& site, const ModelSpec& spec, Side side, Workspa
 }
 
 void Positions::add_to(kernels::Attending& attending) const {
-  attending.rotation = rotation_.view();
+  attending.rope = rope_.view();
   attending.buckets = buckets_;
   if (bias_) attending.bias = bias_->master();
 }
@@ -68,7 +69,7 @@ void Positions::add_to(kernels::Attending& attending) const {
 void Positions::begin_backward() {
   if (!bias_) return;
   backend_.clear(
-      terms_.shape(work_.token_bounds.back(), bias_->master().columns, kernels::Element::fp32));
+      terms_.shape(work_.token_bounds.back(), bias_->master().columns, kernels::Dtype::fp32));
 }
 
 void Positions::end_backward() {

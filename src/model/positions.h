@@ -16,7 +16,7 @@ namespace switchyard {
 class Positions {
  public:
   /// Collective.
-  Positions(const Site& site, const ModelSpec& spec, Side side, Workspace& workspace);
+  Positions(const ExecutionContext& exec, const ModelSpec& spec, Side side, Workspace& workspace);
 
   void add_to(kernels::Attending& attending) const;
 
@@ -34,7 +34,7 @@ class Positions {
   Workspace& work_;
   std::unique_ptr<WeightSet> bias_;
   std::vector<std::int32_t> buckets_;
-  kernels::Tensor rotation_{backend_}, terms_{backend_};
+  kernels::Tensor rope_{backend_}, terms_{backend_};
 };
 
 }  // namespace switchyard

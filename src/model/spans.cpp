@@ -8,7 +8,8 @@ namespace {
 
 /// `parts` lengths of 1 or more that add up to `total`. Each gap is a border with the chance that
 /// the borders left have among the gaps left.
-std::vector<std::int32_t> draw_lengths(std::int32_t total, std::int32_t parts, Stream& stream) {
+std::vector<std::int32_t> draw_lengths(std::int32_t total, std::int32_t parts,
+                                       RandomStream& stream) {
   std::vector<std::int32_t> lengths{1};
   for (std::int32_t gaps = total - 1; gaps > 0; --gaps) {
     if (stream.below(gaps) < parts - lengths.size()) lengths.push_back(0);
@@ -34,7 +35,7 @@ SpanRule::Sizes SpanRule::filling(std::int32_t length) const {
 }
 
 Corrupted corrupt(std::span<const std::int32_t> text, const SpanRule& rule, const Marks& marks,
-                  Stream stream) {
+                  RandomStream stream) {
   const auto [tokens, noise, spans] = rule.sizes_of(static_cast<std::int32_t>(text.size()));
   const std::vector<std::int32_t> kept = draw_lengths(tokens - noise, spans, stream);
   const std::vector<std::int32_t> cut = draw_lengths(noise, spans, stream);

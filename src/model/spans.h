@@ -46,6 +46,6 @@ struct Corrupted {
 
 /// Kept and cut spans take turns, and their lengths are drawn evenly from all that are possible.
 [[nodiscard]] Corrupted corrupt(std::span<const std::int32_t> text, const SpanRule& rule,
-                                const Marks& marks, Stream stream);
+                                const Marks& marks, RandomStream stream);
 
 }  // namespace switchyard

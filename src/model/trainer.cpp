@@ -7,38 +7,38 @@ namespace switchyard {
 
 namespace {
 
-double count_targets(const Site& site, std::span<const Batch> batches) {
+double count_targets(const ExecutionContext& exec, std::span<const Batch> batches) {
   std::int64_t targets = 0;
   for (const Batch& batch : batches) {
     targets += batch.rows() - std::ranges::count(batch.targets, Batch::kNoTarget);
   }
-  site.transport.sum({&targets, 1});
+  exec.transport.sum({&targets, 1});
   return static_cast<double>(std::max<std::int64_t>(1, targets));
 }
 
 double sum_by_device(const Transformer& model, std::span<const float> losses) {
-  const DeviceRange own = model.site().devices();
+  const DeviceRange own = model.exec().devices();
   const std::int64_t each = std::ssize(losses) / own.count;
   std::vector<double> sums(model.spec().layer.devices());
   for (std::int64_t i = 0; i < own.count; ++i) {
     const auto tokens = losses.subspan(i * each, each);
     sums[index(own[i])] = std::accumulate(tokens.begin(), tokens.end(), 0.0);
   }
-  fill_in(model.site().transport, sums);
+  fill_in(model.exec().transport, sums);
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 }  // namespace
 
-double batch_loss(Transformer& model, const Batch& batch, const Passage& passage) {
-  model.forward(batch, passage);
+double batch_loss(Transformer& model, const Batch& batch, const ForwardOptions& options) {
+  model.forward(batch, options);
   const double sum = sum_by_device(model, model.losses(batch));
-  return sum / count_targets(model.site(), {&batch, 1});
+  return sum / count_targets(model.exec(), {&batch, 1});
 }
 
 StepFigures Trainer::find_gradients(std::int64_t step, std::span<const Batch> batches,
                                     const std::function<void(std::int32_t)>& passed) {
-  const double targets = count_targets(model_.site(), batches);
+  const double targets = count_targets(model_.exec(), batches);
   const auto count = static_cast<std::int32_t>(batches.size());
   StepFigures figures;
   for (std::int32_t i = 0; i < count; ++i) {

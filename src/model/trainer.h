@@ -13,13 +13,14 @@ struct StepFigures {
 };
 
 /// Collective. The mean over all devices' targets, with no gradient.
-[[nodiscard]] double batch_loss(Transformer& model, const Batch& batch, const Passage& passage);
+[[nodiscard]] double batch_loss(Transformer& model, const Batch& batch,
+                                const ForwardOptions& options);
 
 /// Takes a model through steps. All is collective.
 class Trainer {
  public:
   Trainer(Transformer& model, const OptimizerSpec& optimizer)
-      : model_(model), updater_(model.site(), optimizer, model.weights()) {}
+      : model_(model), updater_(model.exec(), optimizer, model.weights()) {}
 
   /// Changes no weight. `passed` is called after each micro-batch.
   StepFigures find_gradients(std::int64_t step, std::span<const Batch> batches,

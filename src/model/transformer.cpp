@@ -4,31 +4,31 @@ namespace switchyard {
 
 using kernels::Matrix;
 
-Transformer::Encoder::Encoder(const Site& site, const ModelSpec& spec,
+Transformer::Encoder::Encoder(const ExecutionContext& exec, const ModelSpec& spec,
                               std::span<const Placement> placements, ByLayer& by_layer)
-    : blocks(site, spec, Side::encoder, placements, by_layer),
-      norm(site, spec.layer, 0, "encoder_gain"),
-      memory(site.backend),
-      grad_memory(site.backend) {}
+    : blocks(exec, spec, Side::encoder, placements, by_layer),
+      norm(exec, spec.layer, 0, "encoder_gain"),
+      memory(exec.backend),
+      grad_memory(exec.backend) {}
 
-Transformer::Transformer(const Site& site, const ModelSpec& spec,
+Transformer::Transformer(const ExecutionContext& exec, const ModelSpec& spec,
                          std::span<const Placement> placements)
-    : site_(site),
+    : exec_(exec),
       spec_(spec),
-      embedding_(site, spec),
-      encoder_(spec.depth.is_t5() ? std::make_unique<Encoder>(site, spec, placements, by_layer_)
+      embedding_(exec, spec),
+      encoder_(spec.depth.is_t5() ? std::make_unique<Encoder>(exec, spec, placements, by_layer_)
                                   : nullptr),
-      decoder_(site, spec, Side::decoder, placements, by_layer_),
-      head_(site, spec, embedding_, decoder_.workspace()),
+      decoder_(exec, spec, Side::decoder, placements, by_layer_),
+      head_(exec, spec, embedding_, decoder_.workspace()),
       weights_(embedding_.weights()),
-      gradient_(site.backend),
+      gradient_(exec.backend),
       losses_(decoder_.input().rows) {
   const auto enlist = [&](auto& part) {
     std::ranges::copy(part.weights(), std::back_inserter(weights_));
   };
   if (encoder_) {
     enlist(encoder_->blocks);
-    weights_.push_back(&encoder_->norm.gain());
+    weights_.push_back(&encoder_->norm.norm_weight());
   }
   enlist(decoder_);
   enlist(head_);
@@ -36,29 +36,29 @@ Transformer::Transformer(const Site& site, const ModelSpec& spec,
   for (Layer* layer : by_layer_.layers) enlist(*layer);
 }
 
-void Transformer::admit_as(const ModelSpec& spec, std::int32_t group_size) {
+void Transformer::admit_as(const ModelSpec& spec, std::int32_t ep_size) {
   const auto change = [&](BlockStack& blocks, Side side) {
-    blocks.workspace().coordinator = Coordinator(spec.layer_of(side), site_.threads, group_size);
+    blocks.workspace().coordinator = Coordinator(spec.layer_of(side), exec_.threads, ep_size);
   };
   if (encoder_) change(encoder_->blocks, Side::encoder);
   change(decoder_, Side::decoder);
 }
 
-Sight Transformer::across(const Batch& batch, std::int64_t cached) const {
+AttentionMetadata Transformer::across(const Batch& batch, std::int64_t cached) const {
   if (!encoder_) return {};
   return {batch.across, cached, encoder_->memory.view(), encoder_->blocks.workspace().token_bounds,
           encoder_->grad_memory.view()};
 }
 
-void Transformer::forward(const Batch& batch, const Passage& passage) {
-  if (encoder_ && passage.cached == 0) {
+void Transformer::forward(const Batch& batch, const ForwardOptions& options) {
+  if (encoder_ && options.cached == 0) {
     BlockStack& blocks = encoder_->blocks;
     embedding_.forward(Side::encoder, batch.source.ids, blocks.input());
-    blocks.forward(batch.source, {}, passage);
+    blocks.forward(batch.source, {}, options);
     encoder_->norm.forward(blocks.output(), encoder_->memory.shape_like(blocks.output()));
   }
   embedding_.forward(Side::decoder, batch.ids, decoder_.input());
-  decoder_.forward(batch, across(batch, passage.cached), passage);
+  decoder_.forward(batch, across(batch, options.cached), options);
 }
 
 std::span<const float> Transformer::losses(const Batch& batch) {
@@ -73,7 +73,7 @@ std::vector<float> Transformer::logits(std::int64_t row) {
 void Transformer::backward_encoder(const Text& source) {
   BlockStack& blocks = encoder_->blocks;
   const Matrix grad = gradient_.shape_like(blocks.output());
-  site_.backend.clear(grad);
+  exec_.backend.clear(grad);
   encoder_->norm.backward(blocks.output(), encoder_->grad_memory.view(), grad, blocks.workspace());
   blocks.backward(source, {}, grad);
   embedding_.backward(Side::encoder, source.ids, grad, blocks.workspace().token_bounds);
@@ -83,7 +83,7 @@ std::span<const float> Transformer::backward(const Batch& batch, float weight) {
   Workspace& work = decoder_.workspace();
   const Matrix grad = gradient_.shape_like(decoder_.output());
   head_.forward_and_backward(decoder_.output(), batch.targets, weight, losses_, grad);
-  if (encoder_) site_.backend.clear(encoder_->grad_memory.shape_like(encoder_->memory.view()));
+  if (encoder_) exec_.backend.clear(encoder_->grad_memory.shape_like(encoder_->memory.view()));
   decoder_.backward(batch, across(batch, 0), grad);
   embedding_.backward(Side::decoder, batch.ids, grad, work.token_bounds);
   if (encoder_) backward_encoder(batch.source);

@@ -10,10 +10,11 @@ namespace switchyard {
 class Transformer {
  public:
   /// Collective. There is a placement for each MoE layer; they must outlive the model.
-  Transformer(const Site& site, const ModelSpec& spec, std::span<const Placement> placements);
+  Transformer(const ExecutionContext& exec, const ModelSpec& spec,
+              std::span<const Placement> placements);
 
   /// Up to the decoder's last stream. One of the next three follows.
-  void forward(const Batch& batch, const Passage& passage);
+  void forward(const Batch& batch, const ForwardOptions& options);
   /// Each row's cross-entropy, in nats; 0 where it has no target.
   [[nodiscard]] std::span<const float> losses(const Batch& batch);
   /// The same, leaving in the weights the gradients of `weight` times the sum over all ranks, plus
@@ -22,33 +23,33 @@ class Transformer {
   [[nodiscard]] std::vector<float> logits(std::int64_t row);
 
   /// From now on tokens are admitted as `spec` says, which differs in nothing else.
-  void admit_as(const ModelSpec& spec, std::int32_t group_size);
+  void admit_as(const ModelSpec& spec, std::int32_t ep_size);
 
-  [[nodiscard]] const Site& site() const { return site_; }
+  [[nodiscard]] const ExecutionContext& exec() const { return exec_; }
   [[nodiscard]] const ModelSpec& spec() const { return spec_; }
   [[nodiscard]] std::span<WeightSet* const> weights() const { return weights_; }
   [[nodiscard]] Layer& layer(std::int32_t number) { return *by_layer_.layers[number]; }
   [[nodiscard]] kernels::Matrix last_stream() const { return decoder_.output(); }
-  /// [layer, domain, expert]: 0 or `kBarred`. Empty unless domains decide the routing.
-  [[nodiscard]] std::vector<float>& domain_bars() { return by_layer_.domain_bars; }
+  /// [layer, domain, expert]: 0 or `kMasked`. Empty unless domains decide the routing.
+  [[nodiscard]] std::vector<float>& domain_mask() { return by_layer_.domain_mask; }
   /// By MoE layer; passes add to it.
-  [[nodiscard]] std::span<Measurement> measured() { return by_layer_.measured; }
+  [[nodiscard]] std::span<LayerMeasurement> measured() { return by_layer_.measured; }
 
  private:
   /// Its blocks, and the norm of their output.
   struct Encoder {
-    Encoder(const Site& site, const ModelSpec& spec, std::span<const Placement> placements,
-            ByLayer& by_layer);
+    Encoder(const ExecutionContext& exec, const ModelSpec& spec,
+            std::span<const Placement> placements, ByLayer& by_layer);
 
     BlockStack blocks;
     Norm norm;
     kernels::Tensor memory, grad_memory;
   };
 
-  [[nodiscard]] Sight across(const Batch& batch, std::int64_t cached) const;
+  [[nodiscard]] AttentionMetadata across(const Batch& batch, std::int64_t cached) const;
   void backward_encoder(const Text& source);
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   ModelSpec spec_;
   ByLayer by_layer_;
   Embedding embedding_;

@@ -17,8 +17,9 @@ std::array<Moment, 2> moments_of(kernels::Optimizer optimizer, kernels::WeightSh
           Moment{"second_moment", shape.inputs, shape.outputs}};
 }
 
-Updater::Updater(const Site& site, const OptimizerSpec& spec, std::span<WeightSet* const> weights)
-    : site_(site), spec_(spec), weights_(weights) {
+Updater::Updater(const ExecutionContext& exec, const OptimizerSpec& spec,
+                 std::span<WeightSet* const> weights)
+    : exec_(exec), spec_(spec), weights_(weights) {
   for (WeightSet* set : weights) {
     first_update_.push_back(updates_.size());
     set->list_packings(packings_);
@@ -28,16 +29,16 @@ Updater::Updater(const Site& site, const OptimizerSpec& spec, std::span<WeightSe
           set->master(i), std::ranges::lower_bound(pieces, i, {}, &TreeSum::Piece::sum)->value, {}};
       const auto moments = moments_of(spec.optimizer, set->parameter().shape);
       for (int m = 0; m < 2; ++m) {
-        update.moments[m] = moments_.emplace_back(site.backend)
-                                .shape(moments[m].rows, moments[m].columns, kernels::Element::fp32);
-        site.backend.clear(update.moments[m]);
+        update.moments[m] = moments_.emplace_back(exec.backend)
+                                .shape(moments[m].rows, moments[m].columns, kernels::Dtype::fp32);
+        exec.backend.clear(update.moments[m]);
       }
       updates_.push_back(update);
-      decays_.push_back(set->parameter().use != Parameter::Use::gain);
+      decays_.push_back(set->parameter().use != Parameter::Use::norm_weight);
       if (!set->owns(i)) continue;
       totals_.push_back(update.gradient);
       places_.push_back(matrices_ + index(set->ids()[i]));
-      earlier_.emplace_back(site.backend);
+      earlier_.emplace_back(exec.backend);
     }
     matrices_ += set->parameter().matrices;
   }
@@ -47,19 +48,19 @@ void Updater::accumulate(std::int32_t micro_batch, std::int32_t count) {
   for (std::size_t i = 0; i < totals_.size() && count > 1; ++i) {
     const Matrix earlier = earlier_[i].shape_like(totals_[i]);
     if (micro_batch == 0) {
-      site_.backend.copy(totals_[i], earlier);
+      exec_.backend.copy(totals_[i], earlier);
     } else {
-      site_.backend.add(earlier, totals_[i], micro_batch + 1 == count ? totals_[i] : earlier);
+      exec_.backend.add(earlier, totals_[i], micro_batch + 1 == count ? totals_[i] : earlier);
     }
   }
 }
 
 double Updater::gradient_norm() const {
   std::vector<double> own(totals_.size());
-  site_.backend.sum_squares(totals_, own);
+  exec_.backend.sum_squares(totals_, own);
   std::vector<double> all(matrices_);
   for (std::size_t i = 0; i < own.size(); ++i) all[places_[i]] = own[i];
-  fill_in(site_.transport, all);
+  fill_in(exec_.transport, all);
   return std::sqrt(std::accumulate(all.begin(), all.end(), 0.0));
 }
 
@@ -85,8 +86,8 @@ void Updater::apply(std::int64_t step, double norm) {
   for (WeightSet* set : weights_) set->gradient().spread();
   const auto keep = static_cast<float>(1 - spec_.schedule.rate(step) * spec_.weight_decay);
   for (std::size_t i = 0; i < updates_.size(); ++i) updates_[i].keep = decays_[i] ? keep : 1;
-  site_.backend.update(rule_at(step, norm), updates_);
-  site_.backend.repack(packings_);
+  exec_.backend.update(rule_at(step, norm), updates_);
+  exec_.backend.repack(packings_);
 }
 
 }  // namespace switchyard

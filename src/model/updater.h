@@ -31,7 +31,8 @@ struct Moment {
 /// The optimiser. Every rank that holds a matrix gets its gradient and updates it alike.
 class Updater {
  public:
-  Updater(const Site& site, const OptimizerSpec& spec, std::span<WeightSet* const> weights);
+  Updater(const ExecutionContext& exec, const OptimizerSpec& spec,
+          std::span<WeightSet* const> weights);
 
   /// After the backward pass of each of a step's `count` micro-batches.
   void accumulate(std::int32_t micro_batch, std::int32_t count);
@@ -49,7 +50,7 @@ class Updater {
  private:
   [[nodiscard]] kernels::UpdateRule rule_at(std::int64_t step, double norm) const;
 
-  const Site& site_;
+  const ExecutionContext& exec_;
   OptimizerSpec spec_;
   std::span<WeightSet* const> weights_;
   std::deque<kernels::Tensor> moments_;

@@ -47,7 +47,7 @@ class Islands {
       : loads_(loads),
         count_(rule.islands),
         groups_(rule.islands == 1 ? 1 : rule.expert_groups),
-        group_size_(static_cast<std::int32_t>(loads.size()) / groups_),
+        ep_size_(static_cast<std::int32_t>(loads.size()) / groups_),
         shelves_{rule.shelves.devices / count_, rule.shelves.slots, rule.shelves.replicas} {}
 
   [[nodiscard]] Shelves shelves() const { return shelves_; }
@@ -55,14 +55,14 @@ class Islands {
   [[nodiscard]] std::vector<double> loads_of(const Groups& groups) const {
     std::vector<double> own;
     for (const std::int32_t group : groups)
-      std::ranges::copy(loads_.subspan(group * group_size_, group_size_), std::back_inserter(own));
+      std::ranges::copy(loads_.subspan(group * ep_size_, ep_size_), std::back_inserter(own));
     return own;
   }
 
   /// Packs the groups as if they were experts.
   [[nodiscard]] Split even_split(bool improved) const {
     std::vector<double> sums(groups_);
-    for (std::size_t e = 0; e < loads_.size(); ++e) sums[e / group_size_] += loads_[e];
+    for (std::size_t e = 0; e < loads_.size(); ++e) sums[e / ep_size_] += loads_[e];
     Packing packing(sums, {count_, groups_ / count_, false});
     if (improved) packing.improve(0);
     const SlotTable table = packing.table();
@@ -95,7 +95,7 @@ class Islands {
     for (std::int32_t i = 0; i < count_; ++i) {
       std::set<std::int32_t> groups;
       for (const ExpertId expert : slots_of(table, i)) {
-        if (expert != ExpertId::none) groups.insert(index(expert) / group_size_);
+        if (expert != ExpertId::none) groups.insert(index(expert) / ep_size_);
       }
       if (std::ssize(groups) != groups_ / count_) return std::nullopt;
       split.emplace_back(groups.begin(), groups.end());
@@ -107,11 +107,10 @@ class Islands {
   [[nodiscard]] SlotTable part(const SlotTable& table, const Split& split, std::int32_t i) const {
     SlotTable own{shelves_.devices, {}};
     for (const ExpertId expert : slots_of(table, i)) {
-      const auto place =
-          std::ranges::find(split[i], index(expert) / group_size_) - split[i].begin();
+      const auto place = std::ranges::find(split[i], index(expert) / ep_size_) - split[i].begin();
       own.experts.push_back(expert == ExpertId::none
                                 ? expert
-                                : ExpertId(place * group_size_ + index(expert) % group_size_));
+                                : ExpertId(place * ep_size_ + index(expert) % ep_size_));
     }
     return own;
   }
@@ -125,8 +124,8 @@ class Islands {
       for (const ExpertId expert : own.experts) {
         all.experts.push_back(expert == ExpertId::none
                                   ? expert
-                                  : ExpertId{split[i][index(expert) / group_size_] * group_size_ +
-                                             index(expert) % group_size_});
+                                  : ExpertId{split[i][index(expert) / ep_size_] * ep_size_ +
+                                             index(expert) % ep_size_});
       }
     }
     return all;
@@ -139,7 +138,7 @@ class Islands {
   }
 
   std::span<const double> loads_;
-  std::int32_t count_, groups_, group_size_;
+  std::int32_t count_, groups_, ep_size_;
   Shelves shelves_;
 };
 

@@ -14,7 +14,7 @@ constexpr std::int64_t kMostWork = 200'000'000;
 using Queue = std::priority_queue<std::pair<double, std::int32_t>,
                                   std::vector<std::pair<double, std::int32_t>>, std::greater<>>;
 
-std::int32_t any_below(Stream& stream, std::int64_t n) {
+std::int32_t any_below(RandomStream& stream, std::int64_t n) {
   return static_cast<std::int32_t>(stream.next() * static_cast<std::uint64_t>(n) >> 32);
 }
 
@@ -175,7 +175,7 @@ std::int64_t Packing::descend(double target, std::int64_t most_work) {
   return work;
 }
 
-void Packing::move_replica(Stream& stream) {
+void Packing::move_replica(RandomStream& stream) {
   const std::int32_t top = busiest_device();
   const auto any_slot = [&](bool of_top) {
     return of_top ? top * shelves_.slots + any_below(stream, shelves_.slots)
@@ -192,7 +192,7 @@ void Packing::move_replica(Stream& stream) {
   }
 }
 
-void Packing::shake(Stream& stream) {
+void Packing::shake(RandomStream& stream) {
   std::int32_t a = busiest_device() * shelves_.slots + any_below(stream, shelves_.slots);
   for (int swaps = 0; swaps < 2; ++swaps, a = any_below(stream, size())) {
     if (const std::int32_t b = any_below(stream, size()); can_swap(a, b)) swap(a, b);
@@ -203,7 +203,7 @@ void Packing::improve(double target, bool gently) {
   const std::int64_t budget = std::min(kMostWork, kWorkASlot * size());
   const bool replicated = std::ranges::max(copies_) > 1;
   std::int64_t work = descend(target, budget);
-  Stream stream(0, Purpose::placement);
+  RandomStream stream(0, Purpose::placement);
   Packing current = *this;
   Packing trial = current;
   while (work < budget && busiest() > target) {

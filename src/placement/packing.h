@@ -65,8 +65,8 @@ class Packing {
   /// Swaps the busiest device's experts for lighter ones while that helps. Returns its work.
   std::int64_t descend(double target, std::int64_t most_work);
   /// Takes a replica from one expert, and gives it to another.
-  void move_replica(Stream& stream);
-  void shake(Stream& stream);
+  void move_replica(RandomStream& stream);
+  void shake(RandomStream& stream);
 
   std::span<const double> loads_;
   Shelves shelves_;

@@ -52,27 +52,27 @@ std::span<const std::int32_t> nearest(std::span<const std::int32_t> replicas, De
   return replicas;
 }
 
-Placement::Placement(SlotTable table, std::int32_t devices, std::int32_t group_size,
+Placement::Placement(SlotTable table, std::int32_t devices, std::int32_t ep_size,
                      std::int32_t experts, std::vector<std::int32_t> units)
     : table_(std::move(table)),
       devices_(devices),
-      group_size_(group_size),
+      ep_size_(ep_size),
       experts_(experts),
       units_(std::move(units)),
       holders_(experts) {
   const std::int32_t width = table_.slots();
-  const std::size_t keys = std::size_t(table_.devices / group_size) * experts;
+  const std::size_t keys = std::size_t(table_.devices / ep_size) * experts;
   Buckets slots;
   slots.sort(table_.experts.size(), keys, [&](std::size_t slot) -> std::int64_t {
     const ExpertId expert = table_.experts[slot];
-    const auto group = static_cast<std::int64_t>(slot) / width / group_size;
+    const auto group = static_cast<std::int64_t>(slot) / width / ep_size;
     return expert == ExpertId::none ? -1 : group * experts + index(expert);
   });
   starts_ = slots.starts();
   has_replicas_ = slots.order().size() > keys;
   for (const std::int32_t slot : slots.order()) {
     const std::int32_t device = slot / width;
-    positions_.push_back(device % group_size);
+    positions_.push_back(device % ep_size);
     auto& holders = holders_[index(table_.experts[slot])];
     if (holders.empty() || holders.back() != device) holders.push_back(device);
   }
@@ -83,7 +83,7 @@ std::span<const ExpertId> Placement::slots(DeviceId device) const {
 }
 
 Placement::Group Placement::group(DeviceId member) const {
-  const std::size_t group = index(member) % table_.devices / group_size_;
+  const std::size_t group = index(member) % table_.devices / ep_size_;
   return {&starts_[group * experts_], positions_.data()};
 }
 

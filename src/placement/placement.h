@@ -39,21 +39,21 @@ struct SlotTable {
 /// Where one layer's experts are. Each expert-parallel group holds every expert once or more.
 class Placement {
  public:
-  /// `table` is repeated to cover `devices`; `group_size` divides its devices. With `units`,
+  /// `table` is repeated to cover `devices`; `ep_size` divides its devices. With `units`,
   /// the sizes of ever larger blocks of devices, a source prefers its `nearest` replicas.
-  Placement(SlotTable table, std::int32_t devices, std::int32_t group_size, std::int32_t experts,
+  Placement(SlotTable table, std::int32_t devices, std::int32_t ep_size, std::int32_t experts,
             std::vector<std::int32_t> units = {});
 
   [[nodiscard]] const SlotTable& table() const { return table_; }
   [[nodiscard]] std::span<const std::int32_t> units() const { return units_; }
   [[nodiscard]] std::int32_t devices() const { return devices_; }
   [[nodiscard]] std::int32_t experts() const { return experts_; }
-  [[nodiscard]] std::int32_t group_size() const { return group_size_; }
+  [[nodiscard]] std::int32_t ep_size() const { return ep_size_; }
   [[nodiscard]] std::int32_t slots_per_device() const { return table_.slots(); }
   [[nodiscard]] bool has_replicas() const { return has_replicas_; }
 
   [[nodiscard]] DeviceRange group_of(DeviceId device) const {
-    return {DeviceId{index(device) / group_size_ * group_size_}, group_size_};
+    return {DeviceId{index(device) / ep_size_ * ep_size_}, ep_size_};
   }
   [[nodiscard]] std::span<const ExpertId> slots(DeviceId device) const;
 
@@ -77,7 +77,7 @@ class Placement {
  private:
   SlotTable table_;
   std::int32_t devices_;
-  std::int32_t group_size_;
+  std::int32_t ep_size_;
   std::int32_t experts_;
   std::vector<std::int32_t> units_;
   bool has_replicas_ = false;

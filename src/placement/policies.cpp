@@ -13,7 +13,7 @@ SlotTable empty_table(std::int32_t experts, std::int32_t devices) {
 
 }  // namespace
 
-std::int32_t default_group_size(std::int32_t devices, std::int32_t experts) {
+std::int32_t default_ep_size(std::int32_t devices, std::int32_t experts) {
   return largest_divisor(devices, experts);
 }
 
@@ -35,7 +35,7 @@ SlotTable place_round_robin(std::int32_t experts, std::int32_t devices) {
   return table;
 }
 
-SlotTable place_random(std::int32_t experts, std::int32_t devices, const Stream& stream) {
+SlotTable place_random(std::int32_t experts, std::int32_t devices, const RandomStream& stream) {
   SlotTable table = place_contiguous(experts, devices);
   const Shuffle shuffle(stream, experts);
   for (ExpertId& expert : table.experts) {

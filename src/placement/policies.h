@@ -8,7 +8,7 @@
 namespace switchyard {
 
 /// The largest divisor of `devices` that is at most `experts`.
-[[nodiscard]] std::int32_t default_group_size(std::int32_t devices, std::int32_t experts);
+[[nodiscard]] std::int32_t default_ep_size(std::int32_t devices, std::int32_t experts);
 
 // Each policy fills the slots of one group.
 
@@ -18,6 +18,6 @@ namespace switchyard {
 [[nodiscard]] SlotTable place_round_robin(std::int32_t experts, std::int32_t devices);
 /// As contiguous, with the experts shuffled.
 [[nodiscard]] SlotTable place_random(std::int32_t experts, std::int32_t devices,
-                                     const Stream& stream);
+                                     const RandomStream& stream);
 
 }  // namespace switchyard

@@ -12,30 +12,30 @@ inline constexpr std::int64_t kChoiceBytes = 8;
 
 /// Which rows a source sends: one for each kept assignment, one for each slot, full or not, or one
 /// for each token and device.
-enum class Wire : std::uint8_t { exact, padded, per_device };
+enum class DispatchFormat : std::uint8_t { exact, padded, per_device };
 
-enum class Algorithm : std::uint8_t { direct, two_level };
+enum class Algorithm : std::uint8_t { direct, hierarchical };
 
 /// How rows get from their source to their expert's device: in phases, each of which moves a row
 /// to its next stop or leaves it where it is. From one source, a stop is reached by one way only.
 struct Exchange {
-  Wire wire = Wire::exact;
+  DispatchFormat format = DispatchFormat::exact;
   Algorithm algorithm = Algorithm::direct;
   std::int32_t devices = 1;
   std::int32_t node_size = 1;
 
-  [[nodiscard]] int phases() const {
+  [[nodiscard]] int hops() const {
     if (algorithm == Algorithm::direct) return 1;
     return devices > node_size && devices % node_size != 0 ? 3 : 2;
   }
 
   /// Where a row is once `done` phases are over.
   [[nodiscard]] DeviceId stop(int done, DeviceId source, DeviceId destination) const {
-    const int left = phases() - done;
+    const int left = hops() - done;
     if (done == 0) return source;
     if (left == 0) return destination;
-    // Two-level: cross between equal positions of two nodes, then forward inside the node. A short
-    // last node lacks some positions; rows for it first move to one that it has.
+    // Hierarchical: cross between equal positions of two nodes, then forward inside the node. A
+    // short last node lacks some positions; rows for it first move to one that it has.
     const std::int32_t source_node = index(source) / node_size * node_size;
     const std::int32_t far_node = index(destination) / node_size * node_size;
     const std::int32_t position =

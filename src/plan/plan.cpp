@@ -6,11 +6,8 @@
 
 namespace switchyard {
 
-Planner::Planner(const Exchange& exchange, std::int32_t experts, std::int32_t group_size)
-    : exchange_(exchange),
-      dealt_(experts),
-      arrivals_(exchange.devices),
-      bound_for_(group_size + 1) {}
+Planner::Planner(const Exchange& exchange, std::int32_t experts, std::int32_t ep_size)
+    : exchange_(exchange), dealt_(experts), arrivals_(exchange.devices), bound_for_(ep_size + 1) {}
 
 void Planner::count_served(const Assignments& kept, Plan& out) {
   // Without branches: which assignments were dropped is as good as random.
@@ -36,7 +33,7 @@ void Planner::choose_destinations(const Assignments& kept, const Placement& plac
                                   std::int32_t padded_slots, Plan& out) {
   const DeviceRange devices = placement.group_of(out.source);
   const Placement::Group group = placement.group(out.source);
-  const bool padded = exchange_.wire == Wire::padded;
+  const bool padded = exchange_.format == DispatchFormat::padded;
   out.destination.resize(kept.size());
   out.padding.clear();
   if (!padded && !placement.has_replicas()) {
@@ -76,7 +73,7 @@ void Planner::choose_destinations(const Assignments& kept, const Placement& plac
 
 void Planner::list_messages(const Assignments& kept, const Placement& placement, const Plan& plan,
                             int begin, int end, std::vector<Message>& out) {
-  const bool final = end == exchange_.phases();
+  const bool final = end == exchange_.hops();
   const auto receiver = [&](DeviceId destination) {
     return final ? destination : exchange_.stop(end, plan.source, destination);
   };
@@ -90,7 +87,7 @@ void Planner::list_messages(const Assignments& kept, const Placement& placement,
     return counted;
   };
 
-  const bool shared = exchange_.wire == Wire::per_device;
+  const bool shared = exchange_.format == DispatchFormat::per_device;
   const bool by_count = !shared && !placement.has_replicas();
   const DeviceRange devices = placement.group_of(plan.source);
   const Placement::Group group = placement.group(plan.source);
@@ -125,19 +122,19 @@ void Planner::plan(DeviceId source, const Assignments& kept, const Placement& pl
   count_served(kept, out);
   choose_destinations(kept, placement, padded_slots, out);
 
-  const int phases = exchange_.phases();
-  const std::int32_t most = exchange_.wire == Wire::padded
-                                ? placement.group_size()
-                                : std::min(placement.group_size(), kept.size());
+  const int hops = exchange_.hops();
+  const std::int32_t most = exchange_.format == DispatchFormat::padded
+                                ? placement.ep_size()
+                                : std::min(placement.ep_size(), kept.size());
   out.deliveries.reserve(most);
-  list_messages(kept, placement, out, 0, phases, out.deliveries);
-  out.phases.resize(phases);
-  for (int phase = 0; phase < phases; ++phase) {
-    out.phases[phase].reserve(most);
-    if (phases == 1) {
-      out.phases[phase] = out.deliveries;
+  list_messages(kept, placement, out, 0, hops, out.deliveries);
+  out.hops.resize(hops);
+  for (int hop = 0; hop < hops; ++hop) {
+    out.hops[hop].reserve(most);
+    if (hops == 1) {
+      out.hops[hop] = out.deliveries;
     } else {
-      list_messages(kept, placement, out, phase, phase + 1, out.phases[phase]);
+      list_messages(kept, placement, out, hop, hop + 1, out.hops[hop]);
     }
   }
 }

@@ -19,7 +19,7 @@ struct Message {
   friend bool operator==(const Message&, const Message&) = default;
 };
 
-/// Empty slots that the padded wire sends all the same.
+/// Empty slots that the padded dispatch format sends all the same.
 struct Padding {
   DeviceId device{};
   ExpertId expert{};
@@ -39,8 +39,8 @@ struct Plan {
   std::vector<DeviceId> destination;  ///< of each assignment that is kept
   std::vector<Served> served;
   std::vector<Padding> padding;
-  std::vector<Message> deliveries;           ///< from the source to each destination, relays apart
-  std::vector<std::vector<Message>> phases;  ///< what really moves, in order
+  std::vector<Message> deliveries;         ///< from the source to each destination, relays apart
+  std::vector<std::vector<Message>> hops;  ///< what really moves, in order
 };
 
 /// Everything that one device's tokens go through in one layer, short of the tensors.
@@ -56,9 +56,9 @@ struct Routed {
 /// Makes plans. Holds only scratch memory, so use one a thread.
 class Planner {
  public:
-  Planner(const Exchange& exchange, std::int32_t experts, std::int32_t group_size);
+  Planner(const Exchange& exchange, std::int32_t experts, std::int32_t ep_size);
 
-  /// `padded_slots` is what the padded wire sends to each expert.
+  /// `padded_slots` is what the padded dispatch format sends to each expert.
   void plan(DeviceId source, const Assignments& kept, const Placement& placement,
             std::int32_t padded_slots, Plan& out);
 

@@ -7,25 +7,25 @@
 
 namespace switchyard {
 
-std::int64_t Profile::words_for(std::int32_t group_size, std::int32_t experts, Detail detail) {
-  const std::int64_t sources = detail == Detail::loads ? 1 : group_size;
-  return 1 + group_size + (sources + (detail == Detail::pairs ? experts : 0)) * experts;
+std::int64_t Profile::words_for(std::int32_t ep_size, std::int32_t experts, Detail detail) {
+  const std::int64_t sources = detail == Detail::loads ? 1 : ep_size;
+  return 1 + ep_size + (sources + (detail == Detail::pairs ? experts : 0)) * experts;
 }
 
-Profile::Profile(std::int32_t group_size, std::int32_t experts, Detail detail)
-    : group_size_(group_size),
+Profile::Profile(std::int32_t ep_size, std::int32_t experts, Detail detail)
+    : ep_size_(ep_size),
       experts_(experts),
-      sources_(detail == Detail::loads ? 1 : group_size),
+      sources_(detail == Detail::loads ? 1 : ep_size),
       detail_(detail),
-      first_row_(1 + group_size),
+      first_row_(1 + ep_size),
       first_pair_(first_row_ + std::int64_t{sources_} * experts),
-      words_(words_for(group_size, experts, detail)) {}
+      words_(words_for(ep_size, experts, detail)) {}
 
 void Profile::add(const Routed& routed) {
   constexpr std::int64_t kSampledTokens = 256;
   ++words_[0];
   for (const Message& delivery : routed.plan.deliveries)
-    words_[1 + index(delivery.to) % group_size_] += std::max(delivery.assignments, delivery.rows);
+    words_[1 + index(delivery.to) % ep_size_] += std::max(delivery.assignments, delivery.rows);
   std::int64_t* const rows = &words_[first_row_ + index(routed.device) % sources_];
   for (const Served& served : routed.plan.served)
     rows[index(served.expert) * sources_] += served.count;
@@ -49,7 +49,7 @@ std::vector<double> Profile::rows() const {
   std::vector<double> means(first_pair_ - first_row_);
   for (std::size_t i = 0; i < means.size(); ++i) {
     means[i] =
-        static_cast<double>(words_[first_row_ + i]) * group_size_ / static_cast<double>(words_[0]);
+        static_cast<double>(words_[first_row_ + i]) * ep_size_ / static_cast<double>(words_[0]);
   }
   return means;
 }
@@ -62,8 +62,8 @@ std::vector<double> Profile::loads() const {
 }
 
 double Profile::imbalance() const {
-  const auto served = std::span(words_).subspan(1, group_size_);
-  return ratio(static_cast<double>(std::ranges::max(served)) * group_size_,
+  const auto served = std::span(words_).subspan(1, ep_size_);
+  return ratio(static_cast<double>(std::ranges::max(served)) * ep_size_,
                static_cast<double>(std::reduce(served.begin(), served.end())));
 }
 

@@ -20,8 +20,8 @@ class Profile {
   /// The most entries that a table by source or by pair may have.
   static constexpr std::int64_t kMostEntries = 1 << 20;
 
-  Profile(std::int32_t group_size, std::int32_t experts, Detail detail);
-  [[nodiscard]] static std::int64_t words_for(std::int32_t group_size, std::int32_t experts,
+  Profile(std::int32_t ep_size, std::int32_t experts, Detail detail);
+  [[nodiscard]] static std::int64_t words_for(std::int32_t ep_size, std::int32_t experts,
                                               Detail detail);
 
   void add(const Routed& routed);
@@ -40,7 +40,7 @@ class Profile {
   }
 
  private:
-  std::int32_t group_size_, experts_, sources_;
+  std::int32_t ep_size_, experts_, sources_;
   Detail detail_;
   std::int64_t first_row_, first_pair_;
   std::vector<std::int64_t> words_;  ///< batches of a device, loads by position, rows, pairs

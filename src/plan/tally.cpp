@@ -58,7 +58,7 @@ void Tally::add_assignments(const Routed& routed) {
   }
 }
 
-void Tally::add(const Routed& routed, Wire wire) {
+void Tally::add(const Routed& routed, DispatchFormat format) {
   add_assignments(routed);
   const auto by_tier = tier_rows();
   const auto load_of = load();
@@ -69,8 +69,8 @@ void Tally::add(const Routed& routed, Wire wire) {
     if (delivery.to == delivery.from) by_tier[0] += delivery.rows;
   }
   const Surroundings around(*topology_, routed.device);
-  for (const auto& phase : routed.plan.phases) {
-    for (const Message& message : phase) {
+  for (const auto& hop : routed.plan.hops) {
+    for (const Message& message : hop) {
       if (message.to == message.from) continue;
       by_tier[message.from == routed.device ? around.distance(message.to)
                                             : topology_->distance(message.from, message.to)] +=
@@ -78,7 +78,8 @@ void Tally::add(const Routed& routed, Wire wire) {
       sent_by[index(message.from)] += message.rows;
       received_by[index(message.to)] += message.rows;
       words_[moved_choices] += message.assignments;
-      if (wire == Wire::padded) words_[padding_rows] += message.rows - message.assignments;
+      if (format == DispatchFormat::padded)
+        words_[padding_rows] += message.rows - message.assignments;
     }
   }
 }

@@ -28,7 +28,7 @@ class Tally {
   Tally(const Topology& topology, std::int32_t devices, std::int32_t experts);
 
   void clear();
-  void add(const Routed& routed, Wire wire);
+  void add(const Routed& routed, DispatchFormat format);
   [[nodiscard]] std::span<std::int64_t> words() { return words_; }
 
   [[nodiscard]] std::int64_t total(Total which) const { return words_[which]; }

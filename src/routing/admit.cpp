@@ -39,7 +39,7 @@ void Admitter::count_demand(const Assignments& asked, std::span<const std::int32
 }
 
 void Admitter::rank(const Assignments& asked, std::int32_t first, std::int32_t tokens,
-                    Stream& stream) {
+                    RandomStream& stream) {
   const std::int32_t k = asked.top_k;
   const Priority priority = capacity_.priority;
   order_.resize(std::size_t(tokens) * k);
@@ -102,7 +102,7 @@ void Admitter::serve_by_choice(std::int32_t first, std::int32_t tokens, std::int
   std::ranges::fill(used_, 0);
 }
 
-void Admitter::admit(const Assignments& asked, const Quota& quota, Stream stream,
+void Admitter::admit(const Assignments& asked, const Quota& quota, RandomStream stream,
                      Assignments& kept) {
   kept.tokens = asked.tokens;
   kept.top_k = asked.top_k;

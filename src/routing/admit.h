@@ -36,11 +36,12 @@ class Admitter {
                     std::vector<PoolCount>& demand);
 
   /// `kept` is `asked` with what does not fit dropped or rerouted. `stream` is for the priority.
-  void admit(const Assignments& asked, const Quota& quota, Stream stream, Assignments& kept);
+  void admit(const Assignments& asked, const Quota& quota, RandomStream stream, Assignments& kept);
 
  private:
   /// Lists the wanted assignments of some tokens in `order_`, those to be served first in front.
-  void rank(const Assignments& asked, std::int32_t first, std::int32_t tokens, Stream& stream);
+  void rank(const Assignments& asked, std::int32_t first, std::int32_t tokens,
+            RandomStream& stream);
   /// The usual case, which needs no list.
   void serve_by_choice(std::int32_t first, std::int32_t tokens, std::int32_t slots,
                        Assignments& kept);

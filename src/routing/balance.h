@@ -8,7 +8,7 @@
 
 namespace switchyard {
 
-/// What the unweighted balance loss E·Σₑ fₑ·Pₑ needs from a set of devices. The sums are fixed
+/// What the unweighted auxiliary loss E·Σₑ fₑ·Pₑ needs from a set of devices. The sums are fixed
 /// point, so adding the `words` of two sets is exact and their order does not matter.
 class BalanceSums {
  public:

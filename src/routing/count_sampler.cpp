@@ -35,7 +35,7 @@ class CountSampler final : public Source {
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {
     const std::vector<std::int64_t>& widths = widths_[pass.layer];
-    Stream stream(seed_, Purpose::sampler, pass, index(device));
+    RandomStream stream(seed_, Purpose::sampler, pass, index(device));
     std::vector<std::int32_t> order(widths.size());
     std::iota(order.begin(), order.end(), 0);
     std::vector<std::int64_t> ends(widths.size());

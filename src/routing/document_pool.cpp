@@ -4,7 +4,8 @@
 
 namespace switchyard {
 
-std::int32_t DocumentPool::draw(Stream& stream, std::int32_t top_k, std::int32_t experts) const {
+std::int32_t DocumentPool::draw(RandomStream& stream, std::int32_t top_k,
+                                std::int32_t experts) const {
   return size == kRandom ? top_k + static_cast<std::int32_t>(stream.below(experts - top_k + 1))
                          : size;
 }

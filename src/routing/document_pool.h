@@ -16,7 +16,8 @@ struct DocumentPool {
   std::int32_t size = 0;  ///< 0: no pool
 
   /// The next document's. A random size is uniform from k to E.
-  [[nodiscard]] std::int32_t draw(Stream& stream, std::int32_t top_k, std::int32_t experts) const;
+  [[nodiscard]] std::int32_t draw(RandomStream& stream, std::int32_t top_k,
+                                  std::int32_t experts) const;
 };
 
 /// The `count` experts with the highest scores, ties going to the lowest; in ascending order.

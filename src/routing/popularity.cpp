@@ -42,7 +42,7 @@ Popularity::Popularity(std::span<const double> weights)
 }
 
 // Out of line, so that the loop of first draws stays short.
-[[gnu::noinline]] std::int32_t Popularity::draw_again(Stream& stream,
+[[gnu::noinline]] std::int32_t Popularity::draw_again(RandomStream& stream,
                                                       std::span<const std::int32_t> taken) const {
   constexpr int kTries = 8;
   for (int tries = 1; tries < kTries; ++tries) {
@@ -51,7 +51,8 @@ Popularity::Popularity(std::span<const double> weights)
   return draw_other(stream, taken);
 }
 
-std::int32_t Popularity::draw_other(Stream& stream, std::span<const std::int32_t> taken) const {
+std::int32_t Popularity::draw_other(RandomStream& stream,
+                                    std::span<const std::int32_t> taken) const {
   // The weight that is left is added up, since subtracting from the total would cancel.
   std::int32_t end = 0;
   for (const std::int32_t value : taken) end = std::max(end, place_[value] + 1);

@@ -14,7 +14,7 @@ class Popularity {
   /// The weights are positive and need not sum to 1.
   explicit Popularity(std::span<const double> weights);
 
-  [[nodiscard]] std::int32_t draw(Stream& stream) const {
+  [[nodiscard]] std::int32_t draw(RandomStream& stream) const {
     // The high half of word·n picks a column, and the low half is uniform within it.
     const std::uint64_t product = std::uint64_t{stream.next()} * columns_.size();
     const auto own = static_cast<std::int32_t>(product >> 32);
@@ -25,7 +25,7 @@ class Popularity {
 
   /// Draws without replacement: each value in proportion to its weight among those left.
   template <class Count>
-  void draw_distinct(Stream& stream, std::int32_t* out, Count count) const {
+  void draw_distinct(RandomStream& stream, std::int32_t* out, Count count) const {
     const std::int32_t values = count;
 #pragma GCC unroll 2
     for (std::int32_t j = 0; j < values; ++j) {
@@ -47,9 +47,11 @@ class Popularity {
     return found;
   }
 
-  [[nodiscard]] std::int32_t draw_again(Stream& stream, std::span<const std::int32_t> taken) const;
+  [[nodiscard]] std::int32_t draw_again(RandomStream& stream,
+                                        std::span<const std::int32_t> taken) const;
   /// The same distribution as drawing again, for when `taken` holds nearly all of the weight.
-  [[nodiscard]] std::int32_t draw_other(Stream& stream, std::span<const std::int32_t> taken) const;
+  [[nodiscard]] std::int32_t draw_other(RandomStream& stream,
+                                        std::span<const std::int32_t> taken) const;
 
   std::vector<Column> columns_;
   std::vector<std::int32_t> heaviest_first_;

@@ -39,7 +39,7 @@ class Sampler final : public Source {
   Sampler(const SamplerSettings& settings, std::vector<Popularity> domains)
       : settings_(settings), domains_(std::move(domains)) {
     for (std::int32_t layer = 0; layer < settings.layers; ++layer) {
-      const Shuffle scatter(Stream(settings.seed, Purpose::popularity, {0, layer}),
+      const Shuffle scatter(RandomStream(settings.seed, Purpose::popularity, {0, layer}),
                             settings.experts);
       for (std::int32_t place = 0; place < settings.experts; ++place) {
         expert_at_.push_back(ExpertId(scatter(place)));
@@ -48,18 +48,18 @@ class Sampler final : public Source {
   }
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {
-    Stream stream(settings_.seed, Purpose::sampler, pass, index(device));
+    RandomStream stream(settings_.seed, Purpose::sampler, pass, index(device));
     const ExpertId* const expert_at = &expert_at_[std::size_t(pass.layer) * settings_.experts];
     const std::int32_t length = domains_.size() == 1 ? out.tokens : settings_.sequence_length;
     const std::int64_t documents = out.tokens / length;
     // The step's documents are dealt to the domains in a random order, so all get an equal share.
-    const Shuffle deal(Stream(settings_.seed, Purpose::domains, {pass.step, 0}),
+    const Shuffle deal(RandomStream(settings_.seed, Purpose::domains, {pass.step, 0}),
                        documents * settings_.devices);
     std::array<std::int32_t, kMaxTopK> places;
     ExpertId* next = out.expert.data();
     for (std::int64_t document = 0; document < documents; ++document) {
-      const std::int64_t ticket = deal(index(device) * documents + document) + pass.step;
-      const Popularity& popularity = domains_[ticket % std::ssize(domains_)];
+      const std::int64_t entry = deal(index(device) * documents + document) + pass.step;
+      const Popularity& popularity = domains_[entry % std::ssize(domains_)];
       with_top_k(out.top_k, [&](auto k) {
         for (std::int32_t t = 0; t < length; ++t) {
           popularity.draw_distinct(stream, places.data(), k);

@@ -49,7 +49,7 @@ void weigh_backward(const Assignments& assignments, Weighting weighting,
   }
 }
 
-void skip_second_choices(double threshold, Stream stream, Assignments& assignments) {
+void skip_second_choices(double threshold, RandomStream stream, Assignments& assignments) {
   Assignments& a = assignments;
   if (a.top_k < 2) return;
   for (std::int32_t second = 1; second < a.size(); second += a.top_k) {

@@ -27,6 +27,6 @@ void weigh_backward(const Assignments& assignments, Weighting weighting,
 
 /// GShard: asks for a token's second choice with probability min(1, g₂/threshold), where g₂ is its
 /// share of the first two scores.
-void skip_second_choices(double threshold, Stream stream, Assignments& assignments);
+void skip_second_choices(double threshold, RandomStream stream, Assignments& assignments);
 
 }  // namespace switchyard

@@ -45,7 +45,7 @@ class Trace {
   [[nodiscard]] const std::string& name() const { return file_.name(); }
   [[nodiscard]] const TraceShape& shape() const { return shape_; }
   [[nodiscard]] const TraceLabel& label() const { return label_; }
-  /// Whether switchyard wrote it, so that its shape is known to be the whole model's.
+  /// Whether switchyard wrote it, so that its shape is known to be the full model's.
   [[nodiscard]] bool is_labelled() const { return file_.text("format").has_value(); }
 
   /// Ids or logits. Floats hold every valid id exactly, and clip no other into range.

@@ -17,7 +17,7 @@ namespace {
 constexpr std::int64_t kMaxCounters = 1 << 25;
 
 /// `members` of a unit are in use. Sets `slice` if they are only a part of a torus.
-std::unique_ptr<Wiring> wire(const Tier& tier, std::int32_t& members, std::string& slice) {
+std::unique_ptr<Wiring> format(const Tier& tier, std::int32_t& members, std::string& slice) {
   switch (tier.shape) {
     case Shape::switched: return switch_wiring(members);
     case Shape::full_mesh: return mesh_wiring(members = tier.members());
@@ -96,7 +96,7 @@ void Network::add_level(const Tier& tier, std::int32_t positions) {
         with_commas(kMaxCounters));
   };
   if (tier.shape == Shape::graph) check(std::int64_t{tier.members()} * tier.members());
-  level.wiring = wire(tier, level.members, slice_);
+  level.wiring = format(tier, level.members, slice_);
   level.lane_links = level.wiring->links();
   level.lane_counters = level.wiring->counters();
   check(level.lane_counters);

@@ -2,34 +2,35 @@
 
 #include <numeric>
 
-#include "comm/mailbox.h"
+#include "comm/all_to_all_buffer.h"
 #include "support/checks.h"
 #include "support/world.h"
 
 namespace switchyard::testing {
 namespace {
 
-TEST(Mailbox, DeliversUnevenCountsAndReturnsEachReplyToItsPlace) {
+TEST(AllToAllBuffer, DeliversUnevenCountsAndReturnsEachReplyToItsPlace) {
   const int self = index(world().rank());
   const auto count = [](int from, int to) { return (from + 2 * to) % 3; };
   std::vector<std::int64_t> counts(world().ranks());
   for (int to = 0; to < world().ranks(); ++to) counts[to] = count(self, to);
-  Mailbox mailbox;
-  mailbox.open(world(), counts);
-  std::vector<int> rows(mailbox.size());
+  AllToAllBuffer all_to_all;
+  all_to_all.open(world(), counts);
+  std::vector<int> rows(all_to_all.size());
   for (int to = 0; to < world().ranks(); ++to) {
-    std::fill_n(rows.begin() + mailbox.start_to(RankId{to}), counts[to], 10 * self + to);
+    std::fill_n(rows.begin() + all_to_all.start_to(RankId{to}), counts[to], 10 * self + to);
   }
-  mailbox.deliver(world(), rows);
+  all_to_all.deliver(world(), rows);
   for (int from = 0; from < world().ranks(); ++from) {
-    EXPECT_EQ(mailbox.count_from(RankId{from}), count(from, self));
-    for (int& row : std::span(rows).subspan(mailbox.start_from(RankId{from}), count(from, self))) {
+    EXPECT_EQ(all_to_all.count_from(RankId{from}), count(from, self));
+    for (int& row :
+         std::span(rows).subspan(all_to_all.start_from(RankId{from}), count(from, self))) {
       EXPECT_EQ(std::exchange(row, row + 100), 10 * from + self);
     }
   }
-  mailbox.reply(world(), rows);
+  all_to_all.reply(world(), rows);
   for (int to = 0; to < world().ranks(); ++to) {
-    EXPECT_THAT(std::span(rows).subspan(mailbox.start_to(RankId{to}), counts[to]),
+    EXPECT_THAT(std::span(rows).subspan(all_to_all.start_to(RankId{to}), counts[to]),
                 ::testing::Each(100 + 10 * self + to));
   }
 }
@@ -48,12 +49,12 @@ TEST(Transport, DISABLED_AnExchangeMayPassTwoGibibytes) {
   ASSERT_EQ(world().ranks(), 2);
   constexpr std::int64_t kWords = 1024;
   constexpr std::int64_t kRows = (std::int64_t{1} << 31) / (4 * kWords) + 9999;
-  Mailbox mailbox;
-  mailbox.open(world(), std::vector<std::int64_t>{0, world().is_root() ? kRows : 0});
-  std::vector<std::uint32_t> words(mailbox.size() * kWords);
+  AllToAllBuffer all_to_all;
+  all_to_all.open(world(), std::vector<std::int64_t>{0, world().is_root() ? kRows : 0});
+  std::vector<std::uint32_t> words(all_to_all.size() * kWords);
   if (world().is_root()) std::iota(words.begin(), words.end(), 0U);
   const auto sent =
-      mailbox.deliver(world(), reinterpret_cast<std::byte*>(words.data()), 4 * kWords);
+      all_to_all.deliver(world(), reinterpret_cast<std::byte*>(words.data()), 4 * kWords);
   EXPECT_EQ(sent, world().is_root() ? kRows * 4 * kWords : 0);
   ASSERT_EQ(words.size(), kRows * kWords);
   for (std::uint32_t i = 0; i < words.size(); ++i) ASSERT_EQ(words[i], i);

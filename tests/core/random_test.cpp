@@ -13,18 +13,19 @@
 namespace switchyard {
 namespace {
 
-RC_GTEST_PROP(Stream, IsRandom123sPhilox,
+RC_GTEST_PROP(RandomStream, IsRandom123sPhilox,
               (std::uint64_t seed, std::uint32_t step, std::uint32_t owner, std::uint32_t block)) {
   const auto words = r123::Philox4x32()(
       {{3U << 26 | 5U << 14, step, owner, block}},
       {{static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)}});
-  RC_ASSERT(std::ranges::equal(Stream(seed, Purpose::router, {step, 5}, owner).at(block), words));
+  RC_ASSERT(
+      std::ranges::equal(RandomStream(seed, Purpose::router, {step, 5}, owner).at(block), words));
 }
 
-RC_GTEST_PROP(Stream, ReadsItsBlocksInOrder, (std::uint64_t seed, std::uint8_t before)) {
+RC_GTEST_PROP(RandomStream, ReadsItsBlocksInOrder, (std::uint64_t seed, std::uint8_t before)) {
   // Across the end of the block number's low word.
   const std::uint64_t first = (1ULL << 32) - before % 20;
-  Stream stream(seed, Purpose::router, {7, 5}, 3);
+  RandomStream stream(seed, Purpose::router, {7, 5}, 3);
   stream.seek(first);
   for (std::uint64_t i = 0; i < 80; ++i) {
     const std::uint32_t word = stream.next();
@@ -32,20 +33,20 @@ RC_GTEST_PROP(Stream, ReadsItsBlocksInOrder, (std::uint64_t seed, std::uint8_t b
   }
 }
 
-TEST(Stream, DependsOnEveryPartOfItsName) {
-  const std::set first_words = {Stream(0, Purpose::router, {0, 0}, 0).next(),
-                                Stream(1, Purpose::router, {0, 0}, 0).next(),
-                                Stream(1ULL << 32, Purpose::router, {0, 0}, 0).next(),
-                                Stream(0, Purpose::sampler, {0, 0}, 0).next(),
-                                Stream(0, Purpose::router, {1, 0}, 0).next(),
-                                Stream(0, Purpose::router, {0, 1}, 0).next(),
-                                Stream(0, Purpose::router, {0, 0}, 1).next()};
+TEST(RandomStream, DependsOnEveryPartOfItsName) {
+  const std::set first_words = {RandomStream(0, Purpose::router, {0, 0}, 0).next(),
+                                RandomStream(1, Purpose::router, {0, 0}, 0).next(),
+                                RandomStream(1ULL << 32, Purpose::router, {0, 0}, 0).next(),
+                                RandomStream(0, Purpose::sampler, {0, 0}, 0).next(),
+                                RandomStream(0, Purpose::router, {1, 0}, 0).next(),
+                                RandomStream(0, Purpose::router, {0, 1}, 0).next(),
+                                RandomStream(0, Purpose::router, {0, 0}, 1).next()};
   EXPECT_EQ(first_words.size(), 7);
 }
 
-TEST(Stream, FillsWithTheDeviationAskedFor) {
+TEST(RandomStream, FillsWithTheDeviationAskedFor) {
   std::vector<float> values(100'000);
-  Stream(3, Purpose::router).fill(values, 2);
+  RandomStream(3, Purpose::router).fill(values, 2);
   double sum = 0;
   double squares = 0;
   for (const double value : values) sum += value, squares += value * value;
@@ -56,7 +57,7 @@ TEST(Stream, FillsWithTheDeviationAskedFor) {
 
 RC_GTEST_PROP(Shuffle, IsAPermutation, (std::uint64_t seed)) {
   const int size = *rc::gen::inRange(1, 700);
-  const Shuffle shuffle(Stream(seed, Purpose::placement), size);
+  const Shuffle shuffle(RandomStream(seed, Purpose::placement), size);
   std::set<std::int64_t> seen;
   for (int i = 0; i < size; ++i) seen.insert(shuffle(i));
   RC_ASSERT(std::ssize(seen) == size && *seen.begin() == 0 && *seen.rbegin() == size - 1);

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "core/random.h"
-#include "cost/flows.h"
+#include "network/flows.h"
 
 namespace switchyard {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 RC_GTEST_PROP(Peers, ADeviceStartsWithTheLatestThatItReceivesFrom, (std::uint64_t seed)) {
   const int devices = *rc::gen::inRange(1, 200);
   const double density = *rc::gen::element(0.002, 0.05, 0.9);
-  Stream stream(seed, Purpose::sampler);
+  RandomStream stream(seed, Purpose::sampler);
   std::vector<double> ready(devices);
   for (double& time : ready) time = static_cast<double>(stream.below(50));
   std::vector<double> out = ready;
@@ -40,7 +40,7 @@ RC_GTEST_PROP(Peers, ADeviceStartsWithTheLatestThatItReceivesFrom, (std::uint64_
 TEST(FlowSet, MergesTheFlowsOfEachPairThroughSeveralCompactions) {
   FlowSet set;
   std::map<std::pair<DeviceId, DeviceId>, std::int64_t> expected;
-  Stream stream(0, Purpose::sampler);
+  RandomStream stream(0, Purpose::sampler);
   for (int i = 0; i < 300'000; ++i) {
     const Flow flow{DeviceId(stream.below(90)), DeviceId(stream.below(90)), i % 7};
     set.add(flow);

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "config/unresolved.h"
 #include "core/error.h"
-#include "experiment/draft.h"
 #include "formats/astra.h"
 #include "formats/counts_file.h"
 #include "formats/matrix_file.h"
@@ -51,7 +51,7 @@ void fuzz_counts(const fs::path& file, std::string_view text) {
 void fuzz_config(const fs::path& /*file*/, std::string_view text) {
   Settings settings;
   for (const Node& node : parse_model_config(text, "").settings)
-    find_setting(node.key, "").form.read(node, settings);
+    find_setting(node.key, "").codec.read(node, settings);
 }
 
 void fuzz_slurm(const fs::path& file, std::string_view text) {
@@ -66,7 +66,7 @@ void fuzz_measurements(const fs::path& file, std::string_view /*text*/) {
 }
 
 void fuzz_settings(const fs::path& /*file*/, std::string_view text) {
-  attempt([&] { std::ignore = to_toml(Draft::parse(text, "", {}).settings()); });
+  attempt([&] { std::ignore = to_toml(UnresolvedConfig::parse(text, "", {}).settings()); });
   std::ignore = to_toml(parse_topology(text, "machine"));
 }
 

@@ -30,7 +30,7 @@ double exchange_error(const Rig& rig) {
   std::iota(sent.begin(), sent.end(), 1.0F);
   kernels::Tensor from(*rig.backend);
   kernels::Tensor to(*rig.backend);
-  const kernels::Matrix out = from.shape(1000, kWidth, kernels::Element::fp32);
+  const kernels::Matrix out = from.shape(1000, kWidth, kernels::Dtype::fp32);
   const kernels::Matrix in = to.shape_like(out);
   rig.backend->upload(sent.data(), out);
   rig.backend->clear(in);

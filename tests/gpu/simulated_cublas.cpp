@@ -1,4 +1,4 @@
-// The products as cuBLAS's manual defines them: C = α·op(A)·op(B) + β·C, stored column by column.
+// The GEMMs as cuBLAS's manual defines them: C = α·op(A)·op(B) + β·C, stored column by column.
 
 #include <cublas_v2.h>
 
@@ -169,11 +169,11 @@ cublasStatus_t cublasGemmGroupedBatchedEx(
     const int k_array[], const void* alpha_array, const void* const Aarray[], cudaDataType_t Atype,
     const int lda_array[], const void* const Barray[], cudaDataType_t Btype, const int ldb_array[],
     const void* beta_array, void* const Carray[], cudaDataType_t Ctype, const int ldc_array[],
-    int group_count, const int group_size[], cublasComputeType_t computeType) {
+    int group_count, const int ep_size[], cublasComputeType_t computeType) {
   require(Ctype == Atype, "a grouped call has one type");
   std::vector<Problem> all;
   for (int g = 0; g < group_count; ++g) {
-    all.insert(all.end(), group_size[g],
+    all.insert(all.end(), ep_size[g],
                {m_array[g],
                 n_array[g],
                 k_array[g],

@@ -60,9 +60,9 @@ class AttentionKernel : public OnEveryBackend {
     if (biases > 0) {
       in.scaled = false;
       in.buckets = s.buckets;
-      in.bias = bias.shape(1, biases, Element::fp32);
+      in.bias = bias.shape(1, biases, Dtype::fp32);
       backend->upload(inputs[2].data(), in.bias);
-      backend->clear(terms.shape(queries, biases, Element::fp32));
+      backend->clear(terms.shape(queries, biases, Dtype::fp32));
     }
     const Matrix out = blank(queries, d);
     const kernels::AttendingGradients grad{blank(queries, d), blank(keys, 2 * d), terms.view()};
@@ -72,7 +72,7 @@ class AttentionKernel : public OnEveryBackend {
     for (std::int64_t i = 0; const float term : biases > 0 ? get(terms.view()) : Floats())
       gradients[2][i++ % biases] += term;
 
-    const double tolerance = element() == Element::bf16 ? 2e-2 : 2e-5;
+    const double tolerance = dtype() == Dtype::bf16 ? 2e-2 : 2e-5;
     std::array<Doubles, 3> exact;
     for (int i = 0; i < 3; ++i) exact[i].assign(inputs[i].begin(), inputs[i].end());
     const Doubles expected = attended(s, exact);

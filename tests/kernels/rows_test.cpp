@@ -16,12 +16,12 @@ using ::testing::ElementsAre;
 class Rows : public OnEveryBackend {
  protected:
   /// bf16 keeps 8 bits.
-  static double tolerance() { return element() == Element::bf16 ? 0x1p-8 : 2e-6; }
+  static double tolerance() { return dtype() == Dtype::bf16 ? 0x1p-8 : 2e-6; }
 
   std::vector<std::int32_t> best(const Floats& logits, const kernels::Selection& selection) {
     std::vector<std::int32_t> experts(selection.count);
     scores.resize(selection.count);
-    backend->choose(put(logits, std::ssize(logits), Element::fp32), selection, {},
+    backend->choose(put(logits, std::ssize(logits), Dtype::fp32), selection, {},
                     {experts.data(), scores.data(), &inverse_total});
     return experts;
   }
@@ -33,15 +33,15 @@ class Rows : public OnEveryBackend {
 TEST_P(Rows, RmsNormFollowsItsDefinition) {
   for (const std::int64_t width : {1, 15, 16, 100, 523}) {
     const Floats x = draw(width);
-    const Floats gain = draw(width);
+    const Floats norm_weight = draw(width);
     double squares = 0;
     for (const double value : x) squares += value * value;
     std::vector<double> expected(width);
     for (std::int64_t i = 0; i < width; ++i) {
-      expected[i] = gain[i] * x[i] / std::sqrt(squares / static_cast<double>(width) + 1e-6);
+      expected[i] = norm_weight[i] * x[i] / std::sqrt(squares / static_cast<double>(width) + 1e-6);
     }
     const Matrix out = blank(1, width);
-    backend->rms_norm(put(x, width), put(gain, width, Element::fp32), out);
+    backend->rms_norm(put(x, width), put(norm_weight, width, Dtype::fp32), out);
     EXPECT_TRUE(all_near(get(out), expected, tolerance()));
   }
 }

@@ -32,7 +32,7 @@ void operator delete(void* memory, std::size_t /*size*/) noexcept { operator del
 namespace switchyard::testing {
 namespace {
 
-void expect_steady(Wire wire, Algorithm algorithm, Scope scope, const Source* source) {
+void expect_steady(DispatchFormat format, Algorithm algorithm, Scope scope, const Source* source) {
   Problem problem{{.tokens = 256,
                    .experts = 16,
                    .shared_experts = 1,
@@ -41,7 +41,7 @@ void expect_steady(Wire wire, Algorithm algorithm, Scope scope, const Source* so
                    .backward = true,
                    .gate = {2, {}, {}},
                    .capacity = {1.25, Rule::standard, scope},
-                   .exchange = {wire, algorithm, 8, 2}},
+                   .exchange = {format, algorithm, 8, 2}},
                   2,
                   4};
   problem.draw(0);
@@ -60,9 +60,9 @@ void expect_steady(Wire wire, Algorithm algorithm, Scope scope, const Source* so
 }
 
 TEST(SteadyState, AllocatesNothingThoughEveryStepRoutesDifferently) {
-  expect_steady(Wire::exact, Algorithm::direct, Scope::source, nullptr);
-  expect_steady(Wire::padded, Algorithm::direct, Scope::source, nullptr);
-  expect_steady(Wire::per_device, Algorithm::two_level, Scope::expert,
+  expect_steady(DispatchFormat::exact, Algorithm::direct, Scope::source, nullptr);
+  expect_steady(DispatchFormat::padded, Algorithm::direct, Scope::source, nullptr);
+  expect_steady(DispatchFormat::per_device, Algorithm::hierarchical, Scope::expert,
                 zipf_sampler({.experts = 16, .layers = 2, .devices = 8}).get());
 }
 

@@ -20,15 +20,15 @@ class Certain {
               .gate = {},
               .capacity = {},
               .exchange = {.devices = kDevices}},
-        balancer_(site_, spec_, rule) {}
+        balancer_(exec_, spec_, rule) {}
 
   /// Returns the step's loss so far.
   double observe(std::int32_t micro_batch, std::array<std::int32_t, kDevices> expert_of) {
-    std::vector<Routed> devices(site_.devices().count);
+    std::vector<Routed> devices(exec_.devices().count);
     Documents documents;
     std::vector<double> scores;
     for (std::int32_t i = 0; i < std::ssize(devices); ++i) {
-      devices[i].device = site_.devices()[i];
+      devices[i].device = exec_.devices()[i];
       const std::int32_t expert = expert_of[index(devices[i].device)];
       Assignments& asked = devices[i].asked;
       asked.reset(spec_.tokens, 1);
@@ -51,15 +51,16 @@ class Certain {
 
   /// The loss's slope in each expert's score, for a token of this rank's first device.
   [[nodiscard]] std::array<float, 2> slopes() const {
-    kernels::Steering steering;
-    balancer_.steer(steering);
-    return {steering.share_weight[0], steering.share_weight[1]};
+    kernels::RouterBias router_bias;
+    balancer_.add_loss_terms(router_bias);
+    return {router_bias.share_weight[0], router_bias.share_weight[1]};
   }
   [[nodiscard]] double z_loss() const { return balancer_.penalties().z; }
 
  private:
   std::unique_ptr<kernels::Backend> backend_ = kernels::make_cpu_backend(kernels::Threads(1));
-  Site site_{*backend_, world(), kernels::Threads(1), Hosting(kDevices, world().ranks())};
+  ExecutionContext exec_{*backend_, world(), kernels::Threads(1),
+                         Hosting(kDevices, world().ranks())};
   LayerSpec spec_;
   Balancer balancer_;
 };

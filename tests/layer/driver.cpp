@@ -6,14 +6,14 @@ namespace switchyard::testing {
 namespace {
 
 Placement placement_of(const Problem& p) {
-  return {p.table.devices > 0 ? p.table : place_contiguous(p.spec.experts, p.group_size),
-          p.spec.devices(), p.group_size, p.spec.experts};
+  return {p.table.devices > 0 ? p.table : place_contiguous(p.spec.experts, p.ep_size),
+          p.spec.devices(), p.ep_size, p.spec.experts};
 }
 
 }  // namespace
 
 void Problem::draw(std::uint64_t seed) {
-  Stream stream(seed, Purpose::activations);
+  RandomStream stream(seed, Purpose::activations);
   for (std::vector<float>* values : {&input, &upstream}) {
     values->resize(std::size_t(spec.devices()) * spec.tokens * spec.d_model);
     stream.fill(*values, 1);
@@ -23,16 +23,16 @@ void Problem::draw(std::uint64_t seed) {
 Driver::Driver(const Problem& problem, Rig rig, const Source* source)
     : problem_(problem),
       rig_(std::move(rig)),
-      site_(rig_.site(problem.spec.devices())),
+      exec_(rig_.exec(problem.spec.devices())),
       placements_(problem.layers, placement_of(problem)),
-      stack_(site_, problem.spec, placements_, source) {}
+      stack_(exec_, problem.spec, placements_, source) {}
 
 void Driver::step(std::int64_t number) {
-  Meter meter(site_);
-  Measurement measured;
+  Meter meter(exec_);
+  LayerMeasurement measured;
   meter.charge_to(measured);
-  site_.backend.upload(own(problem_.input).data(), stack_.stream(0));
-  site_.backend.upload(own(problem_.upstream).data(), stack_.gradient());
+  exec_.backend.upload(own(problem_.input).data(), stack_.stream(0));
+  exec_.backend.upload(own(problem_.upstream).data(), stack_.gradient());
   for (int layer = 0; layer < problem_.layers; ++layer) {
     stack_.forward({number, layer}, own(problem_.real), meter);
   }
@@ -50,14 +50,14 @@ Outcome<float> Driver::outcome() {
           rig_.values(gradient.value);
     }
     BalanceSums balance = layer.saved().balance;
-    site_.transport.sum(balance.words());
+    exec_.transport.sum(balance.words());
     found.local_loss.push_back(balance.local());
     found.global_loss.push_back(balance.global());
     for (const Routed& routed : layer.saved().devices) {
       found.dropped += std::ranges::count(routed.kept.state, State::dropped);
     }
   }
-  site_.transport.sum({&found.dropped, 1});
+  exec_.transport.sum({&found.dropped, 1});
   return found;
 }
 

@@ -14,7 +14,7 @@ namespace switchyard::testing {
 struct Problem {
   LayerSpec spec;
   int layers = 1;
-  int group_size = 1;
+  int ep_size = 1;
   SlotTable table = {};              ///< by default contiguous
   std::vector<float> input = {};     ///< [token, d]
   std::vector<float> upstream = {};  ///< the gradient of the last layer's output
@@ -50,14 +50,14 @@ class Driver {
   template <class T>
   [[nodiscard]] std::span<const T> own(const std::vector<T>& all) const {
     const std::size_t each = all.size() / problem_.spec.devices();
-    return std::span(all).subspan(index(site_.devices().first) * each,
-                                  site_.devices().count * each);
+    return std::span(all).subspan(index(exec_.devices().first) * each,
+                                  exec_.devices().count * each);
   }
 
  private:
   const Problem& problem_;
   Rig rig_;
-  Site site_;
+  ExecutionContext exec_;
   std::vector<Placement> placements_;
   Stack stack_;
 };

@@ -33,7 +33,7 @@ TEST_P(Layers, TheReferenceAgreesWithFiniteDifferences) {
   const Problem problem = problem_with(GetParam().change);
   Reference reference(problem);
   const Outcome<double> expected = reference.evaluate();
-  Stream stream(1, Purpose::activations);
+  RandomStream stream(1, Purpose::activations);
   // Along one random direction for each tensor, which tries all of its elements at once.
   const auto check = [&](std::vector<double>& values, const std::vector<double>& gradient) {
     std::vector<float> direction(values.size());
@@ -53,9 +53,9 @@ TEST_P(Layers, TheReferenceAgreesWithFiniteDifferences) {
 }
 
 TEST_P(Layers, GiveTheBitsOfOneRankOnEveryInstructionSet) {
-  for (const auto element : {kernels::Element::fp32, kernels::Element::bf16}) {
+  for (const auto dtype : {kernels::Dtype::fp32, kernels::Dtype::bf16}) {
     Problem problem = problem_with(GetParam().change);
-    problem.spec.element = element;
+    problem.spec.dtype = dtype;
     Transport alone;
     const Outcome<float> whole = after_a_step(Driver(problem, cpu_rig(alone)));
     for (const std::string& instruction_set : kernels::cpu_instruction_sets()) {

@@ -33,9 +33,9 @@ void add_to(Vector& sum, const Vector& x) {
 
 Real sigmoid(Real x) { return 1 / (1 + exp(x * -1)); }
 
-Vector normed(Vector x, const Vector& gain) {
+Vector normed(Vector x, const Vector& norm_weight) {
   const Real rms = sqrt(times(x, x)[0] / static_cast<double>(x.size()) + 1e-6);
-  for (std::size_t i = 0; i < x.size(); ++i) x[i] = x[i] / rms * gain[i];
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = x[i] / rms * norm_weight[i];
   return x;
 }
 
@@ -94,7 +94,7 @@ void choose(const GateRule& gate, const Vector& router, Token& token) {
   token.state.assign(gate.top_k, State::wanted);
 }
 
-void admit(const LayerSpec& spec, double fullest, Stream stream, std::vector<Token>& tokens) {
+void admit(const LayerSpec& spec, double fullest, RandomStream stream, std::vector<Token>& tokens) {
   for (Token& token : tokens) {
     if (spec.gate.second_threshold == 0 || spec.gate.top_k == 1) break;
     const double first = token.scores[token.expert[0]].value();
@@ -177,13 +177,13 @@ void forward(const Problem& problem, int layer, const Weight& weight, std::vecto
   for (std::size_t t = 0; t < stream.size(); ++t) {
     if (!problem.real.empty() && problem.real[t] == 0) continue;
     Token& token = devices[t / spec.tokens].emplace_back(Token{&stream[t]});
-    token.input = normed(stream[t], weight(Weights::gain, 0));
+    token.input = normed(stream[t], weight(Weights::norm_weight, 0));
     choose(spec.gate, weight(Weights::router, 0), token);
   }
   const std::span all(devices);
   for (int d = 0; d < spec.devices(); ++d) {
     std::size_t fullest = 0;
-    for (const auto& peer : all.subspan(d - d % problem.group_size, problem.group_size)) {
+    for (const auto& peer : all.subspan(d - d % problem.ep_size, problem.ep_size)) {
       fullest = std::max(fullest, peer.size());
     }
     admit(spec, static_cast<double>(fullest), {spec.seed, Purpose::second_expert, {0, layer}, d},
@@ -209,7 +209,7 @@ Reference::Reference(const Problem& given)
       parameter.draw(spec.seed, layer, ExpertId{expert}, values);
       parameters[{layer, which, expert}].assign(values.begin(), values.end());
     };
-    parameters[{layer, Weights::gain, 0}].assign(spec.d_model, 1);
+    parameters[{layer, Weights::norm_weight, 0}].assign(spec.d_model, 1);
     take(Weights::router, router_parameter(spec), 0);
     for (int e = 0; e < spec.experts; ++e) {
       take(Weights::in, expert_parameters(spec).in, e);

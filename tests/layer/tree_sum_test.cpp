@@ -21,9 +21,10 @@ TEST(TreeSum, GivesTheBitsOfOneTreeHoweverTheLeavesAreSpread) {
   const auto backend = kernels::make_cpu_backend(kernels::Threads(1));
   for (int total = world().ranks(); total < 40; ++total) {
     std::vector<float> values(total);
-    Stream(total, Purpose::activations).fill(values, 1);
-    const Site site{*backend, world(), kernels::Threads(1), Hosting(total, world().ranks())};
-    TreeSum sum(site, std::array{TokenLeaves(1).leaves(site, total)}, 1, 1);
+    RandomStream(total, Purpose::activations).fill(values, 1);
+    const ExecutionContext exec{*backend, world(), kernels::Threads(1),
+                                Hosting(total, world().ranks())};
+    TreeSum sum(exec, std::array{TokenLeaves(1).leaves(exec, total)}, 1, 1);
     for (const TreeSum::Piece& piece : sum.pieces()) {
       const float part = pairwise(std::span(values).subspan(piece.first, piece.leaves));
       backend->upload(&part, piece.value);

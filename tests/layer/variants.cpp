@@ -13,7 +13,7 @@ void use_replicas(Problem& p) {
 
 /// With every expert chosen and a smooth activation, rounding cannot flip a decision.
 void use_bf16(Problem& p) {
-  p.spec.element = kernels::Element::bf16;
+  p.spec.dtype = kernels::Dtype::bf16;
   p.spec.activation = Activation::swiglu;
   p.spec.gate.top_k = 8;
   p.layers = 1;
@@ -30,7 +30,7 @@ Problem problem_with(const std::function<void(Problem&)>& change) {
              .backward = true,
              .gate = {},
              .capacity = {1.0},
-             .exchange = {Wire::exact, Algorithm::direct, 6, 4}},
+             .exchange = {DispatchFormat::exact, Algorithm::direct, 6, 4}},
             2,
             3};
   p.spec.gate.top_k = 2;
@@ -88,14 +88,14 @@ std::vector<Variant> variants() {
        }},
       {"PaddedWireWithReplicas",
        [](Problem& p) {
-         p.spec.exchange.wire = Wire::padded;
+         p.spec.exchange.format = DispatchFormat::padded;
          use_replicas(p);
        }},
       {"TwoLevelPerDeviceWithAShortNode",
        [](Problem& p) {
-         p.spec.exchange = {Wire::per_device, Algorithm::two_level, 6, 4};
+         p.spec.exchange = {DispatchFormat::per_device, Algorithm::hierarchical, 6, 4};
          p.spec.gate.top_k = 4;
-         p.group_size = 6;
+         p.ep_size = 6;
        }},
       {"SeveralLeavesADevice",
        [](Problem& p) {
@@ -105,7 +105,7 @@ std::vector<Variant> variants() {
        }},
       {"DevicesWith7And0And1And64RealTokens",
        [](Problem& p) {
-         p.spec.exchange.devices = p.group_size = 4;
+         p.spec.exchange.devices = p.ep_size = 4;
          p.spec.tokens = 64;
          p.spec.shared_experts = 1;
          for (const int real : {7, 0, 1, 64}) {
@@ -122,7 +122,7 @@ std::vector<Variant> variants() {
       {"DevicesWithNoExpert",
        [](Problem& p) {
          p.spec.experts = 2;
-         p.group_size = 6;
+         p.ep_size = 6;
        }},
       // Each of some ten roundings is up to 2⁻⁹ of terms that may be larger than their sum.
       {"Bf16", use_bf16, 0.06},

@@ -20,7 +20,7 @@ ModelSpec small_model(std::int32_t d_model, std::int32_t d_ff, std::int32_t expe
                     .backward = true,
                     .gate = {top_k, {}, {}},
                     .capacity = {std::nullopt},
-                    .exchange = {Wire::exact, Algorithm::direct, kLessonDevices, 2},
+                    .exchange = {DispatchFormat::exact, Algorithm::direct, kLessonDevices, 2},
                     .learning =
                         Learning{1, 0, {.block = kLessonDevices, .weight = 0.5, .z_weight = 0.05}}},
           .vocabulary = 75,
@@ -31,10 +31,10 @@ ModelSpec small_model(std::int32_t d_model, std::int32_t d_ff, std::int32_t expe
 }
 
 /// Each device reads two documents, which part at a place of its own; or for T5, one.
-Batch batch_of(const Site& site, std::int64_t step, const ModelSpec& spec) {
+Batch batch_of(const ExecutionContext& exec, std::int64_t step, const ModelSpec& spec) {
   Batch batch;
-  for (std::int32_t i = 0; i < site.devices().count; ++i) {
-    Stream stream(0, Purpose::activations, {step}, index(site.devices()[i]));
+  for (std::int32_t i = 0; i < exec.devices().count; ++i) {
+    RandomStream stream(0, Purpose::activations, {step}, index(exec.devices()[i]));
     std::vector<std::int32_t> ids(spec.text_length());
     for (std::int32_t& id : ids) id = static_cast<std::int32_t>(stream.below(spec.vocabulary));
     if (spec.depth.is_t5()) {
@@ -73,7 +73,7 @@ std::vector<Lesson> lessons() {
 
   // With every expert chosen, rounding cannot flip a decision.
   ModelSpec rounded = small_model(24, 16, 4, 4);
-  rounded.layer.element = kernels::Element::bf16;
+  rounded.layer.dtype = kernels::Dtype::bf16;
 
   ModelSpec t5 = small_model(20, 18, 5, 2);
   t5.depth = {2, 2, 2, 2};
@@ -87,11 +87,11 @@ std::vector<Lesson> lessons() {
 }
 
 std::vector<std::vector<float>> learn(const Lesson& lesson, const Rig& rig) {
-  const Site site = rig.site(kLessonDevices);
+  const ExecutionContext exec = rig.exec(kLessonDevices);
   const std::int32_t experts = lesson.model.layer.experts;
   const std::vector placements(lesson.model.moe_layers(),
                                Placement(place_contiguous(experts, 2), kLessonDevices, 2, experts));
-  Transformer model(site, lesson.model, placements);
+  Transformer model(exec, lesson.model, placements);
   Trainer trainer(model, lesson.optimizer);
   const auto for_each_matrix = [&](const auto& visit) {
     for (WeightSet* set : model.weights()) {
@@ -104,7 +104,7 @@ std::vector<std::vector<float>> learn(const Lesson& lesson, const Rig& rig) {
 
   std::vector<std::vector<float>> found(2);
   for (std::int64_t step = 0; step < 3; ++step) {
-    const std::array batches{batch_of(site, step, lesson.model)};
+    const std::array batches{batch_of(exec, step, lesson.model)};
     const StepFigures figures = trainer.find_gradients(step, batches, [](std::int32_t) {});
     found[0].push_back(static_cast<float>(figures.loss));
     found[1].push_back(static_cast<float>(figures.gradient_norm));

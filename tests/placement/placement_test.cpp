@@ -34,10 +34,10 @@ TEST(Placement, RoundRobinRepeatsInEachGroup) {
 }
 
 TEST(Placement, TheDefaultGroupIsTheLargestDivisorUpToTheExperts) {
-  EXPECT_EQ(default_group_size(2048, 128), 128);
-  EXPECT_EQ(default_group_size(20, 8), 5);
-  EXPECT_EQ(default_group_size(13, 8), 1);
-  EXPECT_EQ(default_group_size(12, 127), 12);
+  EXPECT_EQ(default_ep_size(2048, 128), 128);
+  EXPECT_EQ(default_ep_size(20, 8), 5);
+  EXPECT_EQ(default_ep_size(13, 8), 1);
+  EXPECT_EQ(default_ep_size(12, 127), 12);
 }
 
 RC_GTEST_PROP(Placement, EveryPolicyHoldsEachExpertOnce, (std::uint64_t seed)) {
@@ -45,7 +45,7 @@ RC_GTEST_PROP(Placement, EveryPolicyHoldsEachExpertOnce, (std::uint64_t seed)) {
   const int devices = *rc::gen::inRange(1, 40);
   for (const SlotTable& table :
        {place_contiguous(experts, devices), place_round_robin(experts, devices),
-        place_random(experts, devices, Stream(seed, Purpose::placement))}) {
+        place_random(experts, devices, RandomStream(seed, Purpose::placement))}) {
     for (int e = 0; e < experts; ++e)
       RC_ASSERT(std::ranges::count(table.experts, ExpertId{e}) == 1);
   }

@@ -22,14 +22,14 @@ struct Outcome {
 
 /// Takes each device's choices through admission and planning.
 Outcome planned(const std::vector<Choices>& tokens, int experts, const Capacity& capacity,
-                Wire wire) {
+                DispatchFormat format) {
   const auto count = static_cast<int>(tokens.size());
   LayerSpec spec;
   spec.tokens = static_cast<int>(tokens[0].size());
   spec.experts = experts;
   spec.gate.top_k = static_cast<int>(tokens[0][0].size());
   spec.capacity = capacity;
-  spec.exchange = {wire, Algorithm::direct, count, count};
+  spec.exchange = {format, Algorithm::direct, count, count};
   const Placement placement(place_contiguous(experts, count), count, count, experts);
   std::vector<Routed> devices(count);
   for (int d = 0; d < count; ++d) {
@@ -46,7 +46,7 @@ Outcome planned(const std::vector<Choices>& tokens, int experts, const Capacity&
   Tally tally(topology, count, experts);
   Sent rows(count, std::vector<int>(count));
   for (const Routed& routed : devices) {
-    tally.add(routed, wire);
+    tally.add(routed, format);
     for (const Message& m : routed.plan.deliveries) rows[index(m.from)][index(m.to)] = m.rows;
   }
   return {{tally.demand().begin(), tally.demand().end()},
@@ -56,62 +56,63 @@ Outcome planned(const std::vector<Choices>& tokens, int experts, const Capacity&
 }
 
 /// The worked example of docs/semantics.md.
-Outcome example(Scope scope, Priority priority, Wire wire) {
+Outcome example(Scope scope, Priority priority, DispatchFormat format) {
   return planned({{{0, 1}, {0, 2}, {0, 1}, {1, 0}}, {{2, 3}, {0, 3}, {3, 2}, {0, 1}}}, 4,
-                 {1.0, Rule::standard, scope, priority}, wire);
+                 {1.0, Rule::standard, scope, priority}, format);
 }
 
 TEST(Plan, TheWorkedExampleWithSlotsForEachSource) {
   for (const Priority priority : {Priority::choice, Priority::token}) {
-    const Outcome exact = example(Scope::source, priority, Wire::exact);
+    const Outcome exact = example(Scope::source, priority, DispatchFormat::exact);
     EXPECT_THAT(exact.demand, ElementsAre(6, 4, 3, 3));
     EXPECT_THAT(exact.kept, ElementsAre(4, 3, 3, 2));
     EXPECT_EQ(exact.unserved, 1);
     EXPECT_EQ(exact.rows, (Sent{{4, 1}, {3, 4}}));
-    EXPECT_EQ(example(Scope::source, priority, Wire::padded).rows, (Sent{{4, 4}, {4, 4}}));
-    EXPECT_EQ(example(Scope::source, priority, Wire::per_device).rows,
+    EXPECT_EQ(example(Scope::source, priority, DispatchFormat::padded).rows,
+              (Sent{{4, 4}, {4, 4}}));
+    EXPECT_EQ(example(Scope::source, priority, DispatchFormat::per_device).rows,
               (Sent{{3, 1}, {2, priority == Priority::choice ? 2 : 3}}));
   }
 }
 
 TEST(Plan, TheWorkedExampleWithPools) {
-  const Outcome exact = example(Scope::expert, Priority::choice, Wire::exact);
+  const Outcome exact = example(Scope::expert, Priority::choice, DispatchFormat::exact);
   EXPECT_THAT(exact.kept, ElementsAre(4, 4, 3, 3));
   EXPECT_EQ(exact.unserved, 0);
   EXPECT_EQ(exact.rows, (Sent{{6, 1}, {2, 5}}));
-  EXPECT_EQ(example(Scope::expert, Priority::choice, Wire::per_device).rows,
+  EXPECT_EQ(example(Scope::expert, Priority::choice, DispatchFormat::per_device).rows,
             (Sent{{4, 1}, {2, 3}}));
 }
 
 TEST(Plan, ADevicesExpertsLendEachOtherSlotsOnlyUnderScopeDevice) {
   const std::vector<Choices> tokens = {{{0}, {0}, {0}, {0}, {0}, {0}, {1}, {1}}};
-  EXPECT_THAT(planned(tokens, 2, {1.0, Rule::standard, Scope::expert}, Wire::exact).kept,
+  EXPECT_THAT(planned(tokens, 2, {1.0, Rule::standard, Scope::expert}, DispatchFormat::exact).kept,
               ElementsAre(4, 2));
-  EXPECT_THAT(planned(tokens, 2, {1.0, Rule::standard, Scope::device}, Wire::exact).kept,
+  EXPECT_THAT(planned(tokens, 2, {1.0, Rule::standard, Scope::device}, DispatchFormat::exact).kept,
               ElementsAre(6, 2));
 }
 
-TEST(Plan, TwoLevelPerDeviceCrossesOnceForEachNode) {
+TEST(Plan, HierarchicalPerDeviceCrossesOnceForEachNode) {
   // Device 1's token wants experts 4, 6 and 7, all in the other node of four.
   const Placement placement(place_contiguous(8, 8), 8, 8, 8);
   Plan plan;
-  Planner({Wire::per_device, Algorithm::two_level, 8, 4}, 8, 8)
+  Planner({DispatchFormat::per_device, Algorithm::hierarchical, 8, 4}, 8, 8)
       .plan(DeviceId{1}, choosing({{4, 6, 7}}), placement, 0, plan);
   const auto message = [](int from, int to, int assignments) {
     return Message{DeviceId{from}, DeviceId{to}, 1, assignments};
   };
-  EXPECT_THAT(plan.phases[0], ElementsAre(message(1, 5, 3)));
-  EXPECT_THAT(plan.phases[1], ElementsAre(message(5, 4, 1), message(5, 6, 1), message(5, 7, 1)));
+  EXPECT_THAT(plan.hops[0], ElementsAre(message(1, 5, 3)));
+  EXPECT_THAT(plan.hops[1], ElementsAre(message(5, 4, 1), message(5, 6, 1), message(5, 7, 1)));
 }
 
-RC_GTEST_PROP(Plan, TwoLevelLeavesANodeOnlyBetweenEqualPositions, ()) {
-  const Exchange exchange{Wire::exact, Algorithm::two_level, *rc::gen::inRange(1, 40),
+RC_GTEST_PROP(Plan, HierarchicalLeavesANodeOnlyBetweenEqualPositions, ()) {
+  const Exchange exchange{DispatchFormat::exact, Algorithm::hierarchical, *rc::gen::inRange(1, 40),
                           *rc::gen::inRange(1, 10)};
   const DeviceId source{*rc::gen::inRange(0, exchange.devices)};
   const DeviceId destination{*rc::gen::inRange(0, exchange.devices)};
   const int node = exchange.node_size;
   int crossings = 0;
-  for (int done = 0; done < exchange.phases(); ++done) {
+  for (int done = 0; done < exchange.hops(); ++done) {
     const int from = index(exchange.stop(done, source, destination));
     const int to = index(exchange.stop(done + 1, source, destination));
     RC_ASSERT(to < exchange.devices && (from / node == to / node || from % node == to % node));

@@ -12,7 +12,7 @@ Assignments admitted(const Assignments& asked, const Capacity& capacity, std::in
                      int reroute_rounds = 0, std::uint64_t seed = 0) {
   Assignments kept;
   Admitter(capacity, {}, 8, reroute_rounds, asked.size())
-      .admit(asked, {slots, {}, {}}, Stream(seed, Purpose::priority), kept);
+      .admit(asked, {slots, {}, {}}, RandomStream(seed, Purpose::priority), kept);
   return kept;
 }
 
@@ -78,7 +78,7 @@ TEST(Weights, TheSecondChoiceIsAskedForInProportionToItsShare) {
   // Its share is 0.2: asked for with probability 0.2/0.5, and always under a threshold of 0.15.
   for (const auto& [threshold, probability] : {std::pair(0.5, 0.4), {0.15, 1.0}}) {
     Assignments asked = choosing(Choices(kTokens, {0, 1}), scores);
-    skip_second_choices(threshold, Stream(0, Purpose::second_expert), asked);
+    skip_second_choices(threshold, RandomStream(0, Purpose::second_expert), asked);
     const auto skipped = static_cast<double>(std::ranges::count(asked.state, State::skipped));
     EXPECT_NEAR(1 - skipped / kTokens, probability,
                 5 * std::sqrt(probability * (1 - probability) / kTokens));

@@ -36,7 +36,7 @@ double drop_rate(int experts, int k, const Capacity& capacity, int tokens, int d
   std::int64_t dropped = 0;
   for (int device = 0; device < devices; ++device) {
     admitter.admit(sampled(*source, device, tokens, k), {slots, {}, {}},
-                   Stream(0, Purpose::priority), kept);
+                   RandomStream(0, Purpose::priority), kept);
     dropped += std::ranges::count(kept.state, State::dropped);
   }
   return 100 * static_cast<double>(dropped) / devices / kept.size();
@@ -84,7 +84,7 @@ TEST(Samplers, ATokensExpertsAreDistinctHoweverSkewed) {
 TEST(Samplers, ASecondDrawFollowsTheWeightsThatAreLeft) {
   // The first is as good as always 0, and the second then splits 3 to 1.
   const Popularity popularity(std::vector{1e12, 3.0, 1.0});
-  Stream stream(0, Purpose::sampler);
+  RandomStream stream(0, Purpose::sampler);
   double ones = 0;
   for (int i = 0; i < 10'000; ++i) {
     std::int32_t drawn[2];

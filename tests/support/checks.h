@@ -27,7 +27,7 @@ template <class Found, class Expected>
   return ::testing::AssertionSuccess();
 }
 
-/// Whether both have the same bits, and no NaN.
+/// Whether both are bitwise identical, and no NaN.
 inline ::testing::AssertionResult same_bits(const std::vector<float>& found,
                                             const std::vector<float>& expected) {
   auto equal = all_near(found, expected, 0);

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "gpu/gpu_transport.h"
-#include "layer/site.h"
+#include "layer/execution_context.h"
 
 namespace switchyard::testing {
 
@@ -14,7 +14,7 @@ struct Rig {
   Transport& tensor_transport = transport;
   int threads = 1;
 
-  [[nodiscard]] Site site(std::int32_t devices) const {
+  [[nodiscard]] ExecutionContext exec(std::int32_t devices) const {
     return {
         *backend, transport,       kernels::Threads(threads), Hosting(devices, transport.ranks()),
         {},       tensor_transport};

@@ -1,0 +1,178 @@
+#include "analysis/comparison.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cmath>
+
+#include "config/unresolved.h"
+#include "core/hash.h"
+#include "topology/file.h"
+
+namespace switchyard {
+namespace {
+
+std::vector<SetupDifference> setup_differences(const Result& a, const Result& b) {
+  std::vector<SetupDifference> found;
+  const auto add = [&](const std::string& key, const auto& of) {
+    if (of(a) != of(b)) found.push_back({key, of(a), of(b)});
+  };
+  const std::array settings{settings_of(a), settings_of(b)};
+  for (const Setting& setting : declared_settings()) {
+    if (setting.codec.is_path) continue;
+    add(setting.key,
+        [&](const Result& r) { return value_of(settings[&r == &b ? 1 : 0], setting.key); });
+  }
+  add("topology", [](const Result& r) {
+    const Topology topology = parse_topology(r.required("topology"), r.name());
+    return fmt::format("{} (hash {})", topology.name, fingerprint(to_toml(topology)).substr(0, 8));
+  });
+  for (const auto& input : kInputNames) {
+    add(input.first, [&](const Result& r) {
+      const auto hash = r.text(input.second + "_xxh128");
+      return hash ? "hash " + *hash : "";
+    });
+  }
+  return found;
+}
+
+std::set<std::string> comparable(const Result& result) {
+  std::set<std::string> paths;
+  for (const std::string& path : result.datasets()) {
+    if (path == "steps_done" || path.starts_with("measured/") || path.starts_with("inputs/"))
+      continue;
+    if (!path.starts_with("validation/") || result.validated()) paths.insert(path);
+  }
+  return paths;
+}
+
+class DatasetComparer {
+ public:
+  DatasetComparer(const Result& a, const Result& b, const std::string& path)
+      : a_(a), b_(b), shape_(a.shape(path)), found_{path} {}
+
+  DatasetDifference compare() {
+    const std::string& path = found_.dataset;
+    const std::vector<std::int64_t> steps = steps_of(a_);
+    const std::vector<std::int64_t> theirs = steps_of(b_);
+    Shape64 other = b_.shape(path);
+    if (has_steps(a_) && !other.empty()) other[0] = shape_[0];
+    found_.reshaped = other != shape_;
+    if (found_.reshaped) return found_;
+    if (!has_steps(a_)) compare_under({}, {}, std::nullopt);
+    for (std::int64_t i = 0; i < std::ssize(steps); ++i) {
+      if (steps[i] >= std::min(a_.steps_done(), b_.steps_done())) break;
+      const auto same = std::ranges::lower_bound(theirs, steps[i]);
+      if (same != theirs.end() && *same == steps[i])
+        compare_under({i}, {same - theirs.begin()}, steps[i]);
+    }
+    return found_;
+  }
+
+ private:
+  [[nodiscard]] bool has_steps(const Result& result) const {
+    return !shape_.empty() && result.axis_name(found_.dataset, 0).ends_with("step");
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> steps_of(const Result& result) const {
+    if (!has_steps(result)) return {};
+    const std::string& path = found_.dataset;
+    return result.read_at<std::int64_t>(path.substr(0, path.find('/') + 1) +
+                                        result.axis_name(path, 0));
+  }
+
+  /// All values with these leading indices, a few million at a time.
+  void compare_under(Shape64 in_a, Shape64 in_b, std::optional<std::int64_t> step) {
+    const std::size_t axis = in_a.size();
+    if (axis + 1 >= shape_.size() || a_.slab(found_.dataset, in_a).size() <= 1 << 22) {
+      return a_.holds_integers(found_.dataset) ? compare_values<std::int64_t>(in_a, in_b, step)
+                                               : compare_values<double>(in_a, in_b, step);
+    }
+    in_a.push_back(0);
+    in_b.push_back(0);
+    for (; in_a.back() < shape_[axis]; ++in_a.back(), ++in_b.back())
+      compare_under(in_a, in_b, step);
+  }
+
+  template <class T>
+  void compare_values(const Shape64& in_a, const Shape64& in_b, std::optional<std::int64_t> step) {
+    const auto ours = a_.read_at<T>(found_.dataset, in_a);
+    const auto theirs = b_.read_at<T>(found_.dataset, in_b);
+    found_.values += std::ssize(ours);
+    for (std::int64_t i = 0; i < std::ssize(ours); ++i) {
+      const auto x = static_cast<double>(ours[i]);
+      const auto y = static_cast<double>(theirs[i]);
+      // Processors differ in the sign that they give a NaN.
+      if (std::bit_cast<std::int64_t>(ours[i]) == std::bit_cast<std::int64_t>(theirs[i]) ||
+          (std::isnan(x) && std::isnan(y)))
+        continue;
+      if (found_.differing++ == 0) {
+        note_place(in_a, i, step);
+        found_.first = fmt::format("{}", ours[i]);
+        found_.second = fmt::format("{}", theirs[i]);
+      }
+      const auto raise = [](double& most, double value) {
+        if (std::isnan(value) || value > most) most = value;
+      };
+      raise(found_.largest, std::abs(x - y));
+      raise(found_.largest_relative,
+            x == y ? 0 : std::abs(x - y) / std::max(std::abs(x), std::abs(y)));
+    }
+  }
+
+  void note_place(Shape64 at, std::int64_t offset, std::optional<std::int64_t> step) {
+    const std::size_t leading = at.size();
+    at.resize(shape_.size());
+    for (std::size_t axis = at.size(); axis-- > leading; offset /= shape_[axis])
+      at[axis] = offset % shape_[axis];
+    for (std::size_t axis = 0; axis < at.size(); ++axis)
+      found_.at.emplace_back(a_.axis_name(found_.dataset, axis), at[axis]);
+    if (step) found_.at.front() = {"step", *step};
+    found_.step = step;
+  }
+
+  const Result &a_, &b_;
+  Shape64 shape_;
+  DatasetDifference found_;
+};
+
+/// By step, and within one from causes to their effects.
+std::pair<std::int64_t, std::int64_t> order_of(const DatasetDifference& found) {
+  constexpr std::array kOrder = {"placement", "trace",   "routing/demand", "routing/kept",
+                                 "routing",   "traffic", "balance",        "modelled",
+                                 "train",     "infer"};
+  const auto kind =
+      std::ranges::find_if(kOrder, [&](auto* start) { return found.dataset.starts_with(start); });
+  const bool at_start = found.dataset.starts_with("placement") || found.reshaped;
+  const std::int64_t never = std::numeric_limits<std::int64_t>::max();
+  return {found.step.value_or(at_start                               ? -1
+                              : found.dataset.starts_with("tensors") ? 0
+                                                                     : never),
+          kind - kOrder.begin()};
+}
+
+}  // namespace
+
+Comparison compare_results(const Result& first, const Result& second) {
+  Comparison found;
+  found.setup = setup_differences(first, second);
+  found.steps_done = {first.steps_done(), second.steps_done()};
+  const std::set<std::string> ours = comparable(first);
+  const std::set<std::string> theirs = comparable(second);
+  std::ranges::set_symmetric_difference(ours, theirs, std::back_inserter(found.unmatched));
+  for (const std::string& path : ours) {
+    if (!theirs.contains(path)) continue;
+    const bool after_the_end = path.starts_with("validation/") || path == "train/divergence";
+    const bool of_step_0 = path.starts_with("tensors/");
+    if ((after_the_end && first.steps_done() != second.steps_done()) ||
+        (of_step_0 && std::ranges::min(found.steps_done) == 0))
+      continue;
+    ++found.compared;
+    DatasetDifference one = DatasetComparer(first, second, path).compare();
+    if (one.reshaped || one.differing > 0) found.datasets.push_back(std::move(one));
+  }
+  std::ranges::stable_sort(found.datasets, {}, order_of);
+  return found;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,192 @@
+#include "analysis/figures.h"
+
+#include <fmt/core.h>
+
+#include "core/error.h"
+#include "formats/json_output.h"
+#include "sources/sources.h"
+
+namespace switchyard {
+namespace {
+
+Json json_of(const Node& node) {
+  if (node.is<bool>()) return node.flag();
+  if (node.is<std::int64_t>()) return std::get<std::int64_t>(node.value);
+  if (node.is<double>()) return std::get<double>(node.value);
+  if (node.is<std::string>()) return node.text();
+  if (node.is<Node::Table>()) {
+    Json object;
+    for (const Node& entry : node.table()) {
+      object[entry.key.substr(entry.key.rfind('.') + 1)] = json_of(entry);
+    }
+    return object;
+  }
+  Json list = Json::array();
+  for (const Node& item : node.list()) list.push_back(json_of(item));
+  return list;
+}
+
+Json json_of(std::span<const Named> values) {
+  Json object = Json::object();
+  for (const Named& named : values) object[named.name] = named.value;
+  return object;
+}
+
+void add_timing(const Timing& timing, Json& run) {
+  run["measured_steps"] = timing.steps;
+  run["measured_includes_warmup"] = timing.includes_warmup;
+  run["measured_step_seconds"] = timing.step_seconds;
+  run["measured_wait_share"] = timing.wait_share;
+  run["measured_bytes"] = timing.bytes;
+  run["measured_bytes_per_second"] = timing.bytes_per_second;
+  run["measured_phase_seconds"] = json_of(timing.phase_seconds);
+  run["measured_slow_ranks"] = Json::array();
+  run["measured_more_work_ranks"] = Json::array();
+  for (std::size_t r = 0; r < timing.ranks.size(); ++r) {
+    const RankFinding& rank = timing.ranks[r];
+    if (rank.slow) run["measured_slow_ranks"].push_back(r);
+    if (rank.more_work) run["measured_more_work_ranks"].push_back(r);
+    run["measured_ranks"].push_back({{"rank", r},
+                                     {"host", timing.hosts[r]},
+                                     {"devices", timing.devices[r]},
+                                     {"rows", rank.mean.rows},
+                                     {"busy_seconds", rank.mean.seconds - rank.mean.wait_seconds},
+                                     {"wait_seconds", rank.mean.wait_seconds},
+                                     {"seconds_per_row", rank.seconds_per_row},
+                                     {"slowdown", rank.slowdown},
+                                     {"more_work", rank.more_work},
+                                     {"slow", rank.slow}});
+  }
+}
+
+void add_modelled(const Modelled& modelled, Json& run) {
+  run["modelled_step_seconds"] = modelled.step_seconds;
+  run["modelled_part_seconds"] = json_of(modelled.part_seconds);
+  run["modelled_phase_seconds"] = json_of(modelled.phase_seconds);
+  run["modelled_basis"] = modelled.basis.kind;
+  run["modelled_basis_reason"] = modelled.basis.reason;
+  run["modelled_slice"] = modelled.slice;
+  run["modelled_critical_device"] = modelled.critical_device;
+  run["modelled_critical_layer"] = modelled.critical_layer;
+  run["modelled_critical_expert"] = modelled.critical_expert;
+  run["modelled_critical_link"] = modelled.critical_link;
+  const Projection& whole = modelled.whole;
+  run["modelled_whole"] = {{"parameters", whole.parameters},
+                           {"devices", static_cast<std::int64_t>(whole.devices)},
+                           {"step_seconds", whole.step_seconds},
+                           {"tokens_per_second", whole.tokens_per_second},
+                           {"all_to_all_share", whole.all_to_all_share},
+                           {"weight_bytes", whole.weights},
+                           {"gradient_bytes", whole.gradients},
+                           {"optimizer_bytes", whole.optimizer},
+                           {"activation_bytes", whole.activations},
+                           {"training_bytes", whole.training_bytes()},
+                           {"weights_fit", whole.weights <= modelled.device_memory},
+                           {"training_fits", whole.training_bytes() <= modelled.device_memory}};
+}
+
+void add_training(const Training& training, Json& run) {
+  run["parameters"] = static_cast<std::int64_t>(training.parameters);
+  run["checkpoint"] = training.checkpoint.empty() ? Json() : Json(training.checkpoint);
+  run["diverged"] = training.diverged;
+  run["train_loss"] = training.loss;
+  run["routing_entropy"] = training.entropy;
+  run["dead_experts"] = training.dead_experts;
+  run["validation_loss"] = training.validation_loss;
+  run["validation_domain_loss"] = json_of(training.domain_loss);
+  run["domain_bits"] = training.domain_bits;
+  run["unused_experts"] = training.unused_experts;
+}
+
+Json json_of(const Summary& s) {
+  Json settings;
+  for (const Setting& setting : declared_settings()) {
+    const auto value = setting.get(s.settings);
+    settings[setting.key] = value ? json_of(*value) : Json();
+  }
+  Json run = {{"file", s.file},
+              {"routing_source", describe_source(s.settings)},
+              {"untrained_gate", s.settings.has_untrained_gate()},
+              {"steps_done", s.steps_done},
+              {"drop_rate", s.drop_rate},
+              {"unserved_rate", s.unserved_rate},
+              {"reroute_rate", s.reroute_rate},
+              {"slots", s.slots},
+              {"effective_factor", s.effective_factor},
+              {"expert_imbalance", s.expert_imbalance},
+              {"device_imbalance", s.device_imbalance},
+              {"balance_local", s.balance_local},
+              {"balance_global", s.balance_global},
+              {"dispatch_bytes", s.dispatch_bytes},
+              {"combine_bytes", s.combine_bytes},
+              {"index_bytes", s.index_bytes},
+              {"padding_share", s.padding_share},
+              {"tier_bytes", json_of(s.tier_bytes)},
+              {"ranks", s.ranks},
+              {"threads", s.threads},
+              {"instruction_set", s.instruction_set}};
+  if (!s.gpu.empty()) run["gpu"] = s.gpu;
+  // As text, which no reader rounds to a double.
+  if (s.checksum) run["checksum"] = fmt::format("0x{:016x}", *s.checksum);
+  if (s.settings.mode == Mode::infer) run["infer_loss"] = s.infer_loss;
+  if (s.training) add_training(*s.training, run);
+  if (s.modelled) add_modelled(*s.modelled, run);
+  if (s.timing) add_timing(*s.timing, run);
+  run["notes"] = s.notes;
+  run["settings"] = settings;
+  return run;
+}
+
+std::string cell(const Json& value) {
+  if (!value.is_string() && !value.is_array()) {
+    const std::string number = dump(value);
+    return number == "null" ? "" : number;
+  }
+  std::string text = value.is_string() ? value.get<std::string>() : dump(value);
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
+  if (text.find_first_of(",;\"\n\r\t") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + '"';
+}
+
+Json flattened(const Json& run) {
+  Json flat;
+  for (const auto& [key, value] : run.items()) {
+    if (value.is_object()) {
+      const std::string prefix = key == "settings" ? "" : key + '.';
+      for (const auto& [inner, item] : value.items()) flat[prefix + inner] = item;
+    } else if (key != "measured_ranks") {
+      flat[key] = value;
+    }
+  }
+  return flat;
+}
+
+}  // namespace
+
+std::string to_json(std::span<const Summary> runs) {
+  Json list = Json::array();
+  for (const Summary& run : runs) list.push_back(json_of(run));
+  return dump(list, 2) + '\n';
+}
+
+std::string to_csv(std::span<const Summary> runs) {
+  std::vector<Json> rows;
+  Json header = Json::object();  // keeps the order in which columns first appear
+  for (const Summary& run : runs) {
+    rows.push_back(flattened(json_of(run)));
+    for (const auto& column : rows.back().items()) header[column.key()] = column.key();
+  }
+  rows.insert(rows.begin(), header);
+  std::string text;
+  for (const Json& row : rows) {
+    std::vector<std::string> cells;
+    for (const auto& column : header.items())
+      cells.push_back(cell(row.value(column.key(), Json())));
+    text += joined(cells, ",") + '\n';
+  }
+  return text;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,49 @@
+#include "checkpoint/loaded_model.h"
+
+#include "placement/policies.h"
+
+namespace switchyard {
+namespace {
+
+ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
+                         std::int32_t threads) {
+  constexpr std::int64_t kRowsAThread = 1024;
+  Settings s = saved.settings();
+  s.mode = Mode::execute;
+  s.execute.backward = false;
+  s.capacity = {.factor = std::nullopt};
+  s.exchange = {};
+  s.batch.spans = use.spans.value_or(s.batch.spans);
+  s.routing.gate = use.gate.value_or(s.routing.gate);
+  s.routing.gate.second_threshold = 0;
+  s.routing.gate.noisy = s.routing.gate.noisy && use.to_save;
+  if (use.sequence_length > 0) s.batch.sequence_length = use.sequence_length;
+  s.batch.tokens_per_device = std::max(use.tokens_per_device, s.batch.sequence_length);
+  s.devices =
+      use.devices > 0
+          ? use.devices
+          : static_cast<std::int32_t>(divide_up(kRowsAThread * threads, s.batch.tokens_per_device));
+  if (use.ranks != nullptr) s.devices = use.ranks->ranks();
+  ModelSpec spec = model_spec(s, layer_spec(s, 1), saved.file().vocabulary());
+  if (use.target_length > 0) spec.target_length = use.target_length;
+  if (use.to_save) spec.layer.learning.emplace();
+  return spec;
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const SavedModel& saved, kernels::Backend& backend,
+                         kernels::Threads threads, const Use& use)
+    : spec_(inference_spec(saved, use, threads.count())),
+      exec_{backend, use.ranks != nullptr ? *use.ranks : alone_,
+            threads, Hosting(spec_.layer.devices(), use.ranks != nullptr ? use.ranks->ranks() : 1),
+            {},      use.ranks != nullptr ? *use.tensor_ranks : alone_},
+      placements_(spec_.moe_layers(),
+                  Placement(place_contiguous(spec_.layer.experts, spec_.layer.devices()),
+                            spec_.layer.devices(), spec_.layer.devices(), spec_.layer.experts)),
+      model_(exec_, spec_, placements_) {
+  saved.load_weights(model_);
+  model_.domain_mask() = saved.domain_mask(use.domains);
+}
+
+}  // namespace switchyard

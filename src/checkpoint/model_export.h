@@ -1,0 +1,12 @@
+#pragma once
+
+#include "checkpoint/saved_model.h"
+
+namespace switchyard {
+
+/// Writes a T5 model as a folder that transformers loads, whole or not at all. Refuses one that
+/// transformers would compute otherwise. Returns what it wrote, in words.
+std::string export_model(const SavedModel& saved, const std::filesystem::path& folder, bool replace,
+                         double shard_bytes);
+
+}  // namespace switchyard

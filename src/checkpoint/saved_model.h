@@ -1,0 +1,67 @@
+#pragma once
+
+// Between a model in memory and a checkpoint.
+
+#include <memory>
+
+#include "checkpoint/model_file.h"
+#include "model/transformer.h"
+#include "store/checkpoint.h"
+#include "store/corpus.h"
+
+namespace switchyard {
+
+/// The experts that each MoE layer keeps, in ascending order. All keep equally many.
+using Subset = std::vector<std::vector<ExpertId>>;
+
+/// The model of a checkpoint or a Hugging Face folder, whole or cut down to a subset.
+class SavedModel {
+ public:
+  explicit SavedModel(const Input& input);
+  /// Of a whole model. Its experts are numbered anew, and are no longer in groups.
+  [[nodiscard]] SavedModel cut_to(Subset subset) const;
+
+  [[nodiscard]] const ModelFile& file() const { return *file_; }
+  /// Those of its training run, but with the widths that really ran in `[model]`.
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] ModelSpec spec() const {
+    return model_spec(settings_, layer_spec(settings_, 1), file_->vocabulary());
+  }
+  [[nodiscard]] bool is_dense() const { return stored_experts_ == 1; }
+
+  /// Refuses a corpus whose token ids mean something else.
+  void check_tokenizer(const Corpus& corpus) const;
+  /// Each rank reads its own experts. A dense model's feed-forward layers go into every expert of
+  /// their blocks, and new routers keep their seeded weights.
+  void load_weights(Transformer& model) const;
+  void load_state(const Transformer& model, const Updater& updater) const;
+  /// For text whose domains have these names. Refuses one that it has no experts for.
+  [[nodiscard]] std::vector<float> domain_mask(std::span<const std::string> domains) const;
+
+ private:
+  void upcycle(const Depth& depth, WeightSet& set) const;
+  /// A matrix with a column for each expert.
+  [[nodiscard]] std::vector<float> by_expert(std::string_view group, std::int32_t layer,
+                                             std::int64_t rows) const;
+
+  std::shared_ptr<const ModelFile> file_;
+  Settings settings_;
+  std::int32_t stored_experts_;
+  Subset subset_;  ///< empty if it is whole
+};
+
+/// The file itself or, if it is a result, the checkpoint that its run wrote.
+[[nodiscard]] std::filesystem::path checkpoint_named(const std::filesystem::path& path);
+
+/// What a checkpoint holds beside the numbers. Only the root's counts.
+struct CheckpointLabel {
+  Attributes attributes;
+  std::string tokenizer;
+  std::vector<std::string> domains;  ///< of the model's `domain_mask`
+};
+
+/// Collective. Without an `updater`, it can be trained further but not resumed.
+void save_model(const std::filesystem::path& path, bool replace, Transformer& model,
+                const Updater* updater, std::int64_t step, CheckpointLabel label);
+
+}  // namespace switchyard

@@ -1,0 +1,236 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+#include "core/text.h"
+#include "core/toml.h"
+#include "cost/full_model.h"
+#include "data/text_stream.h"
+#include "model/spec.h"
+#include "model/updater.h"
+
+namespace switchyard {
+
+inline constexpr std::int64_t kMaxWidth = 1 << 18;
+/// The sequences that T5 was trained on.
+inline constexpr std::int32_t kT5Length = 512;
+
+enum class Mode : std::uint8_t { plan, execute, train, infer };
+enum class Architecture : std::uint8_t { decoder, t5 };
+enum class BackendName : std::uint8_t { cpu, cuda };
+enum class SourceName : std::uint8_t { gate, uniform, zipf, domains, trace, custom };
+enum class Policy : std::uint8_t { contiguous, round_robin, random, file, optimized };
+enum class Objective : std::uint8_t { time, load };
+enum class Replica : std::uint8_t { even, near };
+enum class BalanceMethod : std::uint8_t { loss, bias, none };
+
+/// An experiment's values, with their defaults. declarations.cpp says what each means.
+struct Settings {
+  Mode mode = Mode::execute;
+  std::int64_t seed = 0;
+  std::int64_t steps = 10;
+  std::string topology;
+  std::int32_t devices = 0;
+  std::vector<Straggler> stragglers;
+
+  struct Model {
+    std::string preset;
+    std::string config;
+    std::int32_t d_model = 768;
+    std::int32_t d_ff = 3072;
+    std::int32_t experts = 128;
+    std::int32_t shared_experts = 0;
+    std::int32_t layers = 1;
+    kernels::Activation activation = kernels::Activation::relu;
+    Precision precision = Precision::bf16;
+    std::int32_t heads = 0;
+    std::int32_t moe_every = 1;
+    std::int32_t dense_d_ff = 0;
+    Architecture architecture = Architecture::decoder;
+    std::int32_t head_width = 0;
+    std::int32_t encoder_blocks = 0;
+    std::int32_t decoder_blocks = 0;
+    std::int32_t decoder_moe_every = 0;
+    PositionBuckets buckets;
+    std::int32_t start_token = 0;
+    std::int32_t end_token = 1;
+    bool encoder_embedding = false;
+  } model;
+
+  struct Execute {
+    std::int32_t d_model = 0;
+    std::int32_t d_ff = 0;
+    kernels::Dtype precision = kernels::Dtype::fp32;
+    kernels::Dtype router_precision = kernels::Dtype::fp32;
+    BackendName backend = BackendName::cpu;
+    bool backward = false;
+    std::int64_t warmup_steps = 1;
+    Seconds delay{};
+    std::int32_t delay_rank = 0;
+  } execute;
+
+  struct Batch {
+    std::int32_t tokens_per_device = 1024;
+    std::string corpus;
+    std::int32_t sequence_length = 0;
+    Mixture domains = Mixture::mixed;
+    SpanRule spans;
+  } batch;
+
+  struct Routing {
+    SourceName source = SourceName::gate;
+    GateRule gate;
+    double exponent = 1;
+    std::int32_t domains = 8;
+    std::string trace;
+    bool repeat = false;
+    bool resample = false;
+    std::string checkpoint;
+    std::string custom;
+    std::int64_t domain_steps = 0;
+  } routing;
+
+  Capacity capacity;
+  std::optional<double> eval_factor;
+
+  struct Placing {
+    Policy policy = Policy::contiguous;
+    std::int32_t ep_size = 0;
+    std::string file;
+    std::int32_t slots = 0;
+    Objective objective = Objective::time;
+    std::int32_t expert_groups = 1;
+    Replica replica = Replica::even;
+    std::int64_t every = 0;
+  } placement;
+
+  struct Exchanging {
+    DispatchFormat format = DispatchFormat::exact;
+    Algorithm algorithm = Algorithm::direct;
+    Precision dispatch_precision = Precision::bf16;
+    Precision combine_precision = Precision::bf16;
+  } exchange;
+
+  struct Balance {
+    BalanceMethod method = BalanceMethod::loss;
+    std::string scope = "local";
+    double weight = 0.01;
+    double local_weight = 0;
+    double z_weight = 0;
+    double bias_rate = 0.001;
+  } balance;
+
+  struct Train {
+    OptimizerSpec optimizer;
+    std::int32_t micro_batches = 1;
+    double init_scale = 0.1;
+    double expert_dropout = 0;
+    std::string init;
+    std::int64_t checkpoint_every = 200;
+    double max_loss = 50;
+    std::int64_t validation_tokens = 65536;
+  } train;
+
+  CostRule cost;
+  FullModel whole;
+
+  struct Record {
+    std::vector<std::int64_t> matrix_steps;
+    bool per_device = true;
+    bool tensors = false;
+    bool trace = false;
+  } record;
+
+  /// The bytes of one dispatched row, as traffic is counted.
+  [[nodiscard]] std::int64_t row_bytes() const {
+    return model.d_model * size_of(exchange.dispatch_precision);
+  }
+  /// Whether the layers are inside a language model.
+  [[nodiscard]] bool has_model() const { return mode == Mode::train || mode == Mode::infer; }
+  /// Whether a saved model, apart from the layers, routes for them.
+  [[nodiscard]] bool has_trained_gate() const {
+    return routing.source == SourceName::gate && !routing.checkpoint.empty() && !has_model();
+  }
+  /// Whether the layers route with routers of their own.
+  [[nodiscard]] bool has_routers() const {
+    return routing.source == SourceName::gate && !has_trained_gate();
+  }
+  [[nodiscard]] bool has_untrained_gate() const { return has_routers() && !has_model(); }
+  /// Whether T5 reads the text.
+  [[nodiscard]] bool corrupts_spans() const {
+    return model.architecture == Architecture::t5 && (has_model() || has_trained_gate());
+  }
+  /// Whether tokens become tensors: always but in `plan`, and there to feed a gate.
+  [[nodiscard]] bool has_tensors() const {
+    return mode != Mode::plan || routing.source == SourceName::gate;
+  }
+  [[nodiscard]] bool uses_gpus() const {
+    return execute.backend == BackendName::cuda && has_tensors();
+  }
+  /// Whether the optimiser places the experts, at the start or later.
+  [[nodiscard]] bool optimizes() const {
+    return placement.policy == Policy::optimized || placement.every > 0;
+  }
+  /// If so, an expert can have no replicas.
+  [[nodiscard]] bool joins_a_devices_pools() const {
+    return (capacity.pooled() || eval_factor) && capacity.scope == Scope::device;
+  }
+  [[nodiscard]] std::int32_t batches_a_step() const {
+    return mode == Mode::train ? train.micro_batches : 1;
+  }
+};
+
+/// One key. Files, `--set`, sweeps, the copy in a result and the reference page all use this.
+struct Setting {
+  using Value = decltype(Node::value);
+
+  /// How a field is read and written.
+  struct Codec {
+    std::string accepts;
+    std::function<void(const Node&, Settings&)> read;
+    std::function<std::optional<Value>(const Settings&)> write;  ///< none: it is unset
+    bool is_path = false;
+  };
+
+  std::string key;
+  Codec codec;
+  std::string help;
+  std::string derived = {};  ///< the default in words, where other settings decide it
+
+  [[nodiscard]] std::optional<Node> get(const Settings& settings) const;
+};
+
+[[nodiscard]] std::span<const Setting> declared_settings();
+/// Refuses an unknown key with the nearest known one.
+[[nodiscard]] const Setting& find_setting(std::string_view key, std::string_view where);
+
+/// The most devices that one device's rows can be for.
+[[nodiscard]] double most_peers(const Settings& settings);
+/// What the cost model needs of them.
+[[nodiscard]] CostSpec cost_spec(const Settings& settings, const Topology& topology);
+/// What the layers need, but for their `learning`.
+[[nodiscard]] LayerSpec layer_spec(const Settings& settings, std::int32_t node_size);
+[[nodiscard]] Learning learning_of(const Settings& settings, const Topology& topology);
+[[nodiscard]] Depth depth_of(const Settings& settings);
+[[nodiscard]] ModelSpec model_spec(const Settings& settings, const LayerSpec& layer,
+                                   std::int32_t vocabulary);
+[[nodiscard]] Sequences sequences_of(const Corpus& corpus, const Settings& settings);
+
+/// The value of one key, as a person would type it after `--set`.
+[[nodiscard]] std::string value_of(const Settings& settings, std::string_view key);
+[[nodiscard]] bool is_default(const Settings& settings, const std::string& key);
+
+/// An experiment file with every value.
+[[nodiscard]] std::string to_toml(const Settings& settings);
+
+/// The files of presets/.
+[[nodiscard]] std::span<const ShippedFile> shipped_presets();
+/// And those of experiments/.
+[[nodiscard]] std::span<const ShippedFile> shipped_experiments();
+
+}  // namespace switchyard

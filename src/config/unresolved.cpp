@@ -1,0 +1,238 @@
+#include "config/unresolved.h"
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "topology/file.h"
+
+namespace switchyard {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The value in its usual spelling, with a path made absolute. Refuses a bad key or value.
+Node checked(Node node, const fs::path& folder) {
+  const Setting& setting = find_setting(node.key, node.where);
+  Settings trial;
+  setting.codec.read(node, trial);
+  if (!setting.codec.is_path) {
+    if (auto usual = setting.codec.write(trial)) node.value = std::move(*usual);
+  } else if (const std::string& text = node.text(); !text.empty()) {
+    const auto shipped = names_of(shipped_topologies());
+    const bool by_name = node.key == "topology" && !names_a_file(text, folder);
+    node.value = by_name
+                     ? shipped[find_name(text, shipped, node.where, "topology")]
+                     : fs::absolute(folder / text.substr(0, std::max<std::size_t>(
+                                                                1, text.find_last_not_of('/') + 1)))
+                           .string();
+  }
+  return node;
+}
+
+std::pair<std::string, std::string_view> split_assignment(std::string_view text,
+                                                          std::string_view usage) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string_view::npos) refuse("\"{}\" has no value; write {}", text, usage);
+  return {std::string(trimmed(text.substr(0, equals))), text.substr(equals + 1)};
+}
+
+/// Splits at the commas that are not inside brackets or quotes.
+std::vector<std::string> split_values(std::string_view text) {
+  std::vector<std::string> values(1);
+  int depth = 0;
+  bool quoted = false;
+  for (const char c : text) {
+    quoted = quoted != (c == '"');
+    if (!quoted) depth += (c == '[' || c == '{' ? 1 : 0) - (c == ']' || c == '}' ? 1 : 0);
+    if (c == ',' && depth == 0 && !quoted) {
+      values.emplace_back();
+    } else {
+      values.back() += c;
+    }
+  }
+  return values;
+}
+
+std::set<std::string> keys_in(const Result& result, const std::string& attribute) {
+  std::istringstream keys(result.required(attribute));
+  return {std::istream_iterator<std::string>(keys), {}};
+}
+
+UnresolvedConfig stored_experiment(const File& result) {
+  return UnresolvedConfig::parse(result.required("experiment"), result.name() + " (its experiment)",
+                                 {});
+}
+
+}  // namespace
+
+bool names_a_file(const std::string& topology) {
+  return topology.find('/') != std::string::npos || folded(topology).ends_with(".toml");
+}
+
+bool names_a_file(const std::string& topology, const fs::path& folder) {
+  const bool shipped = std::ranges::count(names_of(shipped_topologies()), folded(topology)) > 0;
+  return names_a_file(topology) || (!shipped && exists(folder / topology));
+}
+
+Settings settings_of(const File& result) { return stored_experiment(result).settings(); }
+
+std::optional<std::string> differing_setting(const Settings& theirs, const Settings& ours) {
+  for (const Setting& setting : declared_settings()) {
+    const std::string was = value_of(theirs, setting.key);
+    const std::string is = value_of(ours, setting.key);
+    if (!setting.codec.is_path && was != is) {
+      return fmt::format("it has {} = {}, not {}", setting.key, was.empty() ? "none" : was,
+                         is.empty() ? "none" : is);
+    }
+  }
+  return std::nullopt;
+}
+
+Settings resumable_as(Settings later, const Settings& earlier) {
+  // No step depends on how many follow, on when it is saved, or on when a run gives up.
+  later.steps = std::min(later.steps, earlier.steps);
+  later.train.checkpoint_every = earlier.train.checkpoint_every;
+  later.train.max_loss = earlier.train.max_loss;
+  return later;
+}
+
+std::set<std::string> derived_keys(const Result& result) {
+  return keys_in(result, "derived_settings");
+}
+
+UnresolvedConfig UnresolvedConfig::load(const fs::path& file) {
+  if (const std::string name = file.string(); name.find_first_of("./") == std::string::npos &&
+                                              !fs::is_regular_file(file) && !fs::is_fifo(file)) {
+    const auto all = shipped_experiments();
+    const ShippedFile& shipped =
+        all[find_name(name, names_of(all), name + " is no file", "shipped experiment")];
+    return parse(shipped.text, std::string(shipped.name), {});
+  }
+  // A pipe can be read only once, so it is not probed.
+  if (fs::is_regular_file(file) && is_hdf5(file)) return repeat(Result(file));
+  return parse(read_file(file, kTomlLimit), file.string(),
+               fs::is_regular_file(file) ? file.parent_path() : fs::path());
+}
+
+UnresolvedConfig UnresolvedConfig::parse(std::string_view text, const std::string& origin,
+                                         const fs::path& folder) {
+  UnresolvedConfig unresolved;
+  unresolved.origin_ = origin;
+  unresolved.add_entries(parse_toml(text, origin), folder);
+  return unresolved;
+}
+
+UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
+  UnresolvedConfig unresolved = stored_experiment(result);
+  unresolved.origin_ = result.name();
+  unresolved.derived_ = derived_keys(result);
+  const std::set<std::string> chosen = keys_in(result, "given_settings");
+  for (const auto& [key, value] : unresolved.given_) {
+    if (!chosen.contains(key) && !unresolved.derived_.contains(key))
+      unresolved.defaults_.insert(key);
+  }
+
+  const auto topology = std::make_shared<const std::string>(result.required("topology"));
+  unresolved.stored_["topology"] = {{result.name() + " (its topology)", topology}, ""};
+  for (const auto& [key, name] : kInputNames) {
+    const auto hash = result.text(name + "_xxh128");
+    if (!hash) continue;
+    Input input{unresolved.given_.at(key).text()};
+    if (const std::string dataset = "inputs/" + name; result.has(dataset)) {
+      input.embedded = std::make_shared<const std::string>(result.read_bytes(dataset));
+    } else if (!fs::exists(input.path)) {
+      // A result and its inputs are often moved together.
+      const fs::path beside = fs::absolute(result.name()).parent_path() / input.path.filename();
+      if (fs::exists(beside)) unresolved.given_.at(key).value = (input.path = beside).string();
+    }
+    unresolved.stored_[key] = {input, *hash};
+  }
+  return unresolved;
+}
+
+void UnresolvedConfig::add_entries(const Node& table, const fs::path& folder) {
+  for (const Node& entry : table.table()) {
+    const bool is_setting = std::ranges::count(declared_settings(), entry.key, &Setting::key) > 0;
+    if (entry.key == "sweep") {
+      add_axes(entry, folder);
+    } else if (entry.is<Node::Table>() && !is_setting) {
+      add_entries(entry, folder);
+    } else if (!given_.emplace(entry.key, checked(entry, folder)).second) {
+      refuse("{} is given twice; see also {}", entry.subject(), given_.at(entry.key).where);
+    }
+  }
+}
+
+void UnresolvedConfig::add_axes(const Node& table, const fs::path& folder) {
+  for (const Node& entry : table.table()) {
+    if (entry.is<Node::Table>()) {
+      add_axes(entry, folder);
+      continue;
+    }
+    SweepAxis axis{entry.key.substr(std::string_view("sweep.").size()), {}};
+    std::ignore = find_setting(axis.key, entry.where);
+    for (Node value : entry.list()) {
+      value.key = axis.key;
+      axis.values.push_back(checked(value, folder));
+    }
+    add_axis(std::move(axis), entry.where);
+  }
+}
+
+void UnresolvedConfig::add_axis(SweepAxis axis, const std::string& where) {
+  if (axis.values.empty())
+    refuse("{}: the sweep over {} has no values; list some", where, axis.key);
+  std::set<std::string> seen;
+  for (const Node& value : axis.values) {
+    if (!seen.insert(value.toml()).second) {
+      refuse("{}: the sweep over {} lists {} twice", where, axis.key, value.toml());
+    }
+  }
+  const auto same = std::ranges::find(sweep_, axis.key, &SweepAxis::key);
+  (same == sweep_.end() ? sweep_.emplace_back() : *same) = std::move(axis);
+}
+
+void UnresolvedConfig::set(const Node& value) {
+  // What a repeated result derived may depend on this key, so it is derived afresh.
+  for (const std::string& key : derived_) given_.erase(key);
+  derived_.clear();
+  defaults_.erase(value.key);
+  stored_.erase(value.key);
+  given_.insert_or_assign(value.key, value);
+}
+
+void UnresolvedConfig::set(std::string_view assignment) {
+  const auto [key, text] = split_assignment(assignment, "--set KEY=VALUE");
+  const Node value = checked(parse_value(text, key, "--set"), {});
+  set(value);
+  std::erase_if(sweep_, [&](const SweepAxis& axis) { return axis.key == value.key; });
+}
+
+void UnresolvedConfig::vary(std::string_view assignment) {
+  const auto [key, text] = split_assignment(assignment, "--vary KEY=A,B,C");
+  SweepAxis axis{key, {}};
+  for (const std::string& value : split_values(text)) {
+    axis.values.push_back(checked(parse_value(value, key, "--vary"), {}));
+  }
+  add_axis(std::move(axis), "--vary");
+}
+
+std::string UnresolvedConfig::toml() const {
+  std::string text;
+  for (const Setting& setting : declared_settings()) {
+    if (given_.contains(setting.key) && !was_derived(setting.key) && !was_default(setting.key))
+      text += fmt::format("{} = {}\n", setting.key, given_.at(setting.key).toml());
+  }
+  return text;
+}
+
+Settings UnresolvedConfig::settings() const {
+  Settings settings;
+  for (const auto& [key, node] : given_) find_setting(key, node.where).codec.read(node, settings);
+  return settings;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "config/settings.h"
+#include "store/result.h"
+
+namespace switchyard {
+
+/// One key of a sweep, and its values.
+struct SweepAxis {
+  std::string key;
+  std::vector<Node> values;
+};
+
+/// An input as an earlier result recorded it.
+struct StoredInput {
+  Input input;
+  std::string hash;
+};
+
+/// An experiment as the user gave it: checked key by key, with paths made absolute, but with no
+/// default filled in.
+class UnresolvedConfig {
+ public:
+  /// An experiment file, a result to repeat, or the name of a shipped experiment.
+  [[nodiscard]] static UnresolvedConfig load(const std::filesystem::path& file);
+  /// Paths in `text` are relative to `folder`; `origin` names it in messages.
+  [[nodiscard]] static UnresolvedConfig parse(std::string_view text, const std::string& origin,
+                                              const std::filesystem::path& folder);
+
+  /// `--set KEY=VALUE`. It also takes that key out of the sweep.
+  void set(std::string_view assignment);
+  /// `--vary KEY=A,B,C`.
+  void vary(std::string_view assignment);
+  /// Overrides one key with a value that `sweep` holds.
+  void set(const Node& value);
+  /// Leaves a key to its default.
+  void unset(const std::string& key) { given_.erase(key); }
+
+  [[nodiscard]] const std::string& origin() const { return origin_; }
+  [[nodiscard]] const std::map<std::string, Node>& given() const { return given_; }
+  [[nodiscard]] const std::vector<SweepAxis>& sweep() const { return sweep_; }
+  /// An experiment file with what was given, and no sweep.
+  [[nodiscard]] std::string toml() const;
+  /// The defaults, overridden by what is given and nothing else.
+  [[nodiscard]] Settings settings() const;
+
+  /// By key: what the repeated result ran on, unless that key has been set since.
+  [[nodiscard]] const std::map<std::string, StoredInput>& stored() const { return stored_; }
+  /// Whether a value is one that the repeated result derived, and not one that a user chose.
+  [[nodiscard]] bool was_derived(const std::string& key) const { return derived_.contains(key); }
+  /// Whether it is one that the repeated result left at its default, which a preset may override.
+  [[nodiscard]] bool was_default(const std::string& key) const { return defaults_.contains(key); }
+
+ private:
+  static UnresolvedConfig repeat(const Result& result);
+  void add_entries(const Node& table, const std::filesystem::path& folder);
+  void add_axes(const Node& table, const std::filesystem::path& folder);
+  void add_axis(SweepAxis axis, const std::string& where);
+
+  std::string origin_;
+  std::map<std::string, Node> given_;
+  std::vector<SweepAxis> sweep_;
+  std::map<std::string, StoredInput> stored_;
+  std::set<std::string> derived_, defaults_;
+};
+
+/// The settings that a result or a checkpoint was made with.
+[[nodiscard]] Settings settings_of(const File& result);
+/// How `theirs` first differs from `ours`. Files count by what is in them, so paths are passed
+/// over.
+[[nodiscard]] std::optional<std::string> differing_setting(const Settings& theirs,
+                                                           const Settings& ours);
+/// `later`, less the changes that a run of `earlier` may be resumed with.
+[[nodiscard]] Settings resumable_as(Settings later, const Settings& earlier);
+/// Those of a result's keys that a preset or other keys decided.
+[[nodiscard]] std::set<std::string> derived_keys(const Result& result);
+
+/// The keys that name an input file, and the name under which a result records each.
+inline const std::map<std::string, std::string> kInputNames = {
+    {"batch.corpus", "corpus"},           {"model.config", "config"},
+    {"placement.file", "placement"},      {"routing.trace", "trace"},
+    {"routing.checkpoint", "checkpoint"}, {"train.init", "init"}};
+
+/// Whether `topology` is meant as a path, not as a shipped name.
+[[nodiscard]] bool names_a_file(const std::string& topology);
+/// The same as a user types it, where a name that is not shipped may be a file in `folder`.
+[[nodiscard]] bool names_a_file(const std::string& topology, const std::filesystem::path& folder);
+
+}  // namespace switchyard

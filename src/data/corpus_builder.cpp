@@ -1,0 +1,149 @@
+#include "data/corpus_builder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "core/hash.h"
+#include "core/random.h"
+#include "formats/documents.h"
+#include "formats/tokenizer.h"
+#include "store/corpus.h"
+
+namespace switchyard {
+namespace {
+
+constexpr double kSampleBytes = 4 << 20;  // of text that the tokenizer learns from
+constexpr std::size_t kLineBytes = 1024;
+constexpr std::size_t kBatchBytes = 4 << 20;
+
+std::uint64_t hash_of(std::string_view text) { return hash(std::as_bytes(std::span(text))); }
+
+/// Which of a domain's text is held out: the documents with the lowest hashes, so that copies of a
+/// document fall on the same side. A domain that is one document gives up its end instead.
+class Split {
+ public:
+  Split(const Domain& domain, double share) : domain_(&domain), share_(share) {
+    std::vector<std::uint64_t> hashes;
+    for (const auto& file : domain.files) {
+      read_documents(file, [&](std::string_view text) {
+        hashes.push_back(hash_of(text));
+        bytes_ += static_cast<double>(text.size());
+      });
+    }
+    if (hashes.empty()) refuse("the domain \"{}\" has no text; its files are empty", domain.name);
+    std::ranges::sort(hashes);
+    hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
+    if (hashes.size() == 1) return;
+    const auto held = std::llround(share * static_cast<double>(hashes.size()));
+    first_kept_ = hashes[std::clamp<std::int64_t>(held, 1, std::ssize(hashes) - 1)];
+  }
+
+  [[nodiscard]] double bytes() const { return bytes_; }
+
+  /// Calls visit(text, held_out) for each document.
+  template <class Visit>
+  void read(const Visit& visit) const {
+    for (const auto& file : domain_->files) {
+      read_documents(file, [&](std::string_view text) {
+        if (first_kept_) return visit(text, hash_of(text) < *first_kept_);
+        const auto limit =
+            static_cast<std::size_t>((1 - share_) * static_cast<double>(text.size()));
+        const std::size_t cut = natural_cut(text, std::min(limit, text.size() - 1));
+        if (cut == 0)
+          refuse("the domain \"{}\" has too little text to hold any out", domain_->name);
+        visit(text.substr(0, cut), false);
+        visit(text.substr(cut), true);
+      });
+    }
+  }
+
+ private:
+  const Domain* domain_;
+  double share_;
+  double bytes_ = 0;
+  std::optional<std::uint64_t> first_kept_;
+};
+
+/// Learns from an equal amount of each domain, and from nothing that is held out.
+Tokenizer learn_tokenizer(std::span<const Split> splits, std::int32_t vocabulary) {
+  std::vector<std::string> lines;
+  RandomStream stream(0, Purpose::tokenizer_sample);
+  for (const Split& split : splits) {
+    const double chance = kSampleBytes / static_cast<double>(splits.size()) / split.bytes();
+    split.read([&](std::string_view text, bool held_out) {
+      while (!held_out && !text.empty()) {
+        const std::size_t length = natural_cut(text, kLineBytes);
+        if (stream.uniform() < chance) lines.emplace_back(text.substr(0, length));
+        text.remove_prefix(length);
+      }
+    });
+  }
+  return Tokenizer::train(lines, vocabulary);
+}
+
+void encode_domain(const Split& split, std::int32_t domain, const Tokenizer& tokenizer,
+                   const kernels::Threads& threads, CorpusWriter& writer) {
+  struct Pending {
+    std::string text;
+    bool held_out;
+    std::vector<std::int32_t> tokens = {};
+  };
+  std::vector<Pending> batch;
+  std::size_t bytes = 0;
+  const auto flush = [&] {
+    threads.for_each(std::ssize(batch), [&](std::int64_t i, int /*worker*/) {
+      batch[i].tokens = tokenizer.encode(batch[i].text);
+    });
+    for (const Pending& document : batch) writer.add(document.tokens, domain, document.held_out);
+    batch.clear();
+    bytes = 0;
+  };
+  split.read([&](std::string_view text, bool held_out) {
+    batch.push_back({std::string(text), held_out});
+    bytes += text.size();
+    if (bytes > kBatchBytes) flush();
+  });
+  flush();
+}
+
+}  // namespace
+
+CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads) {
+  check_output(request.output, request.replace);
+  std::optional<Tokenizer> tokenizer;
+  if (request.tokenizer) {
+    std::filesystem::path path = *request.tokenizer;
+    if (is_directory(path)) path /= kTokenizerFile;
+    const bool inside = is_regular_file(path) && is_hdf5(path);
+    tokenizer.emplace(inside ? File({path}, "a corpus or a checkpoint").read_bytes("tokenizer")
+                             : read_file(path, kTokenizerLimit),
+                      path.string());
+  }
+  std::vector<Split> splits;
+  std::vector<std::string> names;
+  for (const Domain& domain : request.domains) {
+    splits.emplace_back(domain, request.held_out);
+    names.push_back(domain.name);
+  }
+  if (!tokenizer) tokenizer.emplace(learn_tokenizer(splits, request.vocabulary));
+
+  CorpusWriter writer(request.output);
+  for (std::int32_t domain = 0; domain < std::ssize(splits); ++domain) {
+    encode_domain(splits[domain], domain, *tokenizer, threads, writer);
+  }
+  writer.finish(names, tokenizer->model(), tokenizer->vocabulary(), request.replace);
+
+  CorpusReport report{tokenizer->vocabulary(), std::vector<DomainCounts>(names.size())};
+  for (const Document& document : writer.documents()) {
+    DomainCounts& counts = report.domains[document.domain];
+    counts.documents += 1;
+    counts.tokens += document.length;
+    counts.held_out_documents += document.held_out ? 1 : 0;
+    counts.held_out_tokens += document.held_out ? document.length : 0;
+  }
+  return report;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,49 @@
+#pragma once
+
+// The bottleneck model: an exchange lasts as long as its busiest link, plus its longest latency.
+
+#include <span>
+#include <vector>
+
+#include "network/flows.h"
+#include "topology/network.h"
+
+namespace switchyard {
+
+struct DegradedLink {
+  std::int32_t link = 0;
+  double slowdown = 1;  ///< divides its bandwidth
+
+  friend bool operator==(const DegradedLink&, const DegradedLink&) = default;
+};
+
+/// How long each link is busy with `loads`, whose amounts are in units of `unit_bytes`.
+[[nodiscard]] std::vector<double> link_seconds(const Network& network, std::span<const Load> loads,
+                                               double unit_bytes,
+                                               std::span<const DegradedLink> degraded = {});
+
+struct BusiestLink {
+  LinkName name;
+  double seconds = 0;
+};
+
+/// The first of the busiest; none if no link carries anything.
+[[nodiscard]] BusiestLink busiest_link(const Network& network, std::span<const double> seconds);
+
+/// The time of each block of `block` devices, where blocks exchange at once but do not wait for
+/// each other: the busiest link that is attached to it, with all blocks' traffic on it, plus the
+/// longest `latency` of its devices.
+[[nodiscard]] std::vector<double> block_seconds(const Network& network,
+                                                std::span<const double> link_seconds,
+                                                std::span<const double> latency,
+                                                std::int32_t block);
+
+/// Flows laid on the links.
+struct Laid {
+  Laid(const Network& network, std::span<const Flow> flows);
+
+  std::vector<Load> loads;
+  std::vector<double> latency;  ///< by sender: the longest
+};
+
+}  // namespace switchyard

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topology/network.h"
+
+namespace switchyard {
+
+/// The measured time of one even exchange.
+struct Measurement {
+  std::string series;
+  std::int32_t ranks = 0;
+  std::int32_t per_host = 0;  ///< 0 if unknown
+  double bytes = 0;           ///< a rank's whole buffer
+  double seconds = 0;
+  std::string where = {};
+  std::int32_t per_node = 0;  ///< as in `Allocation`
+};
+
+/// What an even exchange among some ranks does, at any size: enough to give the bottleneck model's
+/// time for any `tiers` that are wired as the machine's.
+struct EvenPattern {
+  EvenPattern(const Topology& machine, Allocation allocation);
+
+  [[nodiscard]] double link_seconds(const std::vector<Tier>& tiers, std::size_t tier,
+                                    const Measurement& point) const;
+  /// The tier with the busiest link; of equals, the innermost.
+  [[nodiscard]] int busiest(const std::vector<Tier>& tiers, const Measurement& point) const;
+  [[nodiscard]] double seconds(const std::vector<Tier>& tiers, const Measurement& point) const;
+
+  std::vector<double> messages;  ///< on each tier's busiest link
+  std::vector<Crossings> crossings;
+  int outermost = 0;
+};
+
+}  // namespace switchyard

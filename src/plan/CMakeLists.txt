@@ -1,5 +1,0 @@
-switchyard_library(plan SOURCES plan.cpp PUBLIC switchyard_placement switchyard_routing)
-if(NOT SWITCHYARD_BARE)
-  target_sources(switchyard_plan PRIVATE profile.cpp tally.cpp)
-  target_link_libraries(switchyard_plan PUBLIC switchyard_topology)
-endif()

@@ -1,0 +1,118 @@
+#include "record/cost_recorder.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "comm/all_to_all_buffer.h"
+#include "cost/slowdowns.h"
+
+namespace switchyard {
+
+CostRecorder::CostRecorder(const Experiment& experiment, const ExecutionContext& exec, File* file)
+    : exec_(exec),
+      file_(file),
+      per_device_(experiment.settings.record.per_device),
+      spec_(cost_spec(experiment.settings, experiment.topology)),
+      network_(experiment.topology, {experiment.settings.devices, 0, spec_.seed}),
+      traffic_(exec.threads.count(), LayerTraffic(network_, spec_)),
+      coster_(network_, spec_),
+      timeline_(spec_, [this](std::int32_t layer,
+                              std::span<double> seconds) { write_seconds(layer, seconds); }),
+      batches_(experiment.settings.batches_a_step()),
+      step_phases_(batches_),
+      step_parts_(batches_),
+      expert_bytes_(expert_bytes(experiment.settings.whole, spec_)) {}
+
+void CostRecorder::begin_layer() {
+  for (LayerTraffic& traffic : traffic_) traffic.clear();
+}
+
+void CostRecorder::gather(LayerTraffic& traffic) {
+  Transport& transport = exec_.transport;
+  for (const std::span<std::int64_t> words : traffic.sums()) transport.sum(words);
+  gather_to_root(transport, traffic.first.peers, 1);
+  for (FlowSet& set : traffic.flows) {
+    const auto own = set.merged();
+    std::vector<Flow> flows(own.begin(), own.end());
+    gather_to_root(transport, flows, 1);
+    set.clear();
+    for (const Flow& flow : flows) set.add(flow);
+  }
+}
+
+void CostRecorder::end_layer(Pass pass, const Placement& placement) {
+  LayerTraffic& traffic = traffic_.front();
+  for (LayerTraffic& other : std::span(traffic_).subspan(1)) traffic.absorb(other);
+  if (exec_.transport.ranks() > 1) gather(traffic);
+  if (!exec_.transport.is_root()) return;
+
+  pass_ = pass;
+  const double moving = move(pass);
+  LayerCost cost = coster_.cost(pass, placement, traffic);
+  cost.moving = moving;
+  if (file_ != nullptr) write_critical(cost);
+  timeline_.forward(std::move(cost));
+}
+
+double CostRecorder::move(Pass pass) {
+  const auto moves = moves_.extract(pass.layer);
+  const auto flows = moves ? std::span<const Flow>(moves.mapped()) : std::span<const Flow>();
+  if (file_ != nullptr && pass.micro_batch == 0 && file_->has("placement/moved_bytes")) {
+    double experts = 0;
+    for (const Flow& flow : flows) experts += static_cast<double>(flow.amount);
+    file_->write_one("placement/moved_bytes", {pass.step, pass.layer},
+                     std::round(experts * expert_bytes_));
+  }
+  if (!moves) return 0;
+  coster_.forget_placement(pass.layer);
+  const Laid laid(network_, flows);
+  return busiest_link(network_, link_seconds(network_, laid.loads, expert_bytes_,
+                                             degraded_links(spec_, network_, pass.step)))
+             .seconds +
+         std::ranges::max(laid.latency);
+}
+
+void CostRecorder::write_critical(const LayerCost& cost) {
+  const Critical& critical = cost.critical;
+  const Shape64 at{pass_.step, pass_.layer};
+  file_->write_one("modelled/critical_device", at, critical.device);
+  file_->write_one("modelled/critical_expert", at, critical.expert);
+  const LinkName link = critical.link.name;
+  file_->write<std::int32_t>("modelled/critical_link", at,
+                             std::array{link.tier, link.from, link.to});
+  file_->write_one("modelled/critical_link_seconds", at, critical.link.seconds);
+  file_->write_one("modelled/critical_device_seconds", at, critical.device_seconds);
+  file_->write_one("modelled/slowdown", at, cost.slowdown);
+}
+
+void CostRecorder::write_seconds(std::int32_t layer, std::span<double> seconds) {
+  if (file_ == nullptr) return;
+  step_phases_.add({pass_.step, layer, pass_.micro_batch}, seconds);
+  if (per_device_) file_->write<double>("modelled/seconds", {pass_.step, layer}, seconds);
+  std::array<double, kActivityNames.size()> mean{};
+  for (std::size_t i = 0; i < seconds.size(); ++i) mean[i % mean.size()] += seconds[i];
+  for (double& sum : mean) sum /= network_.devices();
+  file_->write<double>("modelled/mean_seconds", {pass_.step, layer}, mean);
+  double longest = 0;
+  for (std::size_t first = 0; first < seconds.size(); first += mean.size()) {
+    double own = 0;
+    for (const Activity exchange : {Activity::dispatch, Activity::combine,
+                                    Activity::backward_combine, Activity::backward_dispatch}) {
+      own += seconds[first + static_cast<int>(exchange)];
+    }
+    longest = std::max(longest, own);
+  }
+  file_->write_one("modelled/all_to_all_seconds", {pass_.step, layer}, longest);
+}
+
+void CostRecorder::end_batch() {
+  if (!exec_.transport.is_root()) return;
+  auto parts = timeline_.finish(pass_.micro_batch + 1 == batches_);
+  step_parts_.add({pass_.step, 0, pass_.micro_batch}, parts);
+  step_seconds_ = std::accumulate(parts.begin(), parts.end(), 0.0);
+  if (file_ == nullptr) return;
+  file_->write<double>("modelled/part_seconds", {pass_.step}, parts);
+  file_->write_one("modelled/step_seconds", {pass_.step}, step_seconds_);
+}
+
+}  // namespace switchyard

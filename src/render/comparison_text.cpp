@@ -1,0 +1,187 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/error.h"
+#include "render/phrases.h"
+#include "render/summary_text.h"
+#include "sources/sources.h"
+
+namespace switchyard {
+namespace {
+
+using Runs = std::span<const Summary>;
+
+/// Whether the runs differ in what `get` returns.
+template <class Get>
+bool differ(Runs runs, const Get& get) {
+  return std::ranges::any_of(runs,
+                             [&](const Summary& run) { return get(run) != get(runs.front()); });
+}
+
+/// The columns that tell the runs apart, with a header row. A setting that only follows from the
+/// others, such as the default group size, is left to the JSON.
+std::vector<Row> labels_of(Runs runs) {
+  std::vector<Row> rows(runs.size() + 1);
+  const auto add = [&](const std::string& heading, const auto& get) {
+    if (!differ(runs, get)) return;
+    rows[0].push_back(heading);
+    for (std::size_t i = 0; i < runs.size(); ++i) rows[i + 1].push_back(get(runs[i]));
+  };
+  for (const Setting& setting : declared_settings()) {
+    const auto chosen = [&](const Summary& run) { return !run.derived.contains(setting.key); };
+    if (setting.key == "routing.source" || std::ranges::none_of(runs, chosen)) continue;
+    add(setting.key, [&](const Summary& run) {
+      const std::string value = value_of(run.settings, setting.key);
+      return setting.codec.is_path ? std::filesystem::path(value).filename().string() : value;
+    });
+  }
+  add("routing", [](const Summary& run) { return describe_source(run.settings); });
+  add("ranks", ranks_text);
+  if (std::set(rows.begin() + 1, rows.end()).size() < runs.size()) {
+    add("file", [](const Summary& run) { return run.file; });
+  }
+  return rows;
+}
+
+/// A table of the labels and further columns, which `cells` gives for a run as {heading, text}.
+template <class Cells>
+std::string table_of(Runs runs, std::vector<Row> rows, const Cells& cells) {
+  const std::string align = std::string(rows[0].size(), 'l') + 'r';
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    for (const auto& [heading, text] : cells(runs[i])) {
+      const std::size_t column = std::ranges::find(rows[0], heading) - rows[0].begin();
+      if (column == rows[0].size()) {
+        for (Row& row : rows) row.emplace_back("-");
+        rows[0].back() = heading;
+      }
+      rows[i + 1][column] = text;
+    }
+  }
+  return columns(rows, align);
+}
+
+using Labelled = std::vector<std::pair<std::string, std::string>>;
+
+Labelled training_cells(const Summary& run) {
+  if (!run.training) return {};
+  const Training& training = *run.training;
+  const char* const early = training.diverged ? "diverged" : "unfinished";
+  return {{"loss", nats(training.loss)},
+          {"validation", training.domain_loss.empty() ? early : nats(training.validation_loss)},
+          {"bits of domain",
+           decimal(training.domain_bits.empty() ? kNaN : training.domain_bits.back())},
+          {"entropy", decimal(training.entropy)},
+          {"dead experts", decimal(training.dead_experts)}};
+}
+
+Labelled routing_cells(const Summary& run) {
+  return {{"effective factor", decimal(run.effective_factor)},
+          {"dropped", percent(run.drop_rate)},
+          {"unserved", percent(run.unserved_rate)},
+          {"expert imbalance", times(run.expert_imbalance)},
+          {"device imbalance", times(run.device_imbalance)}};
+}
+
+Labelled traffic_cells(const Summary& run) {
+  Labelled cells = {{"leaving a device", bytes(run.dispatch_bytes)},
+                    {"padding", percent(run.padding_share)}};
+  for (const Named& tier : run.tier_bytes) cells.emplace_back(tier.name, bytes(tier.value));
+  return cells;
+}
+
+Labelled modelled_cells(const Summary& run) {
+  if (!run.modelled) return {};
+  Labelled cells = {{"step", seconds(run.modelled->step_seconds)}};
+  for (const Named& part : run.modelled->part_seconds) {
+    if (part.name != "moving" || run.settings.placement.every > 0)
+      cells.emplace_back(part.name, seconds(part.value));
+  }
+  const Projection& whole = run.modelled->whole;
+  cells.emplace_back("tokens/s", format_count(whole.tokens_per_second / whole.devices));
+  cells.emplace_back("basis", run.modelled->basis.kind);
+  return cells;
+}
+
+Labelled time_cells(const Summary& run) {
+  if (!run.timing) return {};
+  const std::map<std::string, std::string> heading_of = {
+      {"route", "route"},           {"admit", "plan"},        {"plan", "plan"},
+      {"permute", "permute"},       {"dispatch", "transfer"}, {"combine", "transfer"},
+      {"gradient_sum", "transfer"}, {"experts", "experts"},   {"shared", "experts"}};
+  Labelled cells = {{"step", seconds(run.timing->step_seconds)}};
+  for (const std::string heading : {"route", "plan", "permute", "transfer", "experts"}) {
+    double sum = 0;
+    for (const Named& phase : run.timing->phase_seconds) {
+      const auto found =
+          heading_of.find(phase.name.substr(phase.name.starts_with("backward_") ? 9 : 0));
+      if (found != heading_of.end() && found->second == heading) sum += phase.value;
+    }
+    cells.emplace_back(heading, seconds(sum));
+  }
+  cells.emplace_back("waiting", percent(run.timing->wait_share));
+  return cells;
+}
+
+/// Each note once, saying how many runs it holds for unless it is all of them.
+std::vector<std::string> joint_notes(Runs runs) {
+  std::vector<std::string> notes;
+  std::map<std::string, std::size_t> count;
+  for (const Summary& run : runs) {
+    std::vector<std::string> own = notes_of(run);
+    if (run.modelled && !memory_warning(*run.modelled).empty())
+      own.push_back(memory_warning(*run.modelled));
+    if (run.steps_done < run.settings.steps) own.push_back(run.file + " has " + steps_text(run));
+    if (run.timing && run.timing->includes_warmup)
+      own.emplace_back("the times are of warm-up steps");
+    for (std::size_t r = 0; run.timing && r < run.timing->ranks.size(); ++r) {
+      if (run.timing->ranks[r].slow) {
+        own.push_back(
+            fmt::format("rank {} on {} is slower than its work explains", r, run.timing->hosts[r]));
+      }
+    }
+    for (const std::string& note : own) {
+      if (count[note]++ == 0) notes.push_back(note);
+    }
+  }
+  for (std::string& note : notes) {
+    if (const std::size_t n = count[note]; n < runs.size())
+      note += fmt::format(" ({} of {} runs)", n, runs.size());
+  }
+  return notes;
+}
+
+}  // namespace
+
+std::string compare_runs(Runs runs) {
+  std::vector<Row> common = setup(runs.front());
+  for (const Summary& run : runs) {
+    const std::vector<Row> own = setup(run);
+    std::erase_if(common, [&](const Row& row) { return std::ranges::count(own, row) == 0; });
+  }
+  const std::vector<Row> labels = labels_of(runs);
+  std::string text = counted(std::ssize(runs), "run") + '\n' + columns(common, "l");
+  if (std::ranges::any_of(runs, [](const Summary& run) { return run.training.has_value(); })) {
+    text += "\nTraining, over the last tenth of the steps; bits of domain are the last layer's\n" +
+            table_of(runs, labels, training_cells);
+  }
+  text += "\nRouting (imbalance is the busiest over the mean)\n" +
+          table_of(runs, labels, routing_cells);
+  text += "\nDispatch traffic a step and layer, and by the outermost tier crossed\n" +
+          table_of(runs, labels, traffic_cells);
+  const auto passes = [](const Summary& run) { return passes_text(run.settings); };
+  text += fmt::format(
+      "\nModelled time a step on the topology{}, by cause; tokens/s are of the full model, a "
+      "device\n{}",
+      differ(runs, passes) ? "" : ", " + passes(runs.front()),
+      table_of(runs, labels, modelled_cells));
+  if (std::ranges::any_of(runs, [](const Summary& run) { return run.timing.has_value(); })) {
+    text += fmt::format("\nMeasured time a step, {}\n{}", kNotModelled,
+                        table_of(runs, labels, time_cells));
+  }
+  return text + note_lines(joint_notes(runs));
+}
+
+}  // namespace switchyard

@@ -1,0 +1,41 @@
+#pragma once
+
+// Words and figures that the tables for people share.
+
+#include <string>
+#include <vector>
+
+#include "analysis/summary.h"
+#include "render/table.h"
+
+namespace switchyard {
+
+inline constexpr const char* kNotModelled = "on the ranks that ran, not on the topology";
+
+// A figure that does not apply is a dash.
+[[nodiscard]] std::string percent(double share);
+[[nodiscard]] std::string decimal(double value);
+[[nodiscard]] std::string nats(double value);
+[[nodiscard]] std::string times(double value);
+[[nodiscard]] std::string bytes(double value);
+[[nodiscard]] std::string seconds(double value);
+[[nodiscard]] std::string rate(double bytes_per_second);
+
+[[nodiscard]] std::string passes_text(const Settings& settings);
+[[nodiscard]] std::string steps_text(const Summary& run);
+[[nodiscard]] std::string ranks_text(const Summary& run);
+/// Lines that say what was run.
+[[nodiscard]] std::vector<Row> setup(const Summary& run);
+
+/// Lines on validation's figures by layer.
+[[nodiscard]] std::vector<Row> specialisation_rows(std::span<const double> bits,
+                                                   std::span<const double> unused,
+                                                   std::size_t domains);
+
+/// Empty if the full model fits a device's memory.
+[[nodiscard]] std::string memory_warning(const Modelled& modelled);
+
+[[nodiscard]] std::vector<std::string> notes_of(const Summary& run);
+[[nodiscard]] std::string note_lines(const std::vector<std::string>& notes);
+
+}  // namespace switchyard

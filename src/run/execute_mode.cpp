@@ -1,0 +1,112 @@
+#include "layer/stack.h"
+#include "record/checksum.h"
+#include "record/tensor_record.h"
+#include "run/modes.h"
+#include "sources/batches.h"
+#include "sources/sources.h"
+
+namespace switchyard {
+namespace {
+
+class ExecuteMode final : public Stepper {
+ public:
+  ExecuteMode(const Experiment& experiment, const ExecutionContext& exec,
+              std::vector<Placement> placements)
+      : exec_(exec),
+        spec_(experiment.layer_spec()),
+        keep_tensors_(experiment.settings.record.tensors),
+        placements_(std::move(placements)),
+        source_(make_source(experiment, exec)),
+        batches_(experiment, exec),
+        stack_(std::make_unique<Stack>(exec, spec_, placements_, source_.get())),
+        meter_(exec) {}
+
+  void run(std::int64_t step, Recorder& recorder) override {
+    const auto layers = static_cast<std::int32_t>(placements_.size());
+    const auto& devices = stack_->layer(0).saved().devices;
+    measured_.assign(layers, {});
+    Checksum checksum(exec_);
+    if (source_) source_->prepare(step);
+    batches_.fill_input(step, devices, stack_->stream(0));
+    for (std::int32_t layer = 0; layer < layers; ++layer)
+      forward({step, layer}, recorder, checksum);
+    checksum.add_tokens(Checksum::stream, layers, stack_->stream(layers));
+    if (spec_.backward) {
+      batches_.fill_gradient(step, devices, stack_->gradient());
+      for (std::int32_t layer = layers; layer-- > 0;) backward({step, layer}, recorder, checksum);
+    }
+    recorder.add_measurements(step, measured_, checksum.value());
+    recorder.end_batch();
+  }
+
+  /// The weights are seeded, so a device draws its new experts itself.
+  void move_experts(const std::vector<Placement>& placements) override {
+    stack_.reset();
+    placements_ = placements;
+    stack_ = std::make_unique<Stack>(exec_, spec_, placements_, source_.get());
+  }
+
+ private:
+  /// Ranks start together, so that recording shows in nobody's time, and end together, so that the
+  /// last one's lateness shows as the others' waiting.
+  template <class Work>
+  void timed(std::int32_t layer, const Work& work) {
+    exec_.backend.finish();
+    exec_.transport.barrier();
+    meter_.charge_to(measured_[layer]);
+    work();
+    meter_.enter(Phase::wait);
+    exec_.transport.barrier();
+    meter_.stop();
+  }
+
+  [[nodiscard]] bool keeps_tensors(Pass pass) const {
+    return keep_tensors_ && pass.step == 0 && pass.layer == 0;
+  }
+
+  void forward(Pass pass, Recorder& recorder, Checksum& checksum) {
+    timed(pass.layer, [&] { stack_->forward(pass, {}, meter_); });
+    const Layer& layer = stack_->layer(pass.layer);
+    checksum.add_tokens(Checksum::output, pass.layer, stack_->result());
+    recorder.add_layer(pass, layer, placements_[pass.layer]);
+    if (keeps_tensors(pass)) {
+      const TensorRecord record(exec_, spec_, recorder.file());
+      record.tokens("input", layer.saved().normed.view());
+      record.tokens("output", stack_->result());
+      record.choices(layer.saved());
+      record.weights();
+    }
+  }
+
+  void backward(Pass pass, const Recorder& recorder, Checksum& checksum) {
+    const TensorRecord record(exec_, spec_, recorder.file());
+    if (keeps_tensors(pass)) record.tokens("grad_output", stack_->gradient());
+    timed(pass.layer, [&] { stack_->backward(pass.layer, meter_); });
+    const std::vector<Gradient> gradients = stack_->layer(pass.layer).gradients();
+    checksum.add_tokens(Checksum::grad_stream, pass.layer, stack_->gradient());
+    checksum.add_gradients(pass.layer, gradients);
+    if (keeps_tensors(pass)) {
+      record.tokens("grad_input", stack_->result());
+      record.gradients(gradients);
+    }
+  }
+
+  const ExecutionContext& exec_;
+  LayerSpec spec_;
+  bool keep_tensors_;
+  std::vector<Placement> placements_;
+  std::unique_ptr<Source> source_;
+  Batches batches_;
+  std::unique_ptr<Stack> stack_;
+  Meter meter_;
+  std::vector<LayerMeasurement> measured_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stepper> execute_mode(const Experiment& experiment, const ExecutionContext& exec,
+                                      const std::vector<Placement>& placements) {
+  return std::make_unique<ExecuteMode>(experiment, exec, placements);
+}
+
+}  // namespace switchyard

@@ -1,0 +1,386 @@
+#include "run/memory.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "checkpoint/saved_model.h"
+#include "core/error.h"
+#include "experiment/placing_rule.h"
+#include "kernels/cpu/cpu.h"
+#include "layer/dispatcher.h"
+#include "layer/parameters.h"
+#include "run/modes.h"
+#include "sources/trace_source.h"
+#include "store/trace.h"
+
+namespace switchyard {
+namespace {
+
+/// The program, its libraries and their buffers.
+constexpr double kProgram = 40e6;
+
+/// The bytes that a token of the batch leaves outside the MoE layers.
+double outside_bytes(const ModelSpec& spec) {
+  const Depth& depth = spec.depth;
+  const double d = spec.layer.d_model;
+  const auto width = static_cast<double>(spec.attention_width());
+  const double dense =
+      2 * d + 1.5 * static_cast<double>(inputs_of(spec.layer.activation) * spec.dense_d_ff);
+  const double shorter = 1.0 * spec.layer_of(Side::decoder).tokens / spec.layer.tokens;
+  double elements = 3 * d;
+  for (std::int32_t block = 0; block < depth.blocks(); ++block) {
+    const double own = 2 * d + 4 * width + (depth.has_experts(block) ? 0 : dense);
+    const bool crosses = depth.is_t5() && block >= depth.encoder_blocks;
+    elements += crosses ? shorter * (own + 2 * d + 2 * width) + 2 * width : own;
+  }
+  return static_cast<double>(size_of(spec.layer.dtype)) * elements;
+}
+
+double moments_a_weight(const Settings& s) {
+  return s.train.optimizer.optimizer == kernels::Optimizer::adamw ? 2 : 0.1;
+}
+
+/// Where the optimiser is still to decide, one that fills the slots as it would.
+Placement fullest_placement(const Experiment& x) {
+  if (!x.settings.optimizes()) return x.placement(0);
+  return x.placement_of(
+      place_greedy(std::vector(x.settings.model.experts, 1.0), placing_rule(x).slots));
+}
+
+/// Mirrors what src/layer and src/model allocate. A test holds it to the measured peak.
+class Estimator {
+ public:
+  Estimator(const Experiment& experiment, RankId rank, std::int32_t ranks, std::int32_t threads)
+      : experiment_(experiment),
+        s_(experiment.settings),
+        topology_(experiment.topology),
+        spec_(experiment.layer_spec()),
+        placement_(fullest_placement(experiment)),
+        backend_(kernels::make_cpu_backend(kernels::Threads(threads))),
+        hosting_(s_.devices, ranks),
+        rank_(rank),
+        ranks_(ranks),
+        threads_(threads),
+        devices_(hosting_.devices_of(rank).count),
+        layers_(s_.model.layers),
+        choices_(static_cast<double>(spec_.tokens) * spec_.gate.top_k),
+        token_bytes_(static_cast<double>(spec_.d_model * size_of(spec_.dtype))) {}
+
+  [[nodiscard]] Footprint estimate() const {
+    Footprint need = s_.mode == Mode::plan ? plan() : execute();
+    if (s_.mode == Mode::train) add_training(need);
+    if (s_.mode == Mode::infer) add_inference(need);
+    if (s_.has_trained_gate()) add_trained_gate(need);
+    const double slots = static_cast<double>(placement_.slots_per_device()) * placement_.ep_size();
+    need.routing += layers_ * (68.0 * spec_.experts + 8 * slots) + threads_ * 12.0 * s_.devices;
+    need.records += threads_ * 8 * (4.0 * s_.devices + 2 * spec_.experts);
+    add_traces_and_profiles(need);
+    need.costing = costing();
+    need.tensors_on_gpu = s_.uses_gpus();
+    if (!s_.record.matrix_steps.empty()) {
+      need.records +=
+          4.0 * s_.devices * (devices_ + (rank_ == RankId::root && ranks_ > 1 ? s_.devices : 0));
+    }
+    return need;
+  }
+
+ private:
+  static double floats(const Parameter& p) {
+    return 4 * static_cast<double>(p.shape.inputs * p.shape.outputs);
+  }
+
+  /// One expert's packed weights, and `sums` partial sums of their gradient.
+  [[nodiscard]] double stored(const Parameter& p, double sums) const {
+    const auto packed = static_cast<double>(backend_->packed_bytes(p.shape));
+    if (!spec_.backward) return packed;
+    return packed + static_cast<double>(backend_->packed_bytes(p.shape.transposed())) +
+           sums * floats(p);
+  }
+
+  /// The assignments and the plan of one device.
+  [[nodiscard]] double routed() const {
+    const bool padded = spec_.exchange.format == DispatchFormat::padded;
+    return sizeof(Routed) + 200 + 22 * choices_ + 8 * std::min<double>(choices_, spec_.experts) +
+           8.0 * spec_.tokens * spec_.spares() +
+           sizeof(Message) * most_peers(s_) * (1 + spec_.exchange.hops()) +
+           (padded ? sizeof(Padding) * static_cast<double>(spec_.experts) : 0);
+  }
+
+  [[nodiscard]] double claims() const {
+    const double pools =
+        spec_.capacity.scope == Scope::expert ? spec_.experts : placement_.ep_size();
+    return spec_.capacity.pooled() ? (ranks_ > 1 ? 56 : 48) * std::min(pools, choices_) : 0;
+  }
+
+  /// The rows that one device sends.
+  [[nodiscard]] double rows_sent() const {
+    if (spec_.capacity.dropless() || spec_.capacity.pooled()) return choices_;
+    const std::int32_t groups = spec_.capacity.token_groups(spec_.tokens);
+    const double slots = static_cast<double>(slots_for(spec_.capacity, spec_.tokens / groups,
+                                                       spec_.experts, spec_.gate.top_k)) *
+                         groups * spec_.experts;
+    return spec_.exchange.format == DispatchFormat::padded ? slots : std::min(slots, choices_);
+  }
+
+  [[nodiscard]] double gate(double sums) const {
+    if (!s_.has_routers()) return 0;
+    const Parameter router = router_parameter(spec_);
+    const double logits = std::max(4.0 * spec_.experts * std::min(spec_.tokens, 256),
+                                   static_cast<double>(backend_->working_set()));
+    const double stack = spec_.backward ? std::log2(devices_ * spec_.tokens / 256 + 1) : 0;
+    // Threads that share the gradient by its terms each hold a part or two.
+    const double parts = spec_.backward ? std::min(logits, 2 * floats(router) * threads_) : 0;
+    return layers_ * stored(router, sums) + (1 + stack) * floats(router) + logits + parts;
+  }
+
+  [[nodiscard]] double costing() const {
+    const double all = s_.devices;
+    const double hops = spec_.exchange.hops();
+    const auto counters = static_cast<double>(Network(topology_, {s_.devices}).counters());
+    const double links =
+        counters * sizeof(Count) * (spec_.exchange.format == DispatchFormat::padded ? 4 : 2);
+    const double peers =
+        sizeof(PeerWord) * std::min(most_peers(s_), std::ceil(placement_.ep_size() / 64.0) + 1);
+    const bool fluid = s_.cost.solver.model == NetworkModel::fluid;
+    const double relayed = (hops - 1) * std::min<double>(most_peers(s_), topology_.node_size());
+    const double flows = 2 * sizeof(Flow) * ((fluid ? most_peers(s_) : 0) + relayed);
+    const double own =
+        threads_ * (links + all * (40 + 8.0 * spec_.experts / placement_.ep_size())) +
+        devices_ * (2 * peers + flows);
+    if (rank_ != RankId::root) return own;
+    // The root keeps each layer's durations and bookings until its backward pass.
+    const double layer = all * (peers + 300 + 50 * hops);
+    return own + hops * links + layer * (1 + (s_.execute.backward ? layers_ : 1)) +
+           all * ((ranks_ > 1 ? flows : 0) + (fluid ? 150 * most_peers(s_) : 0));
+  }
+
+  [[nodiscard]] Footprint plan() const {
+    double wave = wave_devices(spec_, threads_);
+    if (spec_.capacity.pooled() || s_.routing.source == SourceName::trace) {
+      wave = std::max(wave, (ranks_ > 1 ? 2.0 : 1.0) * placement_.ep_size());
+    }
+    wave = std::min(wave, devices_);
+    return {gate(0), s_.has_routers() ? wave * spec_.tokens * token_bytes_ : 0,
+            wave * (routed() + claims())};
+  }
+
+  /// The partial sums that this rank has of a gradient over all tokens.
+  [[nodiscard]] double count_token_sums() const {
+    const std::int64_t each = TokenLeaves(spec_.tokens).per_device();
+    const DeviceRange own = hosting_.devices_of(rank_);
+    return static_cast<double>(
+        Leaves{s_.devices * each, index(own.first) * each, own.end() * each, {}}.subtrees());
+  }
+
+  void add_training(Footprint& need) const {
+    const ModelSpec model = experiment_.model_spec();
+    const double tokens = devices_ * spec_.tokens;
+    const auto hosted = static_cast<double>(Hosted(placement_, hosting_, rank_).experts.size());
+    const auto dtype = static_cast<double>(size_of(spec_.dtype));
+    const double unembedding = 4.0 * spec_.d_model * model.vocabulary;
+    const double more_uses = (model.tied ? 1 : 0) + (model.depth.is_t5() ? 1 : 0);
+    need.weights += 4 * model.weights_with(hosted) *
+                        (1 + moments_a_weight(s_) + (s_.train.micro_batches > 1 ? 1 : 0)) +
+                    model.outside_weights() * (2 * dtype + 4 * count_token_sums()) +
+                    unembedding * (std::log2(tokens / 256 + 2) + more_uses * count_token_sums());
+    const double noise = (spec_.gate.jitter > 0 ? spec_.d_model : 0) +
+                         (spec_.gate.noisy ? spec_.experts : 0) +
+                         (s_.train.expert_dropout > 0 ? 1.0 * spec_.gate.top_k * spec_.d_ff : 0);
+    need.activations +=
+        tokens * (outside_bytes(model) + 8.0 * spec_.d_model + 4 * layers_ * noise) +
+        4.0 * model.vocabulary * std::min(spec_.tokens, 256);
+    if (s_.placement.every > 0)
+      need.records += 4 * model.weights_with(hosted) * (1 + moments_a_weight(s_));
+    need.routing += tokens * (16.0 * s_.train.micro_batches + 24);
+    need.records += std::max(unembedding, floats(expert_parameters(spec_).in) *
+                                              (rank_ == RankId::root ? spec_.experts : hosted));
+  }
+
+  void add_inference(Footprint& need) const {
+    const ModelSpec model = experiment_.model_spec();
+    const double table = 4.0 * spec_.d_model * model.vocabulary;
+    need.weights += 4 * model.outside_weights() + (model.tied ? table : 0);
+    need.activations += devices_ * spec_.tokens * (outside_bytes(model) + layers_ * token_bytes_) +
+                        4.0 * model.vocabulary * std::min(spec_.tokens, 256);
+    need.records += 3 * table;  // on its way from the file
+  }
+
+  void add_traces_and_profiles(Footprint& need) const {
+    if (s_.record.trace)
+      need.records +=
+          choices_ * (8 * devices_ + 4.0 * (rank_ == RankId::root ? s_.devices : devices_));
+    if (s_.placement.policy == Policy::optimized) {
+      const auto words =
+          Profile::words_for(s_.placement.ep_size, spec_.experts, placing_rule(experiment_).detail);
+      need.routing += 8 * (layers_ + 3 * threads_) * static_cast<double>(words);
+    }
+    if (s_.routing.source != SourceName::trace) return;
+    const TraceShape shape = Trace(experiment_.inputs.at("routing.trace")).shape();
+    const std::int64_t width = shape.kind == TraceKind::ids ? spec_.gate.top_k : spec_.experts;
+    const bool reused = s_.routing.resample || s_.routing.repeat;
+    const std::int64_t cached =
+        reused ? shape.rows * cached_layers(shape.rows, s_.model.layers, width) : 0;
+    need.routing += (shape.has_weights ? 8 : 4) * static_cast<double>(width) *
+                    (static_cast<double>(cached) + 2.0 * threads_ * spec_.tokens);
+  }
+
+  void add_trained_gate(Footprint& need) const {
+    const ModelSpec model = SavedModel(experiment_.inputs.at("routing.checkpoint")).spec();
+    const double rows = spec_.tokens + 1024.0 * threads_;
+    const double each_layer = 4.0 * (model.layer.d_model + 2 * model.layer.d_ff) *
+                              (spec_.gate.top_k + 1 + model.layer.shared_experts);
+    need.weights += 4 * model.parameters();
+    need.activations += rows * (outside_bytes(model) + (model.moe_layers() + 2) * each_layer);
+    need.routing += layers_ * devices_ * (9 * choices_ + 8.0 * spec_.tokens * spec_.spares());
+  }
+
+  [[nodiscard]] double execute_weights(const Hosted& hosted) const {
+    const double token_sums = count_token_sums();
+    const FeedForward expert = expert_parameters(spec_);
+    const FeedForward shared = shared_parameters(spec_);
+    double layer = stored(shared.in, token_sums) + stored(shared.out, token_sums);
+    double arriving = 0;
+    for (const Leaves& copies : hosted.copies) {
+      const auto sums = static_cast<double>(copies.subtrees());
+      layer += stored(expert.in, sums) + stored(expert.out, sums);
+      if (spec_.backward && copies.end < copies.total) arriving += floats(expert.in);
+    }
+    return layers_ * layer + arriving + gate(token_sums) + threads_ * floats(expert.in);
+  }
+
+  [[nodiscard]] Footprint execute() const {
+    const Hosted hosted(placement_, hosting_, rank_);
+    const double tokens = devices_ * spec_.tokens;
+    const double rows = devices_ * rows_sent();
+    const DecoderPart decoder = cost_spec(s_, topology_).decoder;
+    const double saved = s_.has_model()   ? layers_ * (1 - decoder.moe_share * (1 - decoder.length))
+                         : spec_.backward ? layers_
+                                          : 1;
+    const double hops = hops_for(spec_.exchange, ranks_);
+    const double posted = 2 - 1.0 / ranks_;  // rows for other ranks are held on both sides
+    const auto hidden_bytes = static_cast<double>(spec_.d_ff * size_of(spec_.dtype));
+    const double shared_rows = tokens * spec_.shared_experts;
+    const auto inputs = static_cast<double>(inputs_of(spec_.activation));
+    const double row_copies = spec_.gate.weight_on == WeightOn::input ? 2 : 1;
+
+    Footprint need;
+    need.weights = execute_weights(hosted);
+    need.activations =
+        tokens * token_bytes_ * (saved + 2 + (spec_.backward ? layers_ + 1 : 0)) +
+        (spec_.backward || shared_rows > 0 ? tokens * spec_.d_model * 4 : 0) +
+        rows * token_bytes_ * (saved * row_copies + 1 + posted * std::min(hops, 2.0)) +
+        hidden_bytes * (saved * (rows + shared_rows) * inputs + std::max(rows, shared_rows));
+    need.routing = devices_ * (saved * (routed() + 4 * choices_) + claims() + 12 * choices_) +
+                   rows * (sizeof(TokenMetadata) * (1 + posted) + 28 + layers_ * (16 * hops + 24));
+    if (s_.record.tensors) {
+      const FeedForward expert = expert_parameters(spec_);
+      const double all_tokens = static_cast<double>(s_.devices) * spec_.tokens;
+      const auto held = static_cast<double>(hosted.experts.size());
+      const bool root = rank_ == RankId::root;
+      need.records =
+          std::max(4.0 * spec_.d_model * (tokens + (root ? all_tokens : tokens)),
+                   spec_.backward ? floats(expert.in) * (held + (root ? spec_.experts : held)) : 0);
+    }
+    return need;
+  }
+
+  const Experiment& experiment_;
+  const Settings& s_;
+  const Topology& topology_;
+  LayerSpec spec_;
+  Placement placement_;
+  std::unique_ptr<kernels::Backend> backend_;
+  Hosting hosting_;
+  RankId rank_;
+  std::int32_t ranks_, threads_;
+  double devices_, layers_, choices_, token_bytes_;
+};
+
+}  // namespace
+
+std::string to_shrink(const Footprint& need, const Settings& s) {
+  const double most =
+      std::max({need.weights, need.activations, need.routing, need.records, need.costing});
+  const char* or_plan = s.mode == Mode::execute ? ", or set mode = \"plan\"" : "";
+  if (most == need.records) {
+    return "Most is for recording: set record.matrix_steps = [] and record.tensors = false, and "
+           "keep no trace";
+  }
+  if (most == need.costing) {
+    return "Most is for the cost model: lower model.layers, devices or placement.group_size, or "
+           "use "
+           "cost.network = \"bottleneck\"";
+  }
+  if (s.mode == Mode::infer && most != need.routing) {
+    return most == need.weights ? "Most is weights: use more hosts"
+                                : "Most is activations: lower batch.tokens_per_device or devices";
+  }
+  if (s.mode == Mode::train && most != need.routing) {
+    return most == need.weights ? "Most is weights: lower model.d_model, model.d_ff, model.experts "
+                                  "or model.layers, use Adafactor, or use more hosts"
+                                : "Most is activations: lower batch.tokens_per_device or devices "
+                                  "and raise train.micro_batches, or use more hosts";
+  }
+  if (most == need.weights) {
+    return fmt::format(
+        "Most is weights: narrow execute.d_model and execute.d_ff (traffic is still counted at the "
+        "model's width), lower model.layers, use more hosts{}",
+        or_plan);
+  }
+  if (most == need.activations) {
+    return fmt::format(
+        "Most is activations: narrow execute.d_model and execute.d_ff (traffic is still counted at "
+        "the model's width), lower batch.tokens_per_device or devices, use more hosts{}",
+        or_plan);
+  }
+  return fmt::format(
+      "Most is assignments: lower batch.tokens_per_device, devices or placement.group_size, use "
+      "more hosts{}",
+      or_plan);
+}
+
+double checkpoint_bytes(const Experiment& experiment) {
+  return 4 * experiment.model_spec().parameters() * (1 + moments_a_weight(experiment.settings)) +
+         1e6;
+}
+
+double Footprint::on_host() const {
+  return kProgram + (tensors_on_gpu ? 0 : weights + activations) + routing + records + costing;
+}
+
+double Footprint::on_gpu() const { return tensors_on_gpu ? weights + activations : 0; }
+
+Footprint estimate_memory(const Experiment& experiment, RankId rank, std::int32_t ranks,
+                          std::int32_t threads) {
+  return Estimator(experiment, rank, ranks, threads).estimate();
+}
+
+MemoryNeed memory_need(const Experiment& experiment, const Job& job) {
+  Transport& transport = job.transport;
+  const auto footprints = gather_all(
+      transport,
+      estimate_memory(experiment, transport.rank(), transport.ranks(), job.threads().count()));
+  MemoryNeed need{*std::ranges::max_element(footprints, {}, &Footprint::on_host), 0, {}};
+  std::map<std::string, double> on_host;
+  for (std::size_t rank = 0; rank < footprints.size(); ++rank) {
+    need.all_ranks += footprints[rank].on_host();
+    on_host[job.processes[rank].host] += footprints[rank].on_host();
+  }
+  for (std::size_t rank = 0; rank < footprints.size() && need.shortage.empty(); ++rank) {
+    const Process& process = job.processes[rank];
+    const std::string remedy = to_shrink(footprints[rank], experiment.settings);
+    if (on_host[process.host] > process.host_memory) {
+      need.shortage = fmt::format("this run needs about {} of memory on {}, which has {}. {}",
+                                  format_bytes(on_host[process.host]), process.host,
+                                  format_bytes(process.host_memory), remedy);
+    } else if (footprints[rank].on_host() > process.own_memory) {
+      need.shortage = fmt::format(
+          "this run needs about {} of memory a rank, but ulimit -v is {}. {}",
+          format_bytes(footprints[rank].on_host()), format_bytes(process.own_memory), remedy);
+    }
+  }
+  return need;
+}
+
+}  // namespace switchyard

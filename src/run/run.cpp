@@ -1,0 +1,287 @@
+#include "run/run.h"
+
+#include <cstdio>
+
+#include "config/version.h"
+#include "core/error.h"
+#include "experiment/result_schema.h"
+#include "kernels/cpu/cpu.h"
+#include "run/memory.h"
+#include "run/modes.h"
+#include "run/placer.h"
+#include "sources/trace_source.h"
+#include "store/checkpoint.h"
+#include "topology/file.h"
+
+namespace switchyard {
+namespace {
+
+void embed_inputs(const Experiment& experiment, File& file) {
+  for (const auto& [key, input] : experiment.inputs) {
+    if (const std::string dataset = "inputs/" + kInputNames.at(key); file.has(dataset)) {
+      file.write<char>(dataset, {}, input.contents(kEmbedLimit));
+    }
+  }
+}
+
+/// Collective.
+void check_gpu(const Experiment& experiment, const Job& job) {
+  const GpuFacts& gpu = job.gpu().facts();
+  const Transport& transport = job.transport;
+  const Footprint need =
+      estimate_memory(experiment, transport.rank(), transport.ranks(), job.threads().count());
+  if (need.on_gpu() <= gpu.free_memory) return;
+  refuse("{}: this run needs about {} on the GPU of rank {}, which has {} free. {}",
+         experiment.origin, format_bytes(need.on_gpu()), index(transport.rank()),
+         format_bytes(gpu.free_memory),
+         to_shrink({need.weights, need.activations}, experiment.settings));
+}
+
+}  // namespace
+
+const std::string& Runner::hash_of(const Input& input) {
+  if (input.embedded) return embedded_hash_ = input.hash();
+  std::string& hash = hashes_[input.name()];
+  if (hash.empty()) hash = input.hash();
+  return hash;
+}
+
+void Runner::check_ranks(const Experiment& experiment) const {
+  const Settings& s = experiment.settings;
+  const std::int32_t ranks = job_.transport.ranks();
+  if (ranks > s.devices) {
+    refuse("{}, but {} were started and each needs one; start at most {}",
+           experiment.cite("devices"), counted(ranks, "rank"), s.devices);
+  }
+  if (s.mode != Mode::plan && s.execute.delay.count() > 0 && s.execute.delay_rank >= ranks) {
+    refuse("{}, but this run has only {}; start more with mpirun, or name one from 0 to {}",
+           experiment.cite("execute.delay_rank"), counted(ranks, "rank"), ranks - 1);
+  }
+}
+
+std::vector<std::string> Runner::check_inputs(const Experiment& experiment) {
+  const Settings& s = experiment.settings;
+  for (const auto& [key, expected] : experiment.expected) {
+    const Input& input = experiment.inputs.at(key);
+    if (hash_of(input) != expected) {
+      refuse(
+          "{} has changed since {} was made: its hash is {}, not {}. Restore it, or accept it "
+          "with --set {}=PATH",
+          input.name(), experiment.origin, hash_of(input), expected, key);
+    }
+  }
+  std::vector<std::string> notes = experiment.notes;
+  if (s.routing.source == SourceName::trace) {
+    std::ranges::move(check_trace(experiment), std::back_inserter(notes));
+  }
+  if (const auto corpus = experiment.inputs.find("batch.corpus");
+      corpus != experiment.inputs.end()) {
+    const std::int64_t length = TextStream(Corpus(corpus->second), s.seed).length();
+    const std::int32_t sequence = s.batch.sequence_length;
+    const double stretch =
+        s.corrupts_spans() ? 1.0 * s.batch.spans.filling(sequence).tokens / sequence : 1;
+    const double passes = static_cast<double>(s.steps * s.devices) * s.batches_a_step() *
+                          s.batch.tokens_per_device * stretch / static_cast<double>(length);
+    if (passes > 1) {
+      notes.push_back(fmt::format("the corpus's {} are used {:.3g} times over",
+                                  counted(length, "token"), passes));
+    }
+  }
+  return notes;
+}
+
+std::vector<std::string> Runner::check(const Experiment& experiment) {
+  check_ranks(experiment);
+  if (experiment.settings.uses_gpus()) check_gpu(experiment, job_);
+  if (const std::string shortage = memory_need(experiment, job_).shortage; !shortage.empty()) {
+    refuse("{}: {}", experiment.origin, shortage);
+  }
+  return job_.transport.is_root() ? check_inputs(experiment) : std::vector<std::string>();
+}
+
+std::optional<std::string> Runner::difference(const Experiment& experiment, const File& earlier) {
+  if (auto reason = differing_setting(settings_of(earlier), experiment.settings)) return reason;
+  if (to_toml(parse_topology(earlier.required("topology"), earlier.name())) !=
+      to_toml(experiment.topology)) {
+    return "it ran on another topology";
+  }
+  for (const auto& [key, name] : kInputNames) {
+    const auto input = experiment.inputs.find(key);
+    if (earlier.text(name + "_xxh128").value_or("") !=
+        (input == experiment.inputs.end() ? "" : hash_of(input->second))) {
+      return fmt::format("its {} had other contents", key);
+    }
+  }
+  return std::nullopt;
+}
+
+void Runner::check_resumable(const Experiment& experiment, const File& earlier) {
+  const Settings theirs = settings_of(earlier);
+  Experiment shorter = experiment;
+  shorter.settings = resumable_as(experiment.settings, theirs);
+  const auto reason = difference(shorter, earlier);
+  if (!reason) return;
+  std::int64_t& decay_steps = shorter.settings.train.optimizer.schedule.decay_steps;
+  decay_steps = theirs.train.optimizer.schedule.decay_steps;
+  if (!difference(shorter, earlier)) {
+    refuse("{} cannot be resumed, because {}; keep its schedule with --set train.decay_steps={}",
+           earlier.name(), *reason, decay_steps);
+  }
+  refuse(
+      "{} cannot be resumed, because {}; name another output with -o, or replace it with --force",
+      earlier.name(), *reason);
+}
+
+std::optional<Result> Runner::open_to_resume(const Experiment& experiment,
+                                             const std::filesystem::path& output) {
+  if (!std::filesystem::exists(output)) return std::nullopt;
+  Result earlier(output);
+  check_resumable(experiment, earlier);
+  return earlier;
+}
+
+std::int64_t Runner::checkpoint_step(const Experiment& experiment,
+                                     const std::filesystem::path& path, const Result* earlier,
+                                     bool replace) {
+  const bool there = std::filesystem::exists(path);
+  if (const auto init = experiment.inputs.find("train.init");
+      there && init != experiment.inputs.end() && !init->second.embedded &&
+      std::filesystem::equivalent(init->second.path, path)) {
+    refuse("{} would be replaced by this run's own checkpoint; name another output with -o",
+           experiment.cite("train.init"));
+  }
+  check_output(path, replace || earlier != nullptr, checkpoint_bytes(experiment),
+               "train a smaller model, or use Adafactor");
+  if (earlier == nullptr) return 0;
+  if (!there) {
+    const bool never_had_one =
+        !earlier->validated() && earlier->integer("first_step") == 0 &&
+        earlier->steps_done() <= settings_of(*earlier).train.checkpoint_every;
+    if (never_had_one) return 0;
+    refuse(
+        "{} cannot be resumed without its checkpoint, {}; put that back, or start again with "
+        "--force",
+        earlier->name(), path.string());
+  }
+  const Checkpoint checkpoint({path});
+  check_resumable(experiment, checkpoint);
+  if (checkpoint.step() > earlier->steps_done()) {
+    refuse(
+        "{} has step {}, but {} records only {}; name another output with -o, or start again with "
+        "--force",
+        path.string(), checkpoint.step(), earlier->name(), counted(earlier->steps_done(), "step"));
+  }
+  return checkpoint.step();
+}
+
+Attributes Runner::provenance(const Experiment& experiment, const std::vector<std::string>& notes) {
+  std::vector<std::string> hosts;
+  hosts.reserve(job_.processes.size());
+  for (const Process& process : job_.processes) hosts.push_back(process.host);
+  Attributes attributes = {{"experiment", to_toml(experiment.settings)},
+                           {"given_settings", joined(experiment.given, " ")},
+                           {"derived_settings", joined(experiment.derived, " ")},
+                           {"topology", to_toml(experiment.topology)},
+                           {"notes", joined(notes, "\n")},
+                           {"version", kBuild.version},
+                           {"commit", kBuild.commit},
+                           {"compiler", kBuild.compiler},
+                           {"instruction_set", job_.instruction_set},
+                           {"mpi_library", job_.transport.library()},
+                           {"ranks", std::int64_t{job_.transport.ranks()}},
+                           {"threads", std::int64_t{job_.threads().count()}},
+                           {"hosts", joined(hosts, ",")},
+                           {"oversubscribed", std::int64_t{job_.oversubscribed()}},
+                           {"command", job_.command}};
+  if (experiment.settings.uses_gpus()) {
+    attributes["instruction_set"] = job_.gpu().backend().instruction_set();
+    attributes["gpu"] = job_.gpu().facts().name;
+    attributes["gpu_libraries"] = job_.gpu().facts().libraries;
+  }
+  if (experiment.vocabulary > 0) attributes["vocabulary"] = std::int64_t{experiment.vocabulary};
+  for (const auto& [key, input] : experiment.inputs) {
+    attributes[kInputNames.at(key) + "_xxh128"] = hash_of(input);
+  }
+  return attributes;
+}
+
+void Runner::run(const Experiment& experiment, const std::filesystem::path& output,
+                 Existing existing, const Progress& progress) {
+  const Settings& s = experiment.settings;
+  Transport& transport = job_.transport;
+  published_ = false;
+  const std::vector<std::string> notes = check(experiment);
+
+  std::optional<Result> earlier;
+  Schema schema;
+  Checkpointing start{checkpoint_beside(output), 0, {}};
+  bool finished = false;
+  if (transport.is_root()) {
+    experiment.check_spares(output);
+    if (existing == Existing::resume) earlier = open_to_resume(experiment, output);
+    const bool timed = earlier && earlier->has("measured/rank");
+    schema = result_schema(
+        experiment,
+        std::max<std::int64_t>(transport.ranks(), timed ? earlier->shape("measured/rank")[0] : 0));
+    check_output(output, existing != Existing::refuse, schema.bytes(), kToShrinkFile);
+    finished = earlier && earlier->finished(s.steps);
+    start.first_step = earlier ? earlier->steps_done() : 0;
+    if (s.mode == Mode::train && !finished) {
+      start.first_step = checkpoint_step(experiment, start.path, earlier ? &*earlier : nullptr,
+                                         existing == Existing::replace);
+    }
+  }
+  if (broadcast(transport, finished ? 1 : 0) == 1) return;
+  const std::int64_t first_step = start.first_step = broadcast(transport, start.first_step);
+  if (transport.is_root()) {
+    start.attributes = provenance(experiment, notes);
+    start.attributes["first_step"] = first_step;
+  }
+
+  progress(first_step, s.steps);
+  const auto cpu = kernels::make_cpu_backend(job_.threads(), job_.instruction_set);
+  const ExecutionContext exec{
+      s.uses_gpus() ? job_.gpu().backend() : *cpu,
+      transport,
+      job_.threads(),
+      Hosting(s.devices, transport.ranks()),
+      index(transport.rank()) == s.execute.delay_rank ? s.execute.delay : Seconds{},
+      s.uses_gpus() ? job_.gpu() : transport};
+  Placer placer(experiment, exec, first_step, earlier ? &*earlier : nullptr);
+  auto stepper = make_stepper(experiment, exec, placer.placements(), start);
+  // Nothing is replaced until every rank is ready.
+  transport.barrier();
+
+  std::optional<ResultWriter> writer;
+  if (transport.is_root()) {
+    writer.emplace(output, std::move(schema), start.attributes);
+    if (earlier) writer->adopt(*earlier, first_step);
+    if (first_step == 0) placer.write_first(writer->file());
+    embed_inputs(experiment, writer->file());
+    writer->publish(existing == Existing::replace || earlier.has_value());
+    if (s.mode == Mode::train && existing == Existing::replace) std::filesystem::remove(start.path);
+    earlier.reset();
+    published_ = true;
+  }
+  Recorder recorder(experiment, exec, writer ? &writer->file() : nullptr);
+  try {
+    for (std::int64_t step = first_step; step < s.steps; ++step) {
+      if (placer.before_step(step, recorder)) stepper->move_experts(placer.placements());
+      stepper->run(step, recorder);
+      if (writer) writer->commit(step + 1);
+      progress(step + 1, s.steps);
+    }
+    stepper->finish(recorder);
+  } catch (const Error& error) {
+    if (writer && error.cause() == Cause::divergence) writer->mark_diverged(error.what());
+    throw;
+  }
+  stepper.reset();
+  try {
+    if (writer) writer->compress(job_.threads().count());
+  } catch (const Error& error) {
+    fmt::print(stderr, "warning: the result is whole, but stays uncompressed: {}\n", error.what());
+  }
+}
+
+}  // namespace switchyard

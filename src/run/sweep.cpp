@@ -1,0 +1,171 @@
+#include "run/sweep.h"
+
+#include <cctype>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "experiment/result_schema.h"
+#include "store/lock.h"
+
+namespace switchyard {
+namespace {
+
+constexpr std::size_t kMaxPoints = 100'000;
+constexpr std::size_t kMaxName = 200;
+
+std::string tag(std::string_view text) { return fingerprint(text).substr(0, 8); }
+
+/// A value in letters that every file system and shell takes as they are. A file counts by its own
+/// name, so that a sweep can be moved; a tag tells apart values that would otherwise look alike.
+std::vector<std::string> labels_of(const SweepAxis& axis) {
+  const bool is_path = find_setting(axis.key, "sweep").codec.is_path;
+  std::vector<std::string> plain;
+  std::map<std::string, int> uses;
+  for (const Node& value : axis.values) {
+    std::string label =
+        is_path ? std::filesystem::path(value.text()).filename().string() : value.bare();
+    std::erase(label, ' ');
+    std::ranges::replace_if(
+        label, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
+    ++uses[folded(label)];
+    plain.push_back(label);
+  }
+  for (std::size_t i = 0; i < plain.size(); ++i) {
+    if (uses[folded(plain[i])] > 1) plain[i] += fmt::format("-{}", tag(axis.values[i].toml()));
+  }
+  return plain;
+}
+
+}  // namespace
+
+Experiment Point::resolve(UnresolvedConfig base) const {
+  for (const Node& value : values) base.set(value);
+  return switchyard::resolve(base);
+}
+
+std::vector<Point> sweep_points(const UnresolvedConfig& unresolved) {
+  std::vector<Point> points(1);
+  for (const SweepAxis& axis : unresolved.sweep()) {
+    if (points.size() * axis.values.size() > kMaxPoints) {
+      refuse("{}: the sweep has more than the limit of {}; list fewer values", unresolved.origin(),
+             counted(kMaxPoints, "point"));
+    }
+    const std::vector<std::string> labels = labels_of(axis);
+    std::vector<Point> longer;
+    for (const Point& point : points) {
+      for (std::size_t i = 0; i < axis.values.size(); ++i) {
+        Point& next = longer.emplace_back(point);
+        next.values.push_back(axis.values[i]);
+        next.name += fmt::format("{}{}={}", next.name.empty() ? "" : ",", axis.key, labels[i]);
+      }
+    }
+    points = std::move(longer);
+  }
+  for (Point& point : points) {
+    if (point.name.empty()) point.name = "run";
+    if (point.name.size() > kMaxName) {
+      point.name = fmt::format("{}-{}", point.name.substr(0, kMaxName), tag(point.name));
+    }
+  }
+  return points;
+}
+
+Sweep::Sweep(const Job& job, UnresolvedConfig unresolved, std::filesystem::path folder)
+    : job_(job),
+      runner_(job),
+      unresolved_(std::move(unresolved)),
+      folder_(std::move(folder)),
+      points_(sweep_points(unresolved_)) {}
+
+std::filesystem::path Sweep::file(const Point& point) const {
+  return folder_ / (point.name + ".h5");
+}
+
+Sweep::Found Sweep::inspect(const Point& point, const Experiment& experiment) {
+  if (!std::filesystem::exists(file(point))) return {Status::missing};
+  try {
+    const Result earlier(file(point));
+    if (auto reason = runner_.difference(experiment, earlier)) return {Status::foreign, *reason};
+    if (auto cause = earlier.divergence()) return {Status::diverged, *cause};
+    return {earlier.finished(experiment.settings.steps) ? Status::finished : Status::partial};
+  } catch (const Error& error) {
+    if (error.cause() != Cause::bad_input) throw;
+    return {Status::foreign, fmt::format("it cannot be read ({})", error.what())};
+  }
+}
+
+Sweep::Status Sweep::status_of(const Point& point, const Experiment& experiment) {
+  const Found found = job_.transport.is_root() ? inspect(point, experiment) : Found{};
+  if (found.status == Status::foreign && !replace_) {
+    refuse(
+        "{} is not a result of this sweep: {}. Name another folder with -o, or run such points "
+        "again with --force",
+        file(point).string(), found.reason);
+  }
+  const auto status = Status(broadcast(job_.transport, static_cast<std::int64_t>(found.status)));
+  if (status == Status::diverged)
+    diverged_.push_back(fmt::format("{}: {}", point.name, found.reason));
+  return status;
+}
+
+std::int64_t Sweep::prepare(Shard shard, bool replace) {
+  Transport& transport = job_.transport;
+  replace_ = replace;
+  for (auto i = static_cast<std::size_t>(shard.index); i < points_.size(); i += shard.count) {
+    const Experiment experiment = points_[i].resolve(unresolved_);
+    const Status status = status_of(points_[i], experiment);
+    if (status == Status::finished || status == Status::diverged) {
+      if (transport.is_root()) OutputLock::tidy(file(points_[i]));
+      continue;
+    }
+    std::ignore = runner_.check(experiment);
+    if (transport.is_root()) {
+      check_output(file(points_[i]), true, result_schema(experiment, transport.ranks()).bytes(),
+                   kToShrinkFile);
+    }
+    to_run_.push_back(i);
+  }
+  return std::ssize(to_run_);
+}
+
+std::vector<std::string> Sweep::run(
+    const std::function<Progress(const Point&, std::int64_t)>& started) {
+  std::int64_t number = 0;
+  for (const std::size_t i : to_run_) {
+    const Point& point = points_[i];
+    std::optional<OutputLock> lock;
+    const bool taken =
+        job_.transport.is_root() && !lock.emplace(file(point), OutputLock::IfTaken::give_up).held();
+    if (broadcast(job_.transport, taken ? 1 : 0) == 1) {
+      ++taken_;
+      continue;
+    }
+    // Another job may have been at it since it was prepared.
+    const Experiment experiment = point.resolve(unresolved_);
+    const Status status = status_of(point, experiment);
+    if (status == Status::finished || status == Status::diverged) continue;
+    const Existing existing = status == Status::partial ? Existing::resume
+                              : replace_                ? Existing::replace
+                                                        : Existing::refuse;
+    try {
+      together(job_.transport,
+               [&] { runner_.run(experiment, file(point), existing, started(point, number++)); });
+    } catch (const SharedError& error) {
+      if (error.cause() != Cause::divergence) throw;
+      diverged_.push_back(fmt::format("{}: {}", point.name, error.what()));
+    }
+  }
+  return diverged_;
+}
+
+std::vector<std::filesystem::path> Sweep::ended() {
+  std::vector<std::filesystem::path> files;
+  for (const Point& point : points_) {
+    if (!std::filesystem::exists(file(point))) continue;
+    const Status status = inspect(point, point.resolve(unresolved_)).status;
+    if (status == Status::finished || status == Status::diverged) files.push_back(file(point));
+  }
+  return files;
+}
+
+}  // namespace switchyard

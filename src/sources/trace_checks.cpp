@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/interrupt.h"
+#include "sources/trace_layout.h"
+#include "sources/trace_source.h"
+
+namespace switchyard {
+namespace {
+
+using Notes = std::vector<std::string>;
+
+/// Calls visit(box, place), where place(i) names the box's i-th value.
+template <class Visit>
+void for_each_box(TokenRun used, std::int64_t layers, std::int64_t width, const char* last_axis,
+                  const Visit& visit) {
+  const std::int64_t block = std::max<std::int64_t>(1, (1 << 20) / (layers * width));
+  for (std::int64_t first = used.first; first < used.end(); first += block) {
+    check_interrupt();
+    visit(Slab{{first, 0, 0}, {std::min(block, used.end() - first), layers, width}},
+          [&](std::int64_t i) {
+            return fmt::format("[token {}, layer {}, {} {}]", first + i / width / layers,
+                               i / width % layers, last_axis, i % width);
+          });
+  }
+}
+
+void check_ids(const Settings& s, const Trace& trace, TokenRun used, Notes& notes) {
+  const std::int64_t k = s.routing.gate.top_k;
+  const auto count = static_cast<float>(s.model.experts);
+  std::int64_t twice = 0;
+  float highest = -1;
+  for_each_box(used, s.model.layers, k, "choice", [&](const Slab& box, const auto& place) {
+    const auto ids = trace.values(box);
+    const auto weights = trace.shape().has_weights ? trace.weights(box) : std::vector<float>();
+    for (std::int64_t i = 0; i < std::ssize(ids); ++i) {
+      if (ids[i] < -1 || ids[i] >= count) {
+        refuse(
+            "{}: expert_ids{} is {:.0f}; with model.experts = {} it must be from 0 to {}, or -1 "
+            "for no assignment",
+            trace.name(), place(i), ids[i], count, count - 1);
+      }
+      if (ids[i] < 0) continue;
+      if (!weights.empty() && !(weights[i] >= 0 && std::isfinite(weights[i]))) {
+        refuse("{}: gate_weights{} is {}; a weight must be finite and not negative", trace.name(),
+               place(i), weights[i]);
+      }
+      twice += std::count(&ids[i - i % k], &ids[i], ids[i]) > 0 ? 1 : 0;
+      highest = std::max(highest, ids[i]);
+    }
+  });
+  if (highest < 0) refuse("{}: every expert id that this run would use is -1", trace.name());
+  if (k < trace.shape().width) {
+    notes.push_back(fmt::format("only the first {} of the trace's {} are used (routing.top_k)", k,
+                                counted(trace.shape().width, "choice")));
+  }
+  if (2 * highest < count - 1) {
+    notes.push_back(
+        fmt::format("the trace names no expert above {}, but model.experts is {}", highest, count));
+  }
+  if (twice > 0) {
+    notes.push_back(fmt::format("in {} a token names an expert again; each counts as an assignment",
+                                counted(twice, "place")));
+  }
+}
+
+void check_logits(const Settings& s, const Trace& trace, TokenRun used, Notes& notes) {
+  const std::int64_t experts = s.model.experts;
+  bool any = false;
+  for_each_box(used, s.model.layers, experts, "expert", [&](const Slab& box, const auto& place) {
+    const auto logits = trace.values(box);
+    for (std::int64_t i = 0; i < std::ssize(logits); ++i) {
+      const bool padding = std::isnan(logits[i - i % experts]);
+      any = any || !padding;
+      if (i % experts == 0 &&
+          experts - std::ranges::count(std::span(logits).subspan(i, experts), -INFINITY) <
+              s.routing.gate.top_k) {
+        refuse("{}: from router_logits{} on, so many are -inf that routing.top_k = {} are not left",
+               trace.name(), place(i), s.routing.gate.top_k);
+      }
+      if (padding ? std::isnan(logits[i]) : logits[i] < INFINITY) continue;
+      refuse("{}: router_logits{} is {}; a token's logits are all numbers, or for padding all NaN",
+             trace.name(), place(padding ? i - i % experts : i), padding ? NAN : logits[i]);
+    }
+  });
+  if (!any) refuse("{}: every logit that this run would use is NaN", trace.name());
+  notes.push_back(fmt::format(
+      "the trace's logits are routed again: top {} by {}{}; later layers saw the recorded choices",
+      s.routing.gate.top_k, value_of(s, "routing.score"),
+      trace.bias().empty() ? "" : ", with its bias"));
+}
+
+void check_counts(const Experiment& x, const Trace& trace, Notes& notes) {
+  const Settings& s = x.settings;
+  const std::int32_t k = s.routing.gate.top_k;
+  const std::vector<double> all = trace.counts().sum(0, trace.shape().rows);
+  bool capped = false;
+  for (std::int32_t layer = 0; layer < s.model.layers; ++layer) {
+    const auto counts = std::span(all).subspan(layer * s.model.experts, s.model.experts);
+    if (const auto used = std::ssize(counts) - std::ranges::count(counts, 0); used < k) {
+      refuse("{}, but layer {} of the trace {} has counts for only {}", x.cite("routing.top_k"),
+             layer, trace.name(), counted(used, "expert"));
+    }
+    capped |= std::ranges::max(counts) * k > 1.001 * std::reduce(counts.begin(), counts.end());
+  }
+  notes.emplace_back(
+      "the trace has only counts, so tokens are sampled from them, each on its own; real documents "
+      "skew a device's tokens more, so drops by source and the per-device dispatch format are "
+      "estimates");
+  if (capped) {
+    notes.push_back(fmt::format(
+        "with routing.top_k = {}, an expert's count is more than one a token, and was cut to that",
+        k));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> check_trace(const Experiment& x) {
+  const Settings& s = x.settings;
+  const Trace trace(x.inputs.at("routing.trace"));
+  const TraceShape& shape = trace.shape();
+  if (s.model.layers > shape.layers) {
+    refuse("{}, but the trace {} has only {}", x.cite("model.layers"), trace.name(),
+           counted(shape.layers, "layer"));
+  }
+  if (shape.kind == TraceKind::ids && s.routing.gate.top_k > shape.width) {
+    refuse("{}, but the trace {} has only {} a token", x.cite("routing.top_k"), trace.name(),
+           counted(shape.width, "choice"));
+  }
+  if (shape.kind != TraceKind::ids && s.model.experts != shape.width) {
+    refuse("{}, but the trace {} has {}", x.cite("model.experts"), trace.name(),
+           counted(shape.width, "expert"));
+  }
+  Notes notes;
+  if (shape.kind == TraceKind::counts) {
+    check_counts(x, trace, notes);
+  } else {
+    const TraceLayout layout(x, trace);
+    notes = layout.notes();
+    (shape.kind == TraceKind::ids ? check_ids : check_logits)(s, trace, layout.used(), notes);
+  }
+  if (s.model.layers < shape.layers) {
+    notes.push_back(fmt::format("only the first {} of the trace's {} are used (model.layers)",
+                                s.model.layers, counted(shape.layers, "layer")));
+  }
+  if (shape.kind != TraceKind::ids && !x.places.contains("routing.top_k"))
+    notes.emplace_back(
+        "the trace does not say how many experts a token chooses; set routing.top_k");
+  return notes;
+}
+
+}  // namespace switchyard

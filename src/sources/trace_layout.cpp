@@ -1,0 +1,102 @@
+#include "sources/trace_layout.h"
+
+#include <unordered_map>
+
+#include "core/error.h"
+#include "core/interrupt.h"
+
+namespace switchyard {
+
+TraceLayout::TraceLayout(const Experiment& experiment, const Trace& trace)
+    : s_(experiment.settings),
+      part_(experiment.trace_part.value_or(TokenRun{0, trace.shape().rows})),
+      used_(part_),
+      needed_(static_cast<double>(s_.steps * s_.devices) * s_.batch.tokens_per_device),
+      has_documents_(trace.shape().has_documents) {
+  if (s_.routing.resample) {
+    list_documents(trace);
+  } else if (reuses() && !s_.routing.repeat) {
+    const TraceShape& shape = trace.shape();
+    refuse(
+        "{}: the trace is too short: as [token, layer, {}] = [{}, {}, {}] it has {} tokens, and "
+        "{} of {} × {} need {:.0f}; lower those, or set routing.resample = true to draw its "
+        "documents again, or routing.repeat = true",
+        trace.name(), shape.kind == TraceKind::ids ? "choice" : "expert", shape.rows, shape.layers,
+        shape.width, shape.rows, counted(s_.steps, "step"), counted(s_.devices, "device"),
+        counted(s_.batch.tokens_per_device, "token"), needed_);
+  } else if (!reuses() && s_.placement.policy != Policy::optimized) {
+    used_.count = static_cast<std::int64_t>(needed_);
+  }
+}
+
+void TraceLayout::list_documents(const Trace& trace) {
+  constexpr std::int64_t kBlock = 1 << 20;
+  struct Open {
+    std::size_t piece = 0;
+    std::int64_t room = 0;
+  };
+  std::unordered_map<std::int64_t, Open> open;
+  for (std::int64_t first = part_.first; first < part_.end(); first += kBlock) {
+    check_interrupt();
+    const std::int64_t count = std::min(kBlock, part_.end() - first);
+    const auto named = has_documents_ ? trace.documents(first, count) : std::vector<std::int64_t>();
+    for (std::int64_t token = first; token < first + count; ++token) {
+      Open& own = open[has_documents_ ? named[token - first] : token / s_.batch.sequence_length];
+      if (own.room == 0) {
+        own = {pieces_.size(), s_.batch.tokens_per_device};
+        pieces_.emplace_back();
+      }
+      std::vector<TokenRun>& piece = pieces_[own.piece];
+      if (piece.empty() || piece.back().end() != token) piece.push_back({token, 0});
+      ++piece.back().count;
+      --own.room;
+    }
+  }
+}
+
+std::int64_t TraceLayout::batches() const {
+  return std::max<std::int64_t>(1, part_.count / s_.devices / s_.batch.tokens_per_device);
+}
+
+std::vector<TokenRun> TraceLayout::runs(std::int64_t step, DeviceId device) const {
+  std::vector<TokenRun> runs;
+  std::int64_t left = s_.batch.tokens_per_device;
+  const auto take = [&](TokenRun run) {
+    if (left > 0) left -= runs.emplace_back(run.first, std::min(run.count, left)).count;
+  };
+  if (!pieces_.empty()) {
+    RandomStream stream(s_.seed, Purpose::trace_documents, {step, 0}, index(device));
+    while (left > 0) std::ranges::for_each(pieces_[stream.below(pieces_.size())], take);
+    return runs;
+  }
+  // A profiling pass takes the last batches, which a shorter run never reaches.
+  if (step >= kProfilingStep) step = batches() - 1 - (step - kProfilingStep) % batches();
+  const auto next = static_cast<std::int64_t>(__int128_t{step * s_.devices + index(device)} *
+                                              s_.batch.tokens_per_device % part_.count);
+  take({part_.first + next, part_.count - next});
+  while (left > 0) take(part_);
+  return runs;
+}
+
+std::vector<std::string> TraceLayout::notes() const {
+  std::vector<std::string> notes;
+  const double times = needed_ / static_cast<double>(part_.count);
+  if (!pieces_.empty()) {
+    notes.push_back(fmt::format(
+        "batches are drawn from the trace's {} in {}, so each is used about {:.3g} times",
+        counted(part_.count, "token"),
+        counted(std::ssize(pieces_), has_documents_ ? "document" : "sequence"), times));
+  } else if (reuses()) {
+    notes.push_back(fmt::format("the trace's {} are used {:.3g} times over",
+                                counted(part_.count, "token"), times));
+  }
+  if (s_.placement.policy == Policy::optimized &&
+      (reuses() || batches() - kProfilingSteps < s_.steps)) {
+    notes.emplace_back(
+        "the placement is fitted to tokens that the run also replays; `switchyard place` shows "
+        "what is left of its gain on others");
+  }
+  return notes;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,184 @@
+#include "tools/advice.h"
+
+#include "core/blocks.h"
+#include "core/error.h"
+#include "run/run.h"
+
+namespace switchyard {
+namespace {
+
+using Choice = std::map<std::string, std::string>;
+
+constexpr std::array kFactors = {"0.5", "0.75", "1", "1.1", "1.25", "1.5", "1.75",
+                                 "2",   "2.5",  "3", "4",   "6",    "8"};
+/// A change must gain this share, so that the advice names none that does not matter.
+constexpr double kWorthwhile = 1e-3;
+
+class Adviser {
+ public:
+  Adviser(const AdviceRequest& request, const Job& job)
+      : request_(request),
+        runner_(job),
+        scratch_(std::filesystem::temp_directory_path() / "advice") {
+    std::filesystem::create_directory(scratch_.path());
+  }
+
+  Advice advise() {
+    const Candidate start = run(request_.unresolved);
+    const Settings& s = start.summary.settings;
+    Choice defaults;
+    for (const std::string& key : kAdvisedKeys) defaults[key] = value_of(s, key);
+    defaults.erase("placement.slots");
+    const Candidate* leader = &start;
+    for (const Choice& choice : request_.fixed.contains("placement.group_size")
+                                    ? std::vector{defaults}
+                                    : groups(defaults, s)) {
+      if (const Candidate* const best = descend(choice, s); beats(best, leader)) leader = best;
+    }
+    Advice advice{start, {*leader}};
+    for (const auto& [text, trial] : trials_) {
+      if (trial && &*trial != leader) advice.trials.push_back(*trial);
+    }
+    std::ranges::stable_sort(advice.trials.begin() + 1, advice.trials.end(), {},
+                             [&](const Candidate& trial) { return rank(trial); });
+    return advice;
+  }
+
+ private:
+  [[nodiscard]] std::tuple<double, double, double> rank(const Candidate& trial,
+                                                        double handicap = 0) const {
+    return {std::max(trial.summary.drop_rate, request_.drops),
+            std::max(trial.memory(), trial.device_memory()),
+            trial.whole().step_seconds * (1 + handicap)};
+  }
+
+  [[nodiscard]] bool beats(const Candidate* trial, const Candidate* other) const {
+    return trial != nullptr && (other == nullptr || rank(*trial, kWorthwhile) < rank(*other));
+  }
+
+  /// The best with one group size: capacity, exchange and placement take turns until none gains.
+  const Candidate* descend(Choice best, const Settings& s) {
+    const Candidate* leader = nullptr;
+    const auto take_best = [&](const std::vector<Choice>& choices) {
+      for (const Choice& choice : choices) {
+        if (const Candidate* const trial = tried(choice); beats(trial, leader))
+          best = choice, leader = trial;
+      }
+    };
+    for (Choice before; before != best;) {
+      before = best;
+      take_best(with_least_capacity(best));
+      take_best(exchanges(best));
+      take_best(placements(best, s));
+    }
+    return leader;
+  }
+
+  Candidate run(const UnresolvedConfig& unresolved) {
+    UnresolvedConfig lean = unresolved;
+    for (const char* off :
+         {"record.per_device=false", "record.matrix_steps=[]", "record.trace=false"})
+      lean.set(off);
+    const std::filesystem::path file = scratch_.path() / "trial.h5";
+    runner_.run(resolve(lean), file, Existing::replace, [](std::int64_t, std::int64_t) {});
+    request_.progress(std::ssize(trials_));
+    return {unresolved, summarize(file)};
+  }
+
+  /// Null for settings that do not go together. Fixed keys stay as they are.
+  const Candidate* tried(const Choice& choice) {
+    UnresolvedConfig unresolved = request_.unresolved;
+    for (const std::string& key : kAdvisedKeys) {
+      if (request_.fixed.contains(key)) continue;
+      choice.contains(key) ? unresolved.set(fmt::format("{}={}", key, choice.at(key)))
+                           : unresolved.unset(key);
+    }
+    if (!request_.fixed.contains("capacity.slots")) unresolved.unset("capacity.slots");
+    const auto [entry, fresh] = trials_.try_emplace(unresolved.toml());
+    std::optional<Candidate>& trial = entry->second;
+    try {
+      if (fresh) trial = run(unresolved);
+    } catch (const Error& error) {
+      if (error.cause() != Cause::bad_input) throw;
+    }
+    return trial ? &*trial : nullptr;
+  }
+
+  /// Dropless, and for each scope the lowest factor that keeps the drops.
+  std::vector<Choice> with_least_capacity(Choice choice) {
+    std::vector<Choice> all;
+    choice["capacity.scope"] = "source";
+    choice["capacity.factor"] = "dropless";
+    all.push_back(choice);
+    for (const std::string scope : {"source", "expert", "device"}) {
+      choice["capacity.scope"] = scope;
+      // Drops do not depend on the exchange, so the trials that find the factor serve them all.
+      Choice probe = choice;
+      probe["exchange.wire"] = "exact";
+      probe["exchange.algorithm"] = "direct";
+      if (scope != "device")
+        probe["placement.policy"] = "contiguous", probe.erase("placement.slots");
+      const auto enough = std::ranges::partition_point(kFactors, [&](const char* factor) {
+        probe["capacity.factor"] = factor;
+        const Candidate* trial = tried(probe);
+        return trial == nullptr || !(trial->summary.drop_rate <= request_.drops);
+      });
+      if (enough == kFactors.end()) continue;
+      choice["capacity.factor"] = *enough;
+      all.push_back(choice);
+    }
+    return all;
+  }
+
+  /// Divisors of the devices, each at least one and a half times the last, up to one expert a
+  /// device. They start contiguous.
+  static std::vector<Choice> groups(Choice choice, const Settings& s) {
+    choice["placement.policy"] = "contiguous";
+    std::vector<Choice> all;
+    for (std::int32_t size = largest_divisor(s.devices, s.model.experts);;
+         size = largest_divisor(s.devices, size * 2 / 3)) {
+      choice["placement.group_size"] = std::to_string(size);
+      all.push_back(choice);
+      if (size == 1) return all;
+    }
+  }
+
+  static std::vector<Choice> exchanges(Choice choice) {
+    std::vector<Choice> all;
+    for (const char* format : {"exact", "per-device", "padded"}) {
+      for (const char* algorithm : {"direct", "two-level"}) {
+        choice["exchange.wire"] = format;
+        choice["exchange.algorithm"] = algorithm;
+        all.push_back(choice);
+      }
+    }
+    return all;
+  }
+
+  /// The optimiser also gets one spare slot on each device.
+  static std::vector<Choice> placements(Choice choice, const Settings& s) {
+    choice.erase("placement.slots");
+    std::vector<Choice> all;
+    for (const char* policy : {"contiguous", "round-robin", "optimized"}) {
+      choice["placement.policy"] = policy;
+      all.push_back(choice);
+    }
+    const std::int64_t group = std::stoll(choice.at("placement.group_size"));
+    choice["placement.slots"] = std::to_string((divide_up(s.model.experts, group) + 1) * group);
+    all.push_back(choice);
+    return all;
+  }
+
+  const AdviceRequest& request_;
+  Runner runner_;
+  StagedFile scratch_;
+  std::map<std::string, std::optional<Candidate>> trials_;  ///< by the experiment's text
+};
+
+}  // namespace
+
+Advice find_advice(const AdviceRequest& request, const Job& job) {
+  return Adviser(request, job).advise();
+}
+
+}  // namespace switchyard

@@ -1,0 +1,59 @@
+#include "tools/loads.h"
+
+#include "analysis/series.h"
+#include "config/unresolved.h"
+#include "core/error.h"
+#include "formats/counts_file.h"
+#include "formats/route_log.h"
+#include "formats/text_table.h"
+
+namespace switchyard {
+namespace {
+
+Loads loads_of(const Result& result) {
+  const Settings s = settings_of(result);
+  if (result.steps_done() < 1) refuse("{}: has no finished step", result.name());
+  // Steps are added up in blocks, of which some can be held out.
+  constexpr std::int64_t kMostBlocks = 100;
+  const std::int64_t blocks = std::min(kMostBlocks, result.steps_done());
+  const std::int64_t each = std::int64_t{s.model.layers} * s.model.experts;
+  Counts counts{blocks, s.model.layers, s.model.experts, std::vector<double>(blocks * each)};
+  std::int64_t pass = 0;
+  for_each_pass(result, "routing/kept", [&](std::span<const double> kept) {
+    const std::int64_t block = pass / counts.layers * blocks / result.steps_done();
+    for (std::size_t e = 0; e < kept.size(); ++e)
+      counts.values.at(block * each + pass % counts.layers * counts.experts + e) += kept[e];
+    ++pass;
+  });
+  counts.check(result.name());
+  return {"the assignments that a run kept", std::move(counts), s};
+}
+
+}  // namespace
+
+Loads read_loads(const std::filesystem::path& file) {
+  if (exists(file) && !is_regular_file(file))
+    refuse("{}: is not a plain file; save the loads to one", file.string());
+  if (is_hdf5(file) && is_result(file)) return loads_of(Result(file));
+  if (is_hdf5(file)) {
+    const Trace trace({file});
+    if (trace.shape().kind != TraceKind::counts)
+      return {.description = "a trace of tokens", .is_trace = true};
+    return {.description = "a trace of counts", .counts = trace.counts(), .is_trace = true};
+  }
+  const std::vector<Array> arrays = read_arrays(file);
+  if (arrays.empty() ? std::ranges::any_of(first_lines(file), opens_route_log)
+                     : arrays.size() > 1 || arrays[0].shape.size() > 2) {
+    refuse(
+        "{}: is not a table of counts; make a trace of it with `switchyard import`, adding --as "
+        "counts if it is [step, layer, expert]",
+        file.string());
+  }
+  Grid grid = arrays.empty() ? read_grid(file) : grid_of(arrays[0]);
+  if (grid.meaning == Grid::Meaning::placement)
+    refuse("{}: is a placement, not counts of tokens", file.string());
+  check_counts(grid, file.string());
+  return {"counts in " + grid.description, std::move(grid.numbers), {}, std::move(grid.notes)};
+}
+
+}  // namespace switchyard

@@ -1,0 +1,111 @@
+// On the CPU the order of every sum is part of the contract, so there these compare bits.
+
+#include "kernels/backends.h"
+#include "support/checks.h"
+
+namespace switchyard::testing {
+namespace {
+
+class Gemms : public OnEveryBackend {
+ protected:
+  ::testing::AssertionResult holds(Matrix found, const Floats& expected) {
+    if (on_cpu) return same_bits(get(found), expected);
+    return all_near(get(found), expected, found.dtype == Dtype::bf16 ? 0x1p-7 : 1e-4);
+  }
+};
+
+TEST_P(Gemms, EachElementIsOneFusedChainInOrder) {
+  // Sizes on both sides of a vector, a panel and a block.
+  for (const auto& [inputs, outputs] : {std::pair(1, 1), {7, 17}, {64, 64}, {293, 80}, {40, 259}}) {
+    for (const bool transpose : {false, true}) {
+      const kernels::WeightShape shape{inputs, outputs, dtype()};
+      std::vector<kernels::GemmGroup> gemms;
+      Floats a;
+      Floats expected;
+      for (const std::int64_t rows : {1, 0, 5, 16, 5, 193}) {
+        const Floats x = draw(rows * inputs);
+        const Floats w = draw(shape.inputs * outputs);
+        std::byte* packed = memory(backend->packed_bytes(shape));
+        backend->pack(w.data(), transpose, shape, packed);
+        gemms.push_back({std::ssize(a) / inputs, rows, packed});
+        a.insert(a.end(), x.begin(), x.end());
+        for (std::int64_t at = 0; at < rows * outputs; ++at) {
+          const std::int64_t j = at % outputs;
+          float sum = 0;
+          for (std::int64_t k = 0; k < inputs; ++k) {
+            sum = std::fma(x[at / outputs * inputs + k],
+                           w[transpose ? j * inputs + k : k * outputs + j], sum);
+          }
+          expected.push_back(stored(sum));
+        }
+      }
+      const Matrix out = blank(std::ssize(a) / inputs, outputs);
+      backend->multiply(put(a, inputs), gemms, shape, out);
+      EXPECT_TRUE(holds(out, expected)) << inputs << " x " << outputs;
+    }
+  }
+}
+
+TEST_P(Gemms, WeightGradientsAddTheirLeavesPairwise) {
+  const std::vector<std::int64_t> bounds = {0, 3, 3, 270, 271, 290};
+  for (const auto& [left, right] :
+       {std::pair(1, 64), {2, 70}, {33, 16}, {100, 260}, {24, 40}, {258, 80}, {263, 20}}) {
+    const Floats a = draw(bounds.back() * left);
+    const Floats b = draw(bounds.back() * right);
+    Floats five;
+    Floats first;
+    for (int at = 0; at < left * right; ++at) {
+      float leaf[5] = {};
+      for (int i = 0; i < 5; ++i) {
+        for (std::int64_t r = bounds[i]; r < bounds[i + 1]; ++r) {
+          leaf[i] = std::fma(a[r * left + at / right], b[r * right + at % right], leaf[i]);
+        }
+      }
+      five.push_back(((leaf[0] + leaf[1]) + (leaf[2] + leaf[3])) + leaf[4]);
+      first.push_back(leaf[0]);
+    }
+    const Matrix outs[] = {blank(left, right, Dtype::fp32), blank(left, right, Dtype::fp32),
+                           blank(left, right, Dtype::fp32)};
+    const std::vector<kernels::WeightGradient> sums = {{bounds.data(), 5, outs[0].data},
+                                                       {bounds.data(), 1, outs[1].data},
+                                                       {&bounds[1], 1, outs[2].data}};
+    backend->weight_gradients(put(a, left), put(b, right), sums);
+    EXPECT_TRUE(holds(outs[0], five));
+    EXPECT_TRUE(holds(outs[1], first));
+    EXPECT_TRUE(holds(outs[2], Floats(first.size(), 0))) << "a leaf without rows";
+  }
+}
+
+TEST_P(Gemms, ThreadsShareALoneSumWithoutChangingItsTree) {
+  constexpr std::int64_t kLeft = 9;
+  constexpr std::int64_t kRight = 70;
+  for (const std::int64_t leaves : {2, 5, 7, 13}) {
+    std::vector<std::int64_t> bounds{0};
+    // The second leaf is longer than one block of terms.
+    while (std::ssize(bounds) <= leaves)
+      bounds.push_back(bounds.back() + (bounds.size() == 2 ? 260 : 7));
+    const Floats a = draw(bounds.back() * kLeft);
+    const Floats b = draw(bounds.back() * kRight);
+    Floats expected;
+    for (std::int64_t at = 0; at < kLeft * kRight; ++at) {
+      Floats sums(leaves);
+      for (std::int64_t i = 0; i < leaves; ++i) {
+        for (std::int64_t r = bounds[i]; r < bounds[i + 1]; ++r)
+          sums[i] = std::fma(a[r * kLeft + at / kRight], b[r * kRight + at % kRight], sums[i]);
+      }
+      for (std::int64_t apart = 1; apart < leaves; apart *= 2) {
+        for (std::int64_t i = 0; i + apart < leaves; i += 2 * apart) sums[i] += sums[i + apart];
+      }
+      expected.push_back(sums[0]);
+    }
+    const Matrix out = blank(kLeft, kRight, Dtype::fp32);
+    const std::vector<kernels::WeightGradient> sum = {{bounds.data(), leaves, out.data}};
+    backend->weight_gradients(put(a, kLeft), put(b, kRight), sum);
+    EXPECT_TRUE(holds(out, expected)) << leaves << " leaves";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, Gemms, every_backend());
+
+}  // namespace
+}  // namespace switchyard::testing
