@@ -61,7 +61,8 @@ void print_limits(kernels::Backend& backend, const LayerSpec& spec, int runs) {
 }
 
 void print_steps(const ExecutionContext& exec, const LayerSpec& spec, int steps) {
-  const std::array placements{Placement(place_contiguous(spec.experts, 1), 1, 1, spec.experts)};
+  const std::array placements{
+      Placement(place_contiguous(spec.shape.experts, 1), 1, 1, spec.shape.experts)};
   Stack stack(exec, spec, placements, nullptr);
   filled(exec.backend, stack.stream(0));
   kernels::Tensor upstream(exec.backend);
@@ -79,8 +80,9 @@ void print_steps(const ExecutionContext& exec, const LayerSpec& spec, int steps)
     const Seconds elapsed = std::chrono::steady_clock::now() - start;
     if (step < 0) continue;
     std::printf(R"({"seconds": %g, "rows": %ld, "phases": {)", elapsed.count(), measured.rows);
-    for (std::size_t p = 0; p < kPhaseNames.size(); ++p)
-      std::printf(R"(%s"%s": %g)", p > 0 ? ", " : "", kPhaseNames[p], measured.seconds[p]);
+    const auto names = MeasuredPhases::names();
+    for (std::size_t p = 0; p < names.size(); ++p)
+      std::printf(R"(%s"%s": %g)", p > 0 ? ", " : "", names[p].c_str(), measured.seconds[p]);
     std::printf("}}%s", step + 1 < steps ? ", " : "]");
   }
 }
@@ -89,17 +91,17 @@ void run(std::span<char*> arguments) {
   if (arguments.size() != 10) throw std::invalid_argument("gpu_layer.py gives the arguments");
   const auto number = [&](int i) { return std::stoi(arguments[i]); };
   const double factor = std::stod(arguments[7]);
-  const LayerSpec spec{
-      .tokens = number(8),
-      .experts = number(4),
-      .d_model = number(2),
-      .d_ff = number(3),
-      .activation = number(6) != 0 ? kernels::Activation::swiglu : kernels::Activation::relu,
-      .dtype = Dtype::bf16,
-      .backward = true,
-      .gate = {number(5), {}, {}},
-      .capacity = {factor > 0 ? std::optional(factor) : std::nullopt},
-      .exchange = {DispatchFormat::exact, Algorithm::direct, 1, 1}};
+  const LayerSpec spec{.tokens = number(8),
+                       .shape = {.d_model = number(2),
+                                 .d_ff = number(3),
+                                 .experts = number(4),
+                                 .activation = number(6) != 0 ? kernels::Activation::swiglu
+                                                              : kernels::Activation::relu},
+                       .dtype = Dtype::bf16,
+                       .backward = true,
+                       .gate = {number(5), {}, {}},
+                       .capacity = {factor > 0 ? std::optional(factor) : std::nullopt},
+                       .exchange = {DispatchFormat::exact, Algorithm::direct, 1, 1}};
   Transport alone;
   GpuTransport gpu(alone, {.module = arguments[1]});
   const kernels::Threads threads(

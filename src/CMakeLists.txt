@@ -20,6 +20,7 @@ set(json nlohmann_json::nlohmann_json)
 
 switchyard_folder(core BARE NOT_BARE files.cpp hash.cpp text.cpp toml.cpp units.cpp
   LINKS tomlplusplus::tomlplusplus PkgConfig::xxhash)
+switchyard_folder(architecture BARE COLD)
 switchyard_folder(topology SOURCES ${topologies_source})
 switchyard_folder(routing BARE)
 switchyard_folder(placement BARE)
@@ -33,6 +34,7 @@ switchyard_folder(model BARE)
 switchyard_folder(store LINKS PkgConfig::libdeflate ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES})
 switchyard_folder(formats
   LINKS ${json} Iconv::Iconv PkgConfig::sentencepiece PkgConfig::yaml ZLIB::ZLIB)
+switchyard_folder(families COLD LINKS ${json})
 switchyard_folder(data COLD)
 switchyard_folder(config COLD SOURCES ${presets_source} ${experiments_source} ${version_source})
 switchyard_folder(checkpoint COLD)

@@ -19,7 +19,7 @@ std::vector<SetupDifference> setup_differences(const Result& a, const Result& b)
   };
   const std::array settings{settings_of(a), settings_of(b)};
   for (const Setting& setting : declared_settings()) {
-    if (setting.codec.is_path) continue;
+    if (!tells_apart(setting, settings[0], settings[1])) continue;
     add(setting.key,
         [&](const Result& r) { return value_of(settings[&r == &b ? 1 : 0], setting.key); });
   }
@@ -36,10 +36,12 @@ std::vector<SetupDifference> setup_differences(const Result& a, const Result& b)
   return found;
 }
 
-std::set<std::string> comparable(const Result& result) {
+/// What only a later format than the `other`'s has is no difference.
+std::set<std::string> comparable(const Result& result, const Result& other) {
   std::set<std::string> paths;
   for (const std::string& path : result.datasets()) {
-    if (path == "steps_done" || path.starts_with("measured/") || path.starts_with("inputs/"))
+    if (path == "steps_done" || path.starts_with("measured/") || path.starts_with("inputs/") ||
+        (path.starts_with("modelled/whole_") && !other.stores_full_model()))
       continue;
     if (!path.starts_with("validation/") || result.validated()) paths.insert(path);
   }
@@ -157,8 +159,8 @@ Comparison compare_results(const Result& first, const Result& second) {
   Comparison found;
   found.setup = setup_differences(first, second);
   found.steps_done = {first.steps_done(), second.steps_done()};
-  const std::set<std::string> ours = comparable(first);
-  const std::set<std::string> theirs = comparable(second);
+  const std::set<std::string> ours = comparable(first, second);
+  const std::set<std::string> theirs = comparable(second, first);
   std::ranges::set_symmetric_difference(ours, theirs, std::back_inserter(found.unmatched));
   for (const std::string& path : ours) {
     if (!theirs.contains(path)) continue;

@@ -1,18 +1,15 @@
 #include "analysis/cost_summary.h"
 
-#include <fmt/core.h>
-
 #include <map>
 
-#include "analysis/series.h"
-#include "core/error.h"
-#include "run/placer.h"
+#include "experiment/result_schema.h"
+#include "plan/phases.h"
+#include "record/step_totals.h"
+#include "run/format_1.h"
+#include "store/series.h"
 
 namespace switchyard {
 namespace {
-
-/// A share of the step that decides the basis of the whole.
-constexpr double kNotable = 0.1;
 
 /// Means a step along a dataset's last axis.
 std::vector<Named> named_means(const Result& result, const std::string& dataset,
@@ -71,48 +68,13 @@ void read_critical(const Result& result, const Topology& topology, std::size_t l
   out.critical_link_share = share;
 }
 
-/// The most experts on a device at the last step, as a mean over the layers.
-double experts_on_a_device(const Result& result, const Settings& s) {
-  const bool from_file = s.placement.policy == Policy::file;
-  double sum = 0;
-  for (const SlotTable& table : stored_tables(result, result.steps_done() - 1,
-                                              from_file ? s.devices : s.placement.ep_size)) {
-    std::int64_t most = 0;
-    for (std::int32_t device = 0; device < table.devices; ++device)
-      most = std::max(most, table.slots() - std::ranges::count(table.on(device), ExpertId::none));
-    sum += static_cast<double>(most);
+std::vector<FullModelStep> read_full_model(const Result& result) {
+  std::vector<FullModelStep> steps(result.steps_done());
+  for (const FullModelDataset& dataset : kFullModelDatasets) {
+    const std::vector<double> values = finished(result, dataset.path);
+    for (std::size_t i = 0; i < steps.size(); ++i) steps[i].*dataset.figure = values.at(i);
   }
-  return sum / s.model.layers;
-}
-
-MeanLayer mean_layer(const Result& result, const Summary& summary, const Modelled& modelled) {
-  const Settings& s = summary.settings;
-  const auto of_a_layer = [&](std::string_view name) {
-    const auto phase = std::ranges::find(modelled.phase_seconds, name, &Named::name);
-    return phase == modelled.phase_seconds.end() ? 0 : phase->value / s.model.layers;
-  };
-  MeanLayer layer;
-  layer.all_reduce_seconds = of_a_layer("gradient_sum");
-  layer.moving_seconds = of_a_layer("move_experts");
-  const double batches = s.batches_a_step();
-  layer.seconds =
-      (modelled.step_seconds / s.model.layers - layer.all_reduce_seconds - layer.moving_seconds) /
-      batches;
-  layer.all_to_all_seconds = mean(finished(result, "modelled/all_to_all_seconds")) / batches;
-  layer.slowdown = mean(finished(result, "modelled/slowdown"));
-  layer.real_tokens = s.corrupts_spans() ? 1.0 * s.devices * s.batch.tokens_per_device
-                                         : mean(finished(result, "routing/tokens")) / batches;
-  layer.experts = experts_on_a_device(result, s);
-  layer.rows = mean(finished(result, "routing/busiest_load")) / batches;
-  if (s.exchange.format == DispatchFormat::padded) {
-    // Replicas share their expert's slots, so only a device's even share of experts counts.
-    layer.rows = summary.slots * s.capacity.token_groups(s.batch.tokens_per_device) *
-                 s.placement.ep_size *
-                 (s.placement.policy == Policy::file || s.optimizes()
-                      ? 1.0 * s.model.experts / s.placement.ep_size
-                      : layer.experts);
-  }
-  return layer;
+  return steps;
 }
 
 }  // namespace
@@ -127,22 +89,15 @@ Modelled read_modelled(const Result& result, const Topology& topology, const Sum
 
   std::vector<double> tier_bytes(summary.tier_bytes.size());
   std::ranges::transform(summary.tier_bytes, tier_bytes.begin(), &Named::value);
-  out.basis =
-      basis_of(topology, s.placement.ep_size,
-               total(tier_bytes) / s.devices / s.cost.chunks / s.batches_a_step(), tier_bytes);
-  const MeanLayer layer = mean_layer(result, summary, out);
-  if (const double share = layer.all_reduce_seconds * s.model.layers / out.step_seconds;
-      topology.calibration && share > kNotable) {
-    const std::string sum = fmt::format(
-        "{:.0f}% of the step is the gradient all-reduce, which was never measured", 100 * share);
-    out.basis = {"extrapolated", out.basis.kind == "calibrated"
-                                     ? "the all-to-alls are calibrated, but " + sum
-                                     : out.basis.reason + "; " + sum};
-  }
-
-  const Network network(topology, {s.devices, 0, static_cast<std::uint64_t>(s.seed)});
-  out.slice = network.slice();
-  out.whole = project(s.whole, cost_spec(s, topology), network, layer, s.batch.sequence_length);
+  const auto all_reduce =
+      std::ranges::find(out.phase_seconds, info(Phase::gradient_all_reduce).name, &Named::name);
+  out.basis = basis_of_run(
+      s, topology, tier_bytes,
+      all_reduce == out.phase_seconds.end() ? 0 : all_reduce->value / out.step_seconds);
+  out.slice = Network(topology, {s.devices, 0, static_cast<std::uint64_t>(s.seed)}).slice();
+  out.full =
+      mean_step(result.stores_full_model() ? read_full_model(result) : estimate_full_model(result));
+  out.full_devices = std::int64_t{s.devices} * s.whole.layout.pipeline_stages;
   out.topology_devices = topology.devices();
   out.device_memory = topology.memory.value;
   return out;

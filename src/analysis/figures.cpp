@@ -70,19 +70,19 @@ void add_modelled(const Modelled& modelled, Json& run) {
   run["modelled_critical_layer"] = modelled.critical_layer;
   run["modelled_critical_expert"] = modelled.critical_expert;
   run["modelled_critical_link"] = modelled.critical_link;
-  const Projection& whole = modelled.whole;
-  run["modelled_whole"] = {{"parameters", whole.parameters},
-                           {"devices", static_cast<std::int64_t>(whole.devices)},
-                           {"step_seconds", whole.step_seconds},
-                           {"tokens_per_second", whole.tokens_per_second},
-                           {"all_to_all_share", whole.all_to_all_share},
-                           {"weight_bytes", whole.weights},
-                           {"gradient_bytes", whole.gradients},
-                           {"optimizer_bytes", whole.optimizer},
-                           {"activation_bytes", whole.activations},
-                           {"training_bytes", whole.training_bytes()},
-                           {"weights_fit", whole.weights <= modelled.device_memory},
-                           {"training_fits", whole.training_bytes() <= modelled.device_memory}};
+  const FullModelStep& full = modelled.full;
+  run["modelled_whole"] = {{"parameters", full.parameters},
+                           {"devices", modelled.full_devices},
+                           {"step_seconds", full.step_seconds},
+                           {"tokens_per_second", full.tokens_per_second()},
+                           {"all_to_all_share", full.all_to_all_share()},
+                           {"weight_bytes", full.weights},
+                           {"gradient_bytes", full.gradients},
+                           {"optimizer_bytes", full.optimizer},
+                           {"activation_bytes", full.activations},
+                           {"training_bytes", full.training_bytes()},
+                           {"weights_fit", full.weights <= modelled.device_memory},
+                           {"training_fits", full.training_bytes() <= modelled.device_memory}};
 }
 
 void add_training(const Training& training, Json& run) {
@@ -102,7 +102,8 @@ Json json_of(const Summary& s) {
   Json settings;
   for (const Setting& setting : declared_settings()) {
     const auto value = setting.get(s.settings);
-    settings[setting.key] = value ? json_of(*value) : Json();
+    for (const std::string& key : {setting.key, preferred_name(setting.key)})
+      settings[key] = value ? json_of(*value) : Json();
   }
   Json run = {{"file", s.file},
               {"routing_source", describe_source(s.settings)},

@@ -6,12 +6,12 @@
 #include <sstream>
 
 #include "analysis/cost_summary.h"
-#include "analysis/series.h"
 #include "analysis/training_summary.h"
 #include "config/unresolved.h"
 #include "core/blocks.h"
 #include "core/error.h"
 #include "core/numbers.h"
+#include "store/series.h"
 #include "topology/file.h"
 
 namespace switchyard {
@@ -152,6 +152,17 @@ std::optional<Timing> read_timing(const Result& result, const Settings& settings
   return timing;
 }
 
+/// Orders runs by their settings, numbers as numbers.
+std::vector<std::pair<std::string, double>> sort_key(const Summary& run) {
+  std::vector<std::pair<std::string, double>> key;
+  for (const Setting& setting : declared_settings()) {
+    const auto value = setting.get(run.settings);
+    const bool numeric = value && (value->is<double>() || value->is<std::int64_t>());
+    key.emplace_back(numeric || !value ? "" : value->bare(), numeric ? value->number(0, 1e300) : 0);
+  }
+  return key;
+}
+
 }  // namespace
 
 Summary summarize(const std::filesystem::path& result_path) {
@@ -179,6 +190,11 @@ Summary summarize(const std::filesystem::path& result_path) {
         result.read_at<std::int64_t>("execute/checksum", {summary.steps_done - 1}).at(0);
   }
   if (summary.steps_done > 0) summary.modelled = read_modelled(result, topology, summary);
+  if (summary.modelled && !result.stores_full_model()) {
+    summary.notes.emplace_back(
+        "this result is of format 1, which did not store the full model's figures, so they were "
+        "estimated afresh with this version's cost model");
+  }
   if (summary.settings.mode == Mode::train)
     summary.training = read_training(result, summary.settings);
   if (summary.settings.mode == Mode::infer)
@@ -190,6 +206,25 @@ Summary summarize(const std::filesystem::path& result_path) {
         "there were more threads than cores, so measured times include waiting for a core");
   }
   return summary;
+}
+
+std::vector<Summary> summarize_folder(const std::filesystem::path& folder) {
+  std::vector<std::pair<decltype(sort_key({})), Summary>> found;
+  for (const std::filesystem::directory_entry& entry :
+       std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() != ".h5" || !entry.is_regular_file() || !is_result(entry))
+      continue;
+    Summary run = summarize(entry.path());
+    found.emplace_back(sort_key(run), run);
+  }
+  if (found.empty())
+    refuse("{}: holds no results (.h5 files from `run` or `sweep`)", folder.string());
+  std::ranges::sort(found, {},
+                    [](const auto& run) { return std::tie(run.first, run.second.file); });
+  std::vector<Summary> runs;
+  runs.reserve(found.size());
+  for (auto& run : found) runs.push_back(std::move(run.second));
+  return runs;
 }
 
 }  // namespace switchyard

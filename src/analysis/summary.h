@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "analysis/stragglers.h"
-#include "config/settings.h"
+#include "config/specs.h"
 #include "core/numbers.h"
 
 namespace switchyard {
@@ -46,7 +46,8 @@ struct Modelled {
   double critical_device_share = 0;   ///< of the layers and steps, those in which it is critical
   std::string critical_link;
   double critical_link_share = 0;
-  Projection whole;
+  FullModelStep full;
+  std::int64_t full_devices = 0;  ///< of all pipeline stages
   double device_memory = 0;
   std::int32_t topology_devices = 0;
 };
@@ -105,5 +106,8 @@ struct Summary {
 };
 
 [[nodiscard]] Summary summarize(const std::filesystem::path& result);
+
+/// Of each result in a folder, in the order of their settings. Other files are passed over.
+[[nodiscard]] std::vector<Summary> summarize_folder(const std::filesystem::path& folder);
 
 }  // namespace switchyard

@@ -5,39 +5,10 @@
 
 #include "config/unresolved.h"
 #include "core/error.h"
+#include "plan/phases.h"
 
 namespace switchyard {
 namespace {
-
-/// Who must have arrived before a phase can begin.
-enum class Barrier : std::uint8_t { none, group, all };
-
-struct Stage {
-  std::string_view phase;
-  Barrier barrier = Barrier::none;
-  double share = 1;
-};
-
-// Each lists the phases of both kinds of time.
-constexpr Stage kForwardStages[] = {{"route"},
-                                    {"balance", Barrier::group},
-                                    {"demand", Barrier::group},
-                                    {"admit"},
-                                    {"sizes", Barrier::group},
-                                    {"plan"},
-                                    {"permute", {}, 0.5},
-                                    {"dispatch", Barrier::group},
-                                    {"experts"},
-                                    {"combine", Barrier::group},
-                                    {"permute", {}, 0.5},
-                                    {"shared"}};
-constexpr Stage kBackwardStages[] = {{"backward_shared"},
-                                     {"backward_permute", {}, 0.5},
-                                     {"backward_combine", Barrier::group},
-                                     {"backward_experts"},
-                                     {"backward_dispatch", Barrier::group},
-                                     {"backward_permute", {}, 0.5},
-                                     {"backward_route"}};
 
 class TrackWriter {
  public:
@@ -68,52 +39,60 @@ class TrackWriter {
 
  private:
   void play_step() {
-    for (std::int64_t layer = 0; layer < layers_; ++layer) play({"move_experts"}, layer);
+    for (std::int64_t layer = 0; layer < layers_; ++layer) play(Phase::move_experts, layer);
     for (std::int64_t layer = 0; layer < layers_; ++layer) {
-      for (const Stage& stage : kForwardStages) play(stage, layer);
-      if (!backward_) play({"wait"}, layer);
+      play_all(kForwardOrder, layer);
+      if (!backward_) play(Phase::wait, layer);
     }
     for (std::int64_t layer = layers_; backward_ && layer-- > 0;) {
-      for (const Stage& stage : kBackwardStages) play(stage, layer);
+      play_all(kBackwardOrder, layer);
       if (request_.measured) finish_layer(layer);
     }
     for (std::int64_t layer = 0; layer < layers_ && backward_ && !request_.measured; ++layer)
       finish_layer(layer);
   }
 
+  void play_all(std::span<const Phase> order, std::int64_t layer) {
+    for (const Phase phase : order) {
+      if (leaves_for_experts(phase)) play(permute_beside(phase), layer, 0.5);
+      play(phase, layer);
+      if (returns_from_experts(phase)) play(permute_beside(phase), layer, 0.5);
+    }
+  }
+
   void finish_layer(std::int64_t layer) {
-    play({"gradient_sum", Barrier::all}, layer);
-    play({"wait"}, layer);
+    play(Phase::gradient_all_reduce, layer);
+    play(Phase::wait, layer);
   }
 
   /// Null for a phase of the other kind of time.
-  double* seconds_of(std::string_view phase, std::int64_t layer, std::int64_t track) {
-    const std::size_t at = std::ranges::find(phases_, phase) - phases_.begin();
+  double* seconds_of(Phase phase, std::int64_t layer, std::int64_t track) {
+    const std::size_t at = std::ranges::find(phases_, info(phase).name) - phases_.begin();
     return at == phases_.size() ? nullptr
                                 : &seconds_.at((layer * all_ + track) * phases_.size() + at);
   }
 
-  void add(std::int64_t track, std::string_view phase, std::int64_t layer, double seconds) {
+  void add(std::int64_t track, Phase phase, std::int64_t layer, double seconds) {
     if (track < request_.tracks && seconds > 1e-12)
-      tracks_[track].slices.push_back({phase, step_, layer, now_[track], seconds});
+      tracks_[track].slices.push_back({info(phase).name, step_, layer, now_[track], seconds});
     now_[track] += seconds;
   }
 
-  void play(const Stage& stage, std::int64_t layer) {
-    if (seconds_of(stage.phase, layer, 0) == nullptr) return;
-    const std::int64_t block = stage.barrier == Barrier::all ? all_ : group_;
+  void play(Phase phase, std::int64_t layer, double share = 1) {
+    if (seconds_of(phase, layer, 0) == nullptr) return;
+    const std::int64_t block = phase == Phase::gradient_all_reduce ? all_ : group_;
     double latest = 0;
     for (std::int64_t track = 0; track < all_; ++track) {
       if (track % block == 0)
         latest = std::ranges::max(std::span(now_).subspan(track, std::min(block, all_ - track)));
-      const double seconds = stage.share * *seconds_of(stage.phase, layer, track);
-      double* const left = seconds_of("wait", layer, track);
-      if (stage.barrier != Barrier::none && seconds > 0 && left != nullptr) {
+      const double seconds = share * *seconds_of(phase, layer, track);
+      double* const left = seconds_of(Phase::wait, layer, track);
+      if (info(phase).collective && seconds > 0 && left != nullptr) {
         const double waited = std::min(*left, latest - now_[track]);
         *left -= waited;
-        add(track, "wait", layer, waited);
+        add(track, Phase::wait, layer, waited);
       }
-      add(track, stage.phase, layer, seconds);
+      add(track, phase, layer, seconds);
     }
   }
 

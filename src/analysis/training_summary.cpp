@@ -1,15 +1,15 @@
 #include "analysis/training_summary.h"
 
-#include "analysis/series.h"
 #include "evaluation/reading.h"
 #include "store/checkpoint.h"
+#include "store/series.h"
 
 namespace switchyard {
 
 Training read_training(const Result& result, const Settings& settings) {
   Training out;
   const auto vocabulary = static_cast<std::int32_t>(result.integer("vocabulary").value_or(0));
-  out.parameters = model_spec(settings, layer_spec(settings, 1), vocabulary).parameters();
+  out.parameters = count_parameters(executed_architecture(settings, vocabulary)).total();
   if (const auto path = checkpoint_beside(result.name()); exists(path))
     out.checkpoint = path.string();
   out.diverged = result.divergence().has_value();

@@ -16,7 +16,7 @@ ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
   s.batch.spans = use.spans.value_or(s.batch.spans);
   s.routing.gate = use.gate.value_or(s.routing.gate);
   s.routing.gate.second_threshold = 0;
-  s.routing.gate.noisy = s.routing.gate.noisy && use.to_save;
+  s.routing.noisy = s.routing.noisy && use.to_save;
   if (use.sequence_length > 0) s.batch.sequence_length = use.sequence_length;
   s.batch.tokens_per_device = std::max(use.tokens_per_device, s.batch.sequence_length);
   s.devices =
@@ -38,9 +38,10 @@ LoadedModel::LoadedModel(const SavedModel& saved, kernels::Backend& backend,
       exec_{backend, use.ranks != nullptr ? *use.ranks : alone_,
             threads, Hosting(spec_.layer.devices(), use.ranks != nullptr ? use.ranks->ranks() : 1),
             {},      use.ranks != nullptr ? *use.tensor_ranks : alone_},
-      placements_(spec_.moe_layers(),
-                  Placement(place_contiguous(spec_.layer.experts, spec_.layer.devices()),
-                            spec_.layer.devices(), spec_.layer.devices(), spec_.layer.experts)),
+      placements_(
+          spec_.moe_layers(),
+          Placement(place_contiguous(spec_.layer.shape.experts, spec_.layer.devices()),
+                    spec_.layer.devices(), spec_.layer.devices(), spec_.layer.shape.experts)),
       model_(exec_, spec_, placements_) {
   saved.load_weights(model_);
   model_.domain_mask() = saved.domain_mask(use.domains);

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "config/settings.h"
+#include "config/specs.h"
 #include "store/input.h"
 
 namespace switchyard {

@@ -6,11 +6,11 @@
 #include <set>
 
 #include "checkpoint/model_file.h"
-#include "checkpoint/t5_tensors.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/interrupt.h"
-#include "formats/model_config.h"
+#include "families/model_config.h"
+#include "families/t5_tensors.h"
 #include "formats/tensor_folder.h"
 #include "formats/tokenizer.h"
 
@@ -80,12 +80,19 @@ class ModelFolder final : public ModelFile {
     Settings& s = settings_;
     for (const Node& node : config.settings) find_setting(node.key, node.where).codec.read(node, s);
     s.execute.d_model = s.model.d_model;
-    s.execute.d_ff = s.model.dense_d_ff = s.whole.dense_d_ff = s.model.d_ff;
+    s.execute.d_ff = s.model.dense_d_ff = s.model.d_ff;
     s.model.start_token = static_cast<std::int32_t>(config.start_token);
     s.model.end_token = static_cast<std::int32_t>(config.end_token);
     s.batch.sequence_length = kT5Length;
     // What a run derives, so that these settings can be stored with a subset.
-    s.devices = s.placement.ep_size = s.whole.micro_batches = 1;
+    s.devices = s.placement.ep_size = s.whole.layout.micro_batches = 1;
+    const Architecture model = executed_architecture(s, 0);
+    s.whole.moe_layers = model.moe_layers();
+    s.whole.dense_layers = model.dense_layers();
+    s.whole.dense_d_ff = s.model.d_ff;
+    s.whole.attention_layers = model.attention_layers();
+    s.whole.attention_width = static_cast<std::int32_t>(
+        std::min<double>(kMaxWidth, attention_of(s.model, model.d_model).width()));
     vocabulary_ = s.whole.vocabulary;
     notes_ = config.notes;
   }
@@ -129,7 +136,7 @@ class ModelFolder final : public ModelFile {
 
   void list_matrices(bool as_switch) {
     std::set<std::string> known(kSpareTensors.begin(), kSpareTensors.end());
-    for_each_t5_matrix(model_spec(settings_, layer_spec(settings_, 1), vocabulary_), as_switch,
+    for_each_t5_matrix(executed_architecture(settings_, vocabulary_), as_switch,
                        [&](const T5Matrix& m) {
                          for (const std::string& name : m.names) check_tensor(name, m.shape);
                          known.insert(m.names.begin(), m.names.end());

@@ -23,9 +23,12 @@ class CheckpointFile final : public ModelFile {
     if (file_.has_group(kDomainMask)) domains_ = file_.labels(std::string(kDomainMask) + "/input");
     settings_.whole.tied_embeddings = !file_.has_group("unembedding");
     const Settings& s = settings_;
-    if (s.model.heads < 1 || s.model.dense_d_ff < 1 || s.batch.sequence_length < 1 ||
-        s.routing.gate.top_k > s.model.experts || depth_of(s).moe_layers() != s.model.layers ||
-        depth_of(s).is_t5() != (s.model.architecture == Architecture::t5) ||
+    const bool sound = s.model.heads > 0 && s.model.dense_d_ff > 0 && s.batch.sequence_length > 0 &&
+                       s.execute.d_model > 0 && s.routing.gate.top_k <= s.model.experts &&
+                       !has_too_many_blocks(s.model);
+    if (!sound || Architecture{.blocks = blocks_of(s.model)}.moe_layers() != s.model.layers ||
+        (s.model.kind == ModelKind::t5 &&
+         std::min(s.model.encoder_blocks, s.model.decoder_blocks) == 0) ||
         file_.shape("w_out/value") !=
             Shape64{s.model.layers, s.model.experts, s.execute.d_ff, s.execute.d_model}) {
       refuse("{}: is damaged: its experiment is not that of its weights", name_);
@@ -70,7 +73,7 @@ std::vector<CheckpointGroup> groups_of(Transformer& model, const Updater* update
     }
   }
   const std::int64_t layers = model.spec().moe_layers();
-  const std::int64_t experts = model.spec().layer.experts;
+  const std::int64_t experts = model.spec().layer.shape.experts;
   if (!model.layer(0).router().bias().empty()) groups.push_back({kBias, layers, 1, 1, experts});
   if (!model.domain_mask().empty())
     groups.push_back({kDomainMask, layers, 1, std::ssize(domains), experts, {}, domains});
@@ -108,10 +111,10 @@ SavedModel::SavedModel(const Input& input)
   Settings::Model& m = settings_.model;
   m.d_model = settings_.execute.d_model;
   m.d_ff = settings_.execute.d_ff;
-  m.head_width = spec().head_width;
-  if (m.head_width < 1 || spec().attention_width() > kMaxWidth ||
-      m.buckets.max_distance <= m.buckets.count / 2 ||
-      (spec().depth.is_t5() && std::max(m.start_token, m.end_token) >= file_->vocabulary())) {
+  const AttentionShape attention = attention_of(m, m.d_model);
+  m.head_width = attention.head_width;
+  if (attention_fault(attention) || m.buckets.max_distance <= m.buckets.count / 2 ||
+      (spec().has_encoder() && std::max(m.start_token, m.end_token) >= file_->vocabulary())) {
     refuse("{}: its heads, position buckets, or start and end tokens do not fit its size",
            file_->name());
   }
@@ -146,23 +149,23 @@ std::vector<float> SavedModel::by_expert(std::string_view group, std::int32_t la
   return kept;
 }
 
-void SavedModel::upcycle(const Depth& depth, WeightSet& set) const {
+void SavedModel::upcycle(const Architecture& model, WeightSet& set) const {
   std::string_view group = set.parameter().name;
   const bool dense = group.starts_with("dense_");
   if (dense) group.remove_prefix(std::string_view("dense_").size());
-  const std::int32_t block = depth.block_of(!dense, set.layer());
-  const Depth stored = depth_of(settings_);
-  const std::vector<float> values =
-      file_->matrix(fmt::format("{}{}", stored.has_experts(block) ? "" : "dense_", group), kValue,
-                    stored.number_of(block), 0, values_in(set.parameter()));
+  const std::int32_t block = model.block_of(!dense, set.layer());
+  const Architecture stored = architecture();
+  const std::vector<float> values = file_->matrix(
+      fmt::format("{}{}", stored.blocks[block].feed_forward.is_moe() ? "" : "dense_", group),
+      kValue, stored.layer_of(block), 0, values_in(set.parameter()));
   for (std::size_t i = 0; i < set.ids().size(); ++i) set.assign(i, values.data());
 }
 
 void SavedModel::load_weights(Transformer& model) const {
   const LayerSpec& spec = model.spec().layer;
   const bool new_routers =
-      is_dense() && (spec.experts > 1 || model.spec().moe_layers() != settings_.model.layers);
-  const FeedForward routed = expert_parameters(spec);
+      is_dense() && (spec.shape.experts > 1 || model.spec().moe_layers() != settings_.model.layers);
+  const FeedForwardParameters routed = expert_parameters(spec);
   for (WeightSet* set : model.weights()) {
     const Parameter& p = set->parameter();
     const bool noise = p.name == noise_parameter(spec).name;
@@ -172,7 +175,7 @@ void SavedModel::load_weights(Transformer& model) const {
       continue;
     }
     if (is_dense() && is_feed_forward(p.name)) {
-      upcycle(model.spec().depth, *set);
+      upcycle(model.spec().architecture, *set);
       continue;
     }
     const bool renumbered =
@@ -255,7 +258,7 @@ void save_model(const std::filesystem::path& path, bool replace, Transformer& mo
   std::unique_ptr<CheckpointWriter> writer;
   if (exec.transport.is_root()) {
     label.attributes["step"] = step;
-    label.attributes["vocabulary"] = std::int64_t{model.spec().vocabulary};
+    label.attributes["vocabulary"] = std::int64_t{model.spec().architecture.vocabulary};
     writer = std::make_unique<CheckpointWriter>(path, groups_of(model, updater, label.domains),
                                                 std::move(label.attributes), label.tokenizer);
   }

@@ -24,6 +24,9 @@ class SavedModel {
   [[nodiscard]] const ModelFile& file() const { return *file_; }
   /// Those of its training run, but with the widths that really ran in `[model]`.
   [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] Architecture architecture() const {
+    return executed_architecture(settings_, file_->vocabulary());
+  }
   [[nodiscard]] ModelSpec spec() const {
     return model_spec(settings_, layer_spec(settings_, 1), file_->vocabulary());
   }
@@ -39,7 +42,7 @@ class SavedModel {
   [[nodiscard]] std::vector<float> domain_mask(std::span<const std::string> domains) const;
 
  private:
-  void upcycle(const Depth& depth, WeightSet& set) const;
+  void upcycle(const Architecture& model, WeightSet& set) const;
   /// A matrix with a column for each expert.
   [[nodiscard]] std::vector<float> by_expert(std::string_view group, std::int32_t layer,
                                              std::int64_t rows) const;

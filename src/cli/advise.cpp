@@ -16,10 +16,10 @@ Usage advise_usage() {
   return {
       "advise",
       "[EXPERIMENT.toml] --model M --topology T [--drops SHARE] [-o BEST.toml] [OPTIONS]",
-      "Searches capacity factor and scope, wire, exchange algorithm, group size and placement for\n"
-      "the shortest modelled step of the full model that fits a device's memory. An experiment "
-      "may\n"
-      "give the model, the topology and the routing.",
+      "Searches capacity factor and scope, dispatch format, all-to-all algorithm, EP size "
+      "and\nplacement for "
+      "the shortest modelled step of the full model that fits a device's memory. An\nexperiment "
+      "may give the model, the topology and the routing.",
       {{"model", "M", "a preset, or a Hugging Face config.json or its folder"},
        {"topology", "T", "a shipped name, or a path"},
        {"devices", "N", "the first N of it (default: all)"},
@@ -84,75 +84,65 @@ UnresolvedConfig unresolved_of(const Options& options) {
 }
 
 Row row_of(const std::string& name, const Candidate& trial, const Candidate& start) {
-  const Settings& s = trial.summary.settings;
+  const Settings& s = trial.found.settings;
   Row row{name};
-  for (const std::string& key : kAdvisedKeys) row.push_back(value_of(s, key));
+  for (const std::string& key : kAdvisedKeys) row.push_back(shown_value(s, key));
   if (s.capacity.dropless()) row[2] = "";
-  row.insert(row.end(), {percent(trial.summary.drop_rate),
+  row.insert(row.end(), {percent(trial.found.drop_rate),
                          bytes(trial.memory()) + (trial.fits() ? "" : " (too much)"),
-                         seconds(trial.whole().step_seconds),
-                         times(start.whole().step_seconds / trial.whole().step_seconds)});
+                         seconds(trial.seconds()), times(start.seconds() / trial.seconds())});
   return row;
 }
 
 std::string advice_text(const Advice& advice, double drops) {
   const Candidate& best = advice.trials.front();
   const Candidate& start = advice.start;
-  const Settings& s = best.summary.settings;
-  std::vector<Row> rows = {{"", "factor", "scope", "wire", "exchange", "group", "placement",
+  const Settings& s = best.found.settings;
+  std::vector<Row> rows = {{"", "factor", "scope", "format", "all-to-all", "EP size", "placement",
                             "slots", "dropped", "memory", "modelled step", "gain"},
                            row_of("best", best, start)};
-  std::set<double> shown = {best.whole().step_seconds};
+  std::set<double> shown = {best.seconds()};
   for (const Candidate& trial : advice.trials) {
-    if (shown.size() <= kRunnersUp && trial.fits() && trial.summary.drop_rate <= drops &&
-        shown.insert(trial.whole().step_seconds).second)
+    if (shown.size() <= kRunnersUp && trial.fits() && trial.found.drop_rate <= drops &&
+        shown.insert(trial.seconds()).second)
       rows.push_back(row_of("", trial, start));
   }
   rows.push_back(row_of("defaults", start, start));
-  const Basis basis = best.summary.modelled.value_or(Modelled()).basis;
-  std::vector<std::string> notes = notes_of(best.summary);
+  const Basis& basis = best.found.basis;
+  std::vector<std::string> notes = notes_of(s, best.found.notes);
   notes.push_back(fmt::format("the network's time is {}: {}",
                               basis.kind == "data sheet" ? "from the data sheet" : basis.kind,
                               basis.reason));
   if (s.routing.source != SourceName::trace && !s.has_trained_gate())
     notes.emplace_back("this routing is not the model's own; give that with --trace");
-  if (start.summary.drop_rate > drops) {
+  if (start.found.drop_rate > drops) {
     notes.push_back(
         fmt::format("the defaults drop {}, which is more than allowed and makes them faster",
-                    percent(start.summary.drop_rate)));
+                    percent(start.found.drop_rate)));
   }
   return fmt::format(
       "{} on {} of {}, {}, {} each, routed by the {}.\n"
       "The fastest of {} that drop at most {} and fit in {}:\n\n{}\n"
       "That is {} tokens a second for the full model, {} those of the defaults.\n{}",
-      format_count(best.whole().parameters) + " parameters", counted(s.devices, "device"),
-      printable(best.summary.topology), passes_text(s), counted(s.batch.tokens_per_device, "token"),
+      format_count(best.found.full.parameters) + " parameters", counted(s.devices, "device"),
+      printable(best.found.topology), passes_text(s), counted(s.batch.tokens_per_device, "token"),
       printable(describe_source(s)), counted(std::ssize(advice.trials), "plan"), percent(drops),
-      bytes(best.device_memory()), columns(rows, "lrlllrlrr"),
-      format_count(best.whole().tokens_per_second),
-      times(start.whole().step_seconds / best.whole().step_seconds), note_lines(notes));
+      bytes(best.found.device_memory), columns(rows, "lrlllrlrr"),
+      format_count(best.found.full.tokens_per_second()), times(start.seconds() / best.seconds()),
+      note_lines(notes));
 }
 
 Json candidate_json(const Candidate& trial) {
   Json settings;
-  for (const std::string& key : kAdvisedKeys) settings[key] = value_of(trial.summary.settings, key);
+  for (const std::string& key : kAdvisedKeys) {
+    for (const std::string& name : {key, preferred_name(key)})
+      settings[name] = value_of(trial.found.settings, key);
+  }
   return {{"settings", settings},
-          {"drop_rate", trial.summary.drop_rate},
+          {"drop_rate", trial.found.drop_rate},
           {"memory_bytes", trial.memory()},
           {"fits", trial.fits()},
-          {"modelled_whole_step_seconds", trial.whole().step_seconds}};
-}
-
-void check_found(const Candidate& best, double drops) {
-  if (!(best.summary.drop_rate <= drops)) {
-    refuse("no setting keeps the drops within {}: the fewest are {}; allow more, or --set less",
-           percent(drops), percent(best.summary.drop_rate));
-  }
-  if (best.fits()) return;
-  refuse(
-      "no setting fits a device's {}: the least needs {}. Use more --devices, or --set "
-      "whole.pipeline_stages, whole.sharding=gradients or a lower batch.tokens_per_device",
-      bytes(best.device_memory()), bytes(best.memory()));
+          {"modelled_whole_step_seconds", trial.seconds()}};
 }
 
 }  // namespace
@@ -171,13 +161,13 @@ int advise(Arguments arguments) {
                           if (terminal) fmt::print(stderr, "\r{} tried\r", counted(trials, "plan"));
                         }};
   for (const std::string& assignment : options.all("set"))
-    request.fixed.emplace(trimmed(std::string_view(assignment).substr(0, assignment.find('='))));
+    request.fixed.insert(
+        released_name(trimmed(std::string_view(assignment).substr(0, assignment.find('=')))));
   resolve(request.unresolved).check_spares(output);
   Transport alone;
   const Advice advice = find_advice(request, Job(alone, options.threads(), {}, options.typed()));
   if (terminal) fmt::print(stderr, "{:20}\r", "");
   const Candidate& best = advice.trials.front();
-  check_found(best, request.drops);
   if (options.has("output")) {
     write_text(
         output,
@@ -191,7 +181,7 @@ int advise(Arguments arguments) {
       fmt::print("\n{} has the best as an experiment.\n", printable(output));
     return 0;
   }
-  Json all = {{"gain", advice.start.whole().step_seconds / best.whole().step_seconds},
+  Json all = {{"gain", advice.start.seconds() / best.seconds()},
               {"defaults", candidate_json(advice.start)}};
   for (const Candidate& trial : advice.trials) all["trials"].push_back(candidate_json(trial));
   fmt::print("{}\n", dump(all, 2));

@@ -8,15 +8,14 @@ namespace switchyard::cli {
 namespace {
 
 Usage compare_usage() {
-  return {"compare",
-          "A.h5 B.h5 [--json]",
-          "Says whether two results are the same experiment with the same bits, and if not, where "
-          "they\n"
-          "first differ and by how much. Measured times, ranks and paths do not count. The status "
-          "is 0\n"
-          "if they are the same, and 1 if not.",
-          {{"json", "", "an object with every difference"}},
-          "  switchyard compare laptop.h5 cluster.h5"};
+  return {
+      "compare",
+      "A.h5 B.h5 [--json]",
+      "Says whether two results are the same experiment and bitwise identical, and if not, where\n"
+      "they first differ and by how much. Measured times, ranks and paths do not count. The\n"
+      "status is 0 if they are the same, and 1 if not.",
+      {{"json", "", "an object with every difference"}},
+      "  switchyard compare laptop.h5 cluster.h5"};
 }
 
 std::string place_of(const DatasetDifference& found) {
@@ -30,7 +29,7 @@ std::string bits_text(const Comparison& found) {
   const std::int64_t steps = std::ranges::min(found.steps_done);
   if (found.datasets.empty() && steps == 0) return "They have no finished step in common.\n";
   if (found.datasets.empty()) {
-    return fmt::format("The same bits, in {} over {}.\n", counted(found.compared, "dataset"),
+    return fmt::format("Bitwise identical, in {} over {}.\n", counted(found.compared, "dataset"),
                        counted(steps, "step"));
   }
   std::vector<Row> rows = {
@@ -45,12 +44,12 @@ std::string bits_text(const Comparison& found) {
     rows.back().push_back(fmt::format("{:.2g}", one.largest_relative));
   }
   const DatasetDifference& first = found.datasets.front();
-  return fmt::format("Other bits. They first differ in {}{}.\n{}", printable(first.dataset),
-                     first.reshaped
-                         ? ", which has another shape"
-                         : fmt::format(" at {}: {} against {}", printable(place_of(first)),
-                                       first.first, first.second),
-                     columns(rows, "llr"));
+  return fmt::format(
+      "Not bitwise identical. They first differ in {}{}.\n{}", printable(first.dataset),
+      first.reshaped ? ", which has another shape"
+                     : fmt::format(" at {}: {} against {}", printable(place_of(first)), first.first,
+                                   first.second),
+      columns(rows, "llr"));
 }
 
 std::string comparison_text(const Comparison& found, const Result& a, const Result& b) {

@@ -1,18 +1,13 @@
-#include <algorithm>
-
 #include "cli/options.h"
 #include "core/error.h"
 #include "core/interrupt.h"
 #include "core/text.h"
 #include "data/corpus_builder.h"
-#include "formats/documents.h"
 #include "render/table.h"
 #include "run/job.h"
 
 namespace switchyard::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 Usage corpus_usage() {
   return {
@@ -32,38 +27,6 @@ Usage corpus_usage() {
        {"force", "", "replace the output if it exists"}},
       "  switchyard corpus manual=docs code=src -o corpus.h5 --vocabulary 1024\n"
       "  switchyard corpus web=c4-train.00000-of-01024.json.gz -o c4.h5 --tokenizer spiece.model"};
-}
-
-/// "notes.jsonl.gz" and "notes/" are both "notes".
-std::string name_after(const fs::path& path) {
-  fs::path name = fs::absolute(path).lexically_normal();
-  if (!name.has_filename()) name = name.parent_path();
-  if (fs::is_directory(path)) return name.filename().string();
-  return (name.extension() == ".gz" ? name.stem() : name).stem().string();
-}
-
-std::vector<Domain> domains_of(const std::vector<std::string>& operands, const fs::path& output) {
-  std::vector<Domain> domains;
-  for (const std::string& operand : operands) {
-    const std::size_t equals = fs::exists(operand) ? std::string::npos : operand.find('=');
-    const fs::path path = operand.substr(equals + 1);
-    const std::string name =
-        equals == std::string::npos ? name_after(path) : operand.substr(0, equals);
-    if (name.empty())
-      refuse("\"{}\" names no domain; write DOMAIN=PATH, or the path alone", operand);
-    auto domain = std::ranges::find(domains, name, &Domain::name);
-    if (domain == domains.end()) domain = domains.insert(domain, {name, {}});
-    const std::vector<fs::path> files = text_files(path);
-    if (files.empty()) refuse("{}: holds no files", path.string());
-    for (const fs::path& file : files) {
-      if (fs::exists(output) && fs::equivalent(file, output)) {
-        if (fs::is_directory(path)) continue;
-        refuse("{} is both an input and the output; name another with -o", file.string());
-      }
-      domain->files.push_back(file);
-    }
-  }
-  return domains;
 }
 
 }  // namespace

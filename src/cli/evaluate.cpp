@@ -2,10 +2,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "cli/model_command.h"
-#include "config/version.h"
+#include "cli/options.h"
 #include "core/error.h"
 #include "render/evaluation_text.h"
+#include "run/memory.h"
 
 namespace switchyard::cli {
 namespace {
@@ -64,26 +64,6 @@ std::vector<std::int32_t> domains_asked(const Options& options, const Corpus& co
   return all;
 }
 
-std::vector<Document> held_out_in(const Corpus& corpus, std::span<const std::int32_t> domains) {
-  std::vector<Document> documents = held_out_of(corpus);
-  std::erase_if(documents,
-                [&](const Document& d) { return !std::ranges::binary_search(domains, d.domain); });
-  return documents;
-}
-
-void save_subset(const Options& options, const ModelCommand& command, const Subset& subset) {
-  const SavedModel smaller = command.saved.cut_to(subset);
-  const std::vector<std::string>& domains = smaller.file().domains();
-  LoadedModel model = command.load(smaller, {.domains = domains, .devices = 1, .to_save = true});
-  save_model(options.text("output"), options.has("force"), *model, nullptr, smaller.file().step(),
-             {{{"experiment", to_toml(smaller.settings())},
-               {"version", kBuild.version},
-               {"commit", kBuild.commit},
-               {"command", options.typed()}},
-              smaller.file().tokenizer(),
-              domains});
-}
-
 void check_usage(const Options& options) {
   for (const char* name : {"select", "documents", "output"}) {
     if (options.has(name) && !options.has("keep"))
@@ -108,42 +88,28 @@ int evaluate(Arguments arguments) {
   check_usage(options);
   Transport alone;
   const Job job(alone, options.threads(), {}, options.typed());
-  const ModelCommand command(options, job);
-  const Settings& s = command.saved.settings();
+  const SavedModel saved({checkpoint_named(options.operands(1, 1).front())});
+  check_weights_fit(saved, job);
+  const Settings& s = saved.settings();
   const Corpus corpus({options.required("corpus", "corpus.h5")});
-  command.saved.check_tokenizer(corpus);
-  const std::int64_t most = options.value("tokens", std::to_string(s.train.validation_tokens))
-                                .integer(1, std::int64_t{1} << 40);
-  const auto clusters = static_cast<std::int32_t>(
-      options.value("clusters", options.has("keep") ? "0" : "8").integer(0, 1024));
-  const auto seed = static_cast<std::uint64_t>(
-      options.value("seed", "0").integer(0, std::numeric_limits<std::int64_t>::max()));
-  Evaluation found{command.saved, corpus, domains_asked(options, corpus), {}};
-  if (options.has("keep")) found.rule = subset_rule(options, s, seed);
+  saved.check_tokenizer(corpus);
 
-  const auto score = [&](Transformer& model, std::span<const std::int32_t> domains) {
-    return validate(model, corpus,
-                    chunks_of(held_out_in(corpus, domains), model.spec().text_length(), most));
-  };
-  LoadedModel whole = command.load(command.saved, {corpus.domains()});
-  found.kept = found.whole = score(*whole, found.domains);
-  if (clusters > 0)
-    found.clustering =
-        cluster_tokens(*whole, corpus, held_out_in(corpus, found.domains), clusters, seed);
-  if (found.rule) {
-    found.chosen.resize(corpus.domains().size());
-    for (const std::int32_t& d : found.domains) {
-      found.chosen[d] = choose_subset(*whole, corpus, d, *found.rule);
-      LoadedModel smaller =
-          command.load(command.saved.cut_to(found.chosen[d].subset), {corpus.domains()});
-      found.kept.loss[d] = score(*smaller, {&d, 1}).loss[d];
-    }
-  }
+  EvaluationRequest request{
+      domains_asked(options, corpus),
+      options.value("tokens", std::to_string(s.train.validation_tokens))
+          .integer(1, std::int64_t{1} << 40),
+      static_cast<std::int32_t>(
+          options.value("clusters", options.has("keep") ? "0" : "8").integer(0, 1024)),
+      static_cast<std::uint64_t>(options.value("seed", "0").integer(0, INT64_MAX))};
+  if (options.has("keep")) request.rule = subset_rule(options, s, request.seed);
+  const Evaluation found = evaluate_model(saved, corpus, request, job.threads());
   if (options.has("output")) {
-    save_subset(options, command, found.chosen[found.domains.front()].subset);
-    found.saved_as = options.text("output");
+    save_subset(saved, found.chosen[found.domains.front()].subset, options.text("output"),
+                options.has("force"), options.typed(), job.threads());
   }
   fmt::print("{}", options.has("json") ? to_json(found) : describe_evaluation(found));
+  if (options.has("output") && !options.has("json"))
+    fmt::print("\nThe subset is saved as {}.\n", printable(options.text("output")));
   return 0;
 }
 

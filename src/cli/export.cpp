@@ -1,6 +1,4 @@
-#include <fmt/format.h>
-
-#include "analysis/tracks.h"
+#include "tools/export.h"
 #include "checkpoint/model_export.h"
 #include "cli/options.h"
 #include "core/files.h"
@@ -30,9 +28,9 @@ Usage export_usage() {
             "start of a timeline (0)"},
            {"layer", "N", "of a matrix (default 0)"},
            {"dense-layers", "LIST", "for SGLang: the model's layers without experts, such as 0-2"},
-           {"of", "WHAT", "a timeline's lanes: ranks (default, if measured) or devices"},
+           {"of", "WHAT", "a timeline's tracks: ranks (default, if measured) or devices"},
            {"steps", "N", "of a timeline (default: as many as keep it small)"},
-           {"lanes", "N", "the first so many ranks or devices of a timeline (default: all)"},
+           {"tracks", "N", "the first so many ranks or devices of a timeline (default: all)"},
            {"shard-size", "SIZE", "the most in one of a model's files (default 5GB)"},
            {"force", "", "replace the output if it exists"}},
           "  switchyard export first.h5 --as matrix -o dispatch.txt\n"
@@ -51,32 +49,16 @@ class Exporter {
   }
 
   [[nodiscard]] std::string matrix() const {
-    std::vector<std::int64_t> steps = s_.record.matrix_steps;
-    std::erase_if(steps, [&](std::int64_t step) { return step > last_; });
-    const std::int64_t step = number("step", steps.empty() ? 0 : steps[0], 0, last_);
-    const std::int64_t at = std::ranges::find(steps, step) - steps.begin();
-    if (at == std::ssize(steps)) {
-      refuse(
-          "{}: has the matrices of the steps [{}]; for step {}, run it again with --set "
-          "record.matrix_steps={}",
-          result_.name(), fmt::join(steps, ", "), step, step);
-    }
     const std::int64_t layer = number("layer", 0, 0, s_.model.layers - 1);
-    const auto all = result_.read_at<std::int64_t>("traffic/matrix", {at, layer});
-    const std::size_t n = s_.devices;
-    std::string text;
-    std::vector<std::int64_t> totals(2 * n);
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      text += fmt::format("{}{}", all[i], (i + 1) % n == 0 ? '\n' : ' ');
-      totals.at(i / n) += all[i];
-      totals[n + i % n] += all[i];
-    }
+    const auto [text, step, size] = export_matrix(
+        result_, options_.has("step") ? std::optional(number("step", 0, 0, last_)) : std::nullopt,
+        layer);
     write(text);
     return fmt::format(
         "the dispatch of step {}, layer {}, in bytes. Replay it on {} with\n"
         "  NCCL_TESTS_ALLTOALLV_MATRIX_FILE={} alltoallv_perf -b {} -e {}{}",
         step, layer, counted(s_.devices, "GPU"), shell_word(printable(options_.text("output"))),
-        std::ranges::max(totals), std::ranges::max(totals),
+        size, size,
         s_.row_bytes() % 16 == 0 ? "" : "\nIt rounds each entry down to a multiple of 16.");
   }
 
@@ -92,30 +74,15 @@ class Exporter {
   }
 
   [[nodiscard]] std::string timeline() const {
-    constexpr std::int64_t kUsualSlices = 300'000;
-    constexpr std::int64_t kMostSlices = 5'000'000;
-    const bool ran = result_.has("measured");
-    const bool measured = options_.value("of", ran ? "ranks" : "devices")
+    const bool measured = options_.value("of", result_.has("measured") ? "ranks" : "devices")
                               .choice(std::vector<std::string>{"ranks", "devices"}) == 0;
-    if (measured && !ran)
-      refuse("{}: is a plan, which measures nothing; use --of devices", result_.name());
-    if (!measured && !s_.record.per_device)
-      refuse("{}: has no times by device; run it again with --set record.per_device=true",
-             result_.name());
-    const std::int64_t all = measured ? result_.shape("measured/rank").at(0) : s_.devices;
-    TrackRequest request{measured, number("step", 0, 0, last_), 0, number("lanes", all, 1, all)};
-    const std::int64_t slices = request.tracks * s_.model.layers * (s_.execute.backward ? 20 : 10);
-    const std::int64_t left = last_ + 1 - request.first_step;
-    request.steps =
-        number("steps", std::clamp<std::int64_t>(kUsualSlices / slices, 1, left), 1, left);
-    if (request.steps > kMostSlices / slices) {
-      refuse("{}: this timeline would pass the limit of {}; lower --steps or --lanes",
-             result_.name(), counted(kMostSlices, "slice"));
-    }
-    const std::string title = measured ? "measured ranks" : "modelled devices";
-    write(to_trace_events(title, lay_out_tracks(result_, request)));
+    const std::int64_t all = count_tracks(result_, measured);
+    TrackRequest request{measured, number("step", 0, 0, last_), 0, number("tracks", all, 1, all)};
+    if (options_.has("steps"))
+      request.steps = number("steps", 0, 1, last_ + 1 - request.first_step);
+    write(export_timeline(result_, request));
     return fmt::format("{} {}, steps {} to {} of {}. Open it in Perfetto, at ui.perfetto.dev",
-                       with_commas(request.tracks), title, request.first_step,
+                       with_commas(request.tracks), timeline_title(measured), request.first_step,
                        request.first_step + request.steps - 1, last_ + 1);
   }
 
@@ -159,7 +126,7 @@ int export_result(Arguments arguments) {
   check_not_input(output, input);
   options.only_with({"dense-layers"}, kind == "sglang", "--as sglang");
   options.only_with({"layer"}, kind == "matrix", "--as matrix");
-  options.only_with({"of", "steps", "lanes"}, kind == "timeline", "--as timeline");
+  options.only_with({"of", "steps", "tracks"}, kind == "timeline", "--as timeline");
   options.only_with({"step"}, kind != "trace" && !model, "another kind");
   options.only_with({"shard-size"}, model, "--as transformers");
 

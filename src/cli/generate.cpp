@@ -1,9 +1,9 @@
-#include "cli/model_command.h"
 #include "cli/ranks.h"
 #include "core/error.h"
 #include "evaluation/generation.h"
-#include "evaluation/model_text.h"
 #include "formats/json_output.h"
+#include "kernels/cpu/cpu.h"
+#include "run/memory.h"
 
 namespace switchyard::cli {
 namespace {
@@ -63,34 +63,25 @@ void generate_command(const Options& options, const Job& job) {
   options.only_with({"logits"}, options.has("json"), "--json");
   const bool on_gpu =
       options.value("backend", "cpu").choice(std::vector<std::string>{"cpu", "cuda"}) == 1;
-  const ModelCommand command(options, job);
-  const SavedModel& saved = command.saved;
-  const ModelText words(saved);
-  const std::vector<std::int32_t> ids = words.encode(prompt);
-  if (ids.empty()) refuse("--prompt has no token to continue from; give some text");
-
-  const bool t5 = saved.spec().depth.is_t5();
+  const SavedModel saved({checkpoint_named(options.operands(1, 1).front())});
+  check_weights_fit(saved, job);
   const std::vector<std::string> domain = domain_of(options, saved.file());
-  const std::int64_t length =
-      t5 ? std::ssize(ids)
-         : std::min<std::int64_t>(saved.settings().batch.sequence_length, std::ssize(ids) + count);
-  LoadedModel model(saved, on_gpu ? job.gpu().backend() : *command.backend, job.threads(),
-                    {.domains = domain,
-                     .sequence_length = static_cast<std::int32_t>(length),
-                     .target_length = 1,
-                     .ranks = &job.transport,
-                     .tensor_ranks = on_gpu ? &job.gpu() : &job.transport});
+  const auto cpu = kernels::make_cpu_backend(job.threads());
   Json logits = Json::array();
-  const std::vector<std::int32_t> tokens =
-      generate_tokens(*model, ids, count, sampling, [&](std::span<const float> row) {
-        if (options.has("logits")) logits.push_back(row);
-      });
+  const Continuation found =
+      continue_prompt(saved, on_gpu ? job.gpu().backend() : *cpu, job.threads(),
+                      {.domains = domain,
+                       .ranks = &job.transport,
+                       .tensor_ranks = on_gpu ? &job.gpu() : &job.transport},
+                      {prompt, count, sampling, [&](std::span<const float> row) {
+                         if (options.has("logits")) logits.push_back(row);
+                       }});
   if (!job.transport.is_root()) return;
-  std::string text = words.decode(tokens);
-  if (t5 && text.starts_with(' ')) text.erase(0, 1);
-  Json all = {{"text", text}, {"prompt_tokens", ids}, {"tokens", tokens}};
+
+  Json all = {
+      {"text", found.text}, {"prompt_tokens", found.prompt_tokens}, {"tokens", found.tokens}};
   if (options.has("logits")) all["logits"] = std::move(logits);
-  fmt::print("{}\n", options.has("json") ? dump(all) : text);
+  fmt::print("{}\n", options.has("json") ? dump(all) : found.text);
 }
 
 }  // namespace

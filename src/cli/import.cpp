@@ -1,8 +1,9 @@
-#include "cli/importers.h"
+#include "tools/import.h"
+#include "cli/options.h"
 #include "core/interrupt.h"
-#include "formats/route_log.h"
-#include "formats/text_table.h"
+#include "formats/slurm.h"
 #include "render/phrases.h"
+#include "routing/assignments.h"
 
 namespace switchyard::cli {
 namespace {
@@ -47,99 +48,52 @@ Usage import_usage() {
       "  switchyard import topology.conf --like dgx-h100 -o ours.toml"};
 }
 
-/// Empty for a grid of numbers.
-std::string kind_of_text(const std::string& file) {
-  for (const std::string& line : first_lines(file)) {
-    const std::string start = folded(line.substr(0, 20));
-    if (opens_route_log(line)) return "log";
-    for (const char* key : {"switchname", "blockname", "ringname"}) {
-      if (start.starts_with(key)) return "slurm";
-    }
-    for (const char* key : {"topology:", "npus-count:"}) {
-      if (start.starts_with(key)) return "astra-sim";
-    }
+ImportRequest request_of(const Options& options) {
+  const auto count = [&](const char* name, std::int64_t most) {
+    return options.has(name) ? options.value(name, "").integer(1, most) : 0;
+  };
+  ImportRequest request{options.operands(1, SIZE_MAX), options.required("output", "trace.h5"),
+                        options.has("force")};
+  if (options.has("as")) request.kind = FileKind(options.value("as", "").choice(kFileKindNames));
+
+  request.config = options.text("config");
+  request.experts = count("experts", kMaxExperts);
+  request.top_k = count("top-k", kMaxTopK);
+  request.document_tokens = count("document-tokens", std::int64_t{1} << 40);
+  request.skip_warmup = options.has("skip-warmup");
+  if (options.has("axes")) request.axes = options.text("axes");
+  if (options.has("tensor")) request.tensor = options.text("tensor");
+  if (options.has("each")) {
+    request.each = ImportRequest::Each(
+        options.value("each", "").choice(std::vector<std::string>{"document", "layer"}));
   }
-  return {};
+
+  request.devices = static_cast<std::int32_t>(count("devices", 1 << 20));
+  request.dense_layers = options.numbers("dense-layers");
+
+  request.like = options.text("like");
+  request.per_node = static_cast<std::int32_t>(count("per-node", 1024));
+  request.links = static_cast<std::int32_t>(count("links", 1024));
+  if (options.has("bandwidth"))
+    request.bandwidth = parse_bandwidth(options.text("bandwidth"), "--bandwidth");
+  if (options.has("oversubscription"))
+    request.oversubscription = options.value("oversubscription", "").number(1e-3, 1e3);
+  request.nodes = expand_hosts(options.text("nodes"), "--nodes");
+  request.trim = options.has("trim");
+  return request;
 }
 
-/// A grid that does not say what it is goes by the output's name.
-std::string kind_of_grid(const Grid& grid, const std::string& file, const std::string& output) {
-  if (grid.meaning == Grid::Meaning::counts) return "counts";
-  if (grid.meaning == Grid::Meaning::placement || folded(output).ends_with(".json"))
-    return "phy2log";
-  if (grid.numbers.layers > 128) {
-    refuse(
-        "{}: has {}, which are many for layers. For counts add --as counts; a route log needs a "
-        "header such as token,layer,expert_0,expert_1",
-        file, counted(grid.numbers.layers, "row"));
-  }
-  return "counts";
-}
-
-std::vector<Array> chosen_arrays(const std::string& file, const Options& options) {
-  std::vector<Array> arrays = read_arrays(file);
-  if (arrays.empty() || !options.has("tensor")) return arrays;
-  const std::string text = options.text("tensor");
-  const std::string first = arrays.front().name;
-  const bool exact = std::ranges::count(arrays, text, &Array::name) > 0;
-  std::erase_if(arrays, [&](const Array& array) {
-    return exact ? array.name != text : array.name.find(text) == std::string::npos;
-  });
-  if (arrays.empty())
-    refuse("{}: has no tensor with \"{}\" in its name; its first is \"{}\"", file, text, first);
-  return arrays;
-}
-
-void check_flags(const Options& options, const std::string& kind, bool arrays) {
-  const bool tokens = kind.empty() || kind == "ids" || kind == "logits" || kind == "log";
-  options.only_with({"config", "experts", "top-k"}, tokens || kind == "counts", "routing");
+void check_flags(const Options& options, const Recognised& files) {
+  using enum FileKind;
+  const FileKind kind = files.kind.value_or(ids);
+  const bool tokens = kind == ids || kind == logits || kind == log;
+  options.only_with({"config", "experts", "top-k"}, tokens || kind == counts, "routing");
   options.only_with({"document-tokens", "skip-warmup"}, tokens, "the routing of tokens");
-  options.only_with({"axes", "each"}, tokens && arrays, "arrays of ids or logits");
-  options.only_with({"devices", "dense-layers"}, kind == "phy2log", "phy2log");
-  options.only_with({"like"}, kind == "slurm" || kind == "astra-sim", "a topology");
+  options.only_with({"axes", "each"}, tokens && !files.is_text(), "arrays of ids or logits");
+  options.only_with({"devices", "dense-layers"}, kind == phy2log, "phy2log");
+  options.only_with({"like"}, kind == slurm || kind == astra_sim, "a topology");
   options.only_with({"per-node", "links", "bandwidth", "oversubscription", "nodes", "trim"},
-                    kind == "slurm", "Slurm's topology.conf");
-}
-
-ImportReport import_files(const Options& options, const std::vector<std::string>& files) {
-  const std::vector<std::string> kinds = {"ids",     "logits", "log",      "counts",
-                                          "phy2log", "slurm",  "astra-sim"};
-  std::string kind = options.has("as") ? kinds[options.value("as", "").choice(kinds)] : "";
-  const std::string& file = files.front();
-  const std::string output = options.text("output");
-  std::vector<std::vector<Array>> arrays;
-  for (const std::string& name : files) {
-    if (!std::filesystem::is_regular_file(name) && std::filesystem::exists(name))
-      refuse("{}: is not a plain file; name files, as with FOLDER/*.npy", name);
-    check_not_input(output, name);
-    if (is_hdf5(name))
-      refuse("{}: is HDF5; an experiment reads a trace as it is, with routing.trace", name);
-    arrays.push_back(chosen_arrays(name, options));
-    if (arrays.back().empty() != arrays.front().empty())
-      refuse("{} and {} are not of one kind; import them apart", file, name);
-  }
-  const bool text = arrays[0].empty();
-  if (kind.empty())
-    kind = text ? kind_of_text(file) : folded(output).ends_with(".json") ? "phy2log" : "";
-  if (text && kind == "ids") kind = "log";
-  if (text ? kind == "logits" : kind == "log" || kind == "slurm" || kind == "astra-sim")
-    refuse("{}: is {}, so it cannot be read as {}", file, text ? "text" : "an array", kind);
-
-  std::optional<Grid> grid;
-  if (kind == "counts" || kind == "phy2log" || (text && kind.empty())) {
-    if (arrays[0].size() > 1)
-      refuse("{}: has several tensors; choose one with --tensor NAME", file);
-    grid = text ? read_grid(file, kind == "phy2log" || folded(output).ends_with(".json"))
-                : grid_of(arrays[0][0]);
-    if (kind.empty()) kind = kind_of_grid(*grid, file, output);
-  }
-  check_flags(options, kind, !text);
-  if (kind == "log") return import_logs(options, files);
-  if (!text && !grid) return import_arrays(options, std::move(arrays), kind);
-  if (files.size() > 1) refuse("{}: is {}, of which one file is imported at a time", file, kind);
-  if (grid && kind == "counts") return import_counts(options, file, std::move(*grid));
-  if (grid) return import_placement(options, file, *grid);
-  return (kind == "slurm" ? import_slurm : import_astra)(options, file);
+                    kind == slurm, "Slurm's topology.conf");
 }
 
 }  // namespace
@@ -148,11 +102,12 @@ int import_file(Arguments arguments) {
   const Options options(import_usage(), arguments);
   if (options.helped()) return 0;
   catch_interrupts();
-  const std::vector<std::string>& files = options.operands(1, SIZE_MAX);
-  const std::string output = options.required("output", "trace.h5");
-  check_output(output, options.has("force"));
-  const ImportReport found = import_files(options, files);
-  fmt::print("{}\n{}{}", printable(output), columns(found.rows, "l"), note_lines(found.notes));
+  const ImportRequest request = request_of(options);
+  check_output(request.output, request.replace);
+  const ImportReport found =
+      import_files(request, [&](const Recognised& files) { check_flags(options, files); });
+  fmt::print("{}\n{}{}", printable(request.output), columns(found.rows, "l"),
+             note_lines(found.notes));
   return 0;
 }
 

@@ -4,6 +4,7 @@
 #include "config/unresolved.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "render/settings_text.h"
 #include "render/table.h"
 #include "topology/file.h"
 
@@ -59,26 +60,6 @@ void list_experiments() {
   fmt::print("Experiments (switchyard run NAME, or sweep NAME)\n{}", columns(rows, "lllr"));
 }
 
-std::string default_of(const Setting& setting) {
-  if (!setting.derived.empty()) return setting.derived;
-  const auto value = setting.get(Settings());
-  return value ? value->toml() : "none";
-}
-
-void list_settings(bool markdown) {
-  if (markdown) {
-    fmt::print(
-        "# Settings\n\nEvery key of an experiment file, of `--set` and of `--vary`. "
-        "`switchyard list settings --markdown` writes this page.\n\n"
-        "| key | default | values | meaning |\n|---|---|---|---|\n");
-  }
-  for (const Setting& setting : declared_settings()) {
-    fmt::print(fmt::runtime(markdown ? "| `{}` | {} | {} | {} |\n"
-                                     : "{0} (default: {1})\n    {3}\n    Values: {2}\n"),
-               setting.key, default_of(setting), setting.codec.accepts, setting.help);
-  }
-}
-
 }  // namespace
 
 int list(Arguments arguments) {
@@ -104,7 +85,7 @@ int list(Arguments arguments) {
   } else if (what == "experiments") {
     list_experiments();
   } else if (what == "settings") {
-    list_settings(options.has("markdown"));
+    fmt::print("{}", options.has("markdown") ? settings_page() : settings_list());
   } else {
     std::vector<ShippedFile> files(shipped_topologies().begin(), shipped_topologies().end());
     std::ranges::copy(shipped_presets(), std::back_inserter(files));

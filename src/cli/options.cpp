@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "config/aliases.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "formats/slurm.h"
@@ -45,6 +46,12 @@ Options::Options(const Usage& usage, Arguments arguments)
                                 option.help.c_str());
     }
   }
+  for (const Alias& alias : kAliases) {
+    if (alias.of != usage.command) continue;
+    description.add_options()(std::string(alias.released).c_str(),
+                              po::value<std::string>()->value_name("VALUE"),
+                              fmt::format("the same as --{}", alias.preferred).c_str());
+  }
   description.add_options()("help,h", "print this help");
   std::ostringstream table;
   table << description;
@@ -59,7 +66,9 @@ Options::Options(const Usage& usage, Arguments arguments)
             .style(po::command_line_style::default_style & ~po::command_line_style::allow_guessing)
             .run();
     for (const po::option& option : parsed.options) {
-      auto& into = option.position_key >= 0 ? operands_ : values_[option.string_key];
+      auto& into = option.position_key >= 0
+                       ? operands_
+                       : values_[preferred_name(option.string_key, usage.command)];
       into.insert(into.end(), option.value.begin(), option.value.end());
     }
   } catch (const po::unknown_option& error) {

@@ -19,7 +19,7 @@ Usage place_usage() {
       "counts it minimises the busiest device; from a trace of tokens, the modelled step time.",
       {{"topology", "T", "a shipped name, or a path"},
        {"loads", "FILE", "counts with a row a layer, SGLang's logical_count, a result or a trace"},
-       {"devices", "N", "of the group (default: the usual group for so many experts)"},
+       {"devices", "N", "the EP size (default: the usual one for so many experts)"},
        {"slots", "N", "of all its devices together (default: the fewest that hold the experts)"},
        {"output,o", "FILE", "the placement, for placement.file or as EPLB's phy2log"},
        {"expert-groups", "N", "keep each of so many blocks of experts inside a node"},
@@ -33,7 +33,7 @@ Usage place_usage() {
       "  switchyard place --topology dgx-h100 --loads counts.csv --devices 32 --slots 288 -o "
       "p.json\n"
       "  switchyard place --topology dgx-h100 --loads trace.h5 --devices 16 --slots 80 \\\n"
-      "      --set exchange.wire=per-device -o p.json"};
+      "      --set exchange.dispatch_format=per-device -o p.json"};
 }
 
 Json imbalance_json(const Imbalance& figures) {
@@ -88,11 +88,11 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
       "seen.\n",
       printable(output), columns(head, "l"), columns(loads, "lr"));
   if (steps.size() > 1) {
-    text +=
-        fmt::format("\nModelled time a step: {} a device, experts of {} × {}, {} wire, {}, {}\n{}",
-                    counted(s.batch.tokens_per_device, "token"), s.model.d_model, s.model.d_ff,
-                    value_of(s, "exchange.wire"), value_of(s, "exchange.algorithm"), passes_text(s),
-                    columns(steps, "lr"));
+    text += fmt::format(
+        "\nModelled time a step: {} a device, experts of {} × {}, {} dispatch, {}, {}\n{}",
+        counted(s.batch.tokens_per_device, "token"), s.model.d_model, s.model.d_ff,
+        value_of(s, "exchange.wire"), shown_value(s, "exchange.algorithm"), passes_text(s),
+        columns(steps, "lr"));
   }
   return text + note_lines(study.notes);
 }

@@ -20,12 +20,12 @@ Usage predict_usage() {
        {"bytes-per-device", "SIZE", "an even exchange: 1/N of it goes to each of the N devices"},
        {"devices", "N", "the first N (default: the matrix's, or all)"},
        {"per-node", "N", "use only the first N devices of each node"},
-       {"model", "NAME", "bottleneck (default) or fluid"},
+       {"solver", "NAME", "how links are shared: bottleneck (default) or fluid"},
        {"tolerance", "SHARE", "the error that the fluid model may make (default 0.01)"},
        {"seed", "N", "of multipath hashing (default 0)"},
        {"json", "", "print an object"}},
       "  switchyard predict --topology dgx-h100 --devices 64 --bytes-per-device 256MB\n"
-      "  switchyard predict --topology tpu-v4-pod --matrix dispatch.txt --model fluid --json"};
+      "  switchyard predict --topology tpu-v4-pod --matrix dispatch.txt --solver fluid --json"};
 }
 
 /// A prediction, and what is said with it.
@@ -107,7 +107,7 @@ int predict(Arguments arguments) {
   }
   const Topology topology = load_topology(options.required("topology", "dgx-h100"));
   const std::vector<std::string> models = {"bottleneck", "fluid"};
-  const std::size_t model = options.value("model", "bottleneck").choice(models);
+  const std::size_t model = options.value("solver", "bottleneck").choice(models);
   const Solver solver{NetworkModel(model), options.value("tolerance", "0.01").number(0.0001, 0.1)};
 
   const auto count = [&](const char* name, std::int32_t most) {

@@ -21,7 +21,7 @@ constexpr Command kCommands[] = {
     {"sweep", sweep, "run every combination of some settings"},
     {"show", show, "print the figures of results"},
     {"report", report, "draw results into one HTML page"},
-    {"compare", compare, "say whether two results are the same experiment with the same bits"},
+    {"compare", compare, "say whether two results are the same experiment, bitwise identical"},
     {"advise", advise, "find the fastest settings for a model on a cluster"},
     {"corpus", corpus, "turn text into a corpus"},
     {"evaluate", evaluate, "score a trained model, or a subset of its experts"},

@@ -62,7 +62,7 @@ void dry_run(const Experiment& experiment, const Job& job, Runner& runner) {
   if (experiment.settings.mode == Mode::train) {
     fmt::print("# checkpoint size: about {}, for {} parameters\n",
                format_bytes(checkpoint_bytes(experiment)),
-               format_count(experiment.model_spec().parameters()));
+               format_count(count_parameters(experiment.model_spec().architecture).total()));
   }
   for (const std::string& note : notes) fmt::print("# note: {}\n", printable(note));
   if (!need.shortage.empty()) fmt::print("# it would be refused here: {}\n", need.shortage);
@@ -82,8 +82,12 @@ std::string what_is_left(const Summary& run, Cause cause) {
                      : ", and --resume continues it");
 }
 
-void run_command(const Options& options, const Job& job, const UnresolvedConfig& unresolved) {
+void run_command(const Options& options, const Job& job, UnresolvedConfig unresolved) {
   options.exclude("resume", "force");
+  const fs::path output =
+      options.has("output") ? fs::path(options.text("output"))
+                            : default_output(options.operands(1, 1).front(), options.has("resume"));
+  if (options.has("resume") && exists(output)) unresolved.keep_shape_of(Result(output));
   Experiment experiment = resolve(unresolved);
   if (!unresolved.sweep().empty()) {
     experiment.notes.emplace_back("the file's [sweep] was left aside; `switchyard sweep` runs it");
@@ -91,9 +95,6 @@ void run_command(const Options& options, const Job& job, const UnresolvedConfig&
   Runner runner(job);
   if (options.has("dry-run")) return dry_run(experiment, job, runner);
 
-  const fs::path output =
-      options.has("output") ? fs::path(options.text("output"))
-                            : default_output(options.operands(1, 1).front(), options.has("resume"));
   const Existing existing = options.has("force")    ? Existing::replace
                             : options.has("resume") ? Existing::resume
                                                     : Existing::refuse;

@@ -4,7 +4,6 @@
 #include "cli/options.h"
 #include "core/error.h"
 #include "render/summary_text.h"
-#include "store/result.h"
 
 namespace switchyard::cli {
 namespace {
@@ -22,36 +21,6 @@ Usage show_usage() {
       "  switchyard show top-k --csv"};
 }
 
-/// Orders runs by their settings, numbers as numbers.
-std::vector<std::pair<std::string, double>> sort_key(const Summary& run) {
-  std::vector<std::pair<std::string, double>> key;
-  for (const Setting& setting : declared_settings()) {
-    const auto value = setting.get(run.settings);
-    const bool numeric = value && (value->is<double>() || value->is<std::int64_t>());
-    key.emplace_back(numeric || !value ? "" : value->bare(), numeric ? value->number(0, 1e300) : 0);
-  }
-  return key;
-}
-
-/// A folder may also hold corpora and traces.
-std::vector<Summary> results_in(const fs::path& folder) {
-  std::vector<std::pair<decltype(sort_key({})), Summary>> found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() != ".h5" || !entry.is_regular_file() || !is_result(entry))
-      continue;
-    Summary run = summarize(entry.path());
-    found.emplace_back(sort_key(run), run);
-  }
-  if (found.empty())
-    refuse("{}: holds no results (.h5 files from `run` or `sweep`)", folder.string());
-  std::ranges::sort(found, {},
-                    [](const auto& run) { return std::tie(run.first, run.second.file); });
-  std::vector<Summary> runs;
-  runs.reserve(found.size());
-  for (auto& run : found) runs.push_back(std::move(run.second));
-  return runs;
-}
-
 }  // namespace
 
 int show(Arguments arguments) {
@@ -60,8 +29,9 @@ int show(Arguments arguments) {
   options.exclude("json", "csv");
   std::vector<Summary> runs;
   for (const std::string& path : options.operands(1, arguments.size())) {
-    std::ranges::move(fs::is_directory(path) ? results_in(path) : std::vector{summarize(path)},
-                      std::back_inserter(runs));
+    std::ranges::move(
+        fs::is_directory(path) ? summarize_folder(path) : std::vector{summarize(path)},
+        std::back_inserter(runs));
   }
   fmt::print("{}", options.has("json")  ? to_json(runs)
                    : options.has("csv") ? to_csv(runs)

@@ -2,17 +2,15 @@
 
 #include <cstdio>
 
-#include "analysis/figures.h"
 #include "cli/ranks.h"
 #include "cli/slurm_script.h"
 #include "core/error.h"
-#include "core/files.h"
 #include "experiment/result_schema.h"
 #include "render/progress.h"
 #include "render/summary_text.h"
 #include "render/table.h"
 #include "run/memory.h"
-#include "store/lock.h"
+#include "tools/sweep_summary.h"
 
 namespace switchyard::cli {
 namespace {
@@ -67,21 +65,11 @@ void write_summary(Sweep& sweep, const fs::path& folder) {
   if (sweep.taken() > 0)
     fmt::print(stderr, "{} left to other jobs, which are writing them\n",
                counted(sweep.taken(), "point"));
-  if (!exists(folder)) return;
-  // So that the last job to write it has seen the points of all the others.
-  const OutputLock lock(folder / "summary.csv", OutputLock::IfTaken::wait);
-  std::vector<Summary> runs;
-  for (const fs::path& file : sweep.ended()) runs.push_back(summarize(file));
+  const std::vector<Summary> runs = write_sweep_summary(sweep, folder);
   if (runs.empty()) return;
   fmt::print("{}", compare_runs(runs));
-  std::int64_t diverged = 0;
-  for (Summary& run : runs) {
-    run.file = fs::path(run.file).filename().string();
-    if (!run.training) continue;
-    run.training->checkpoint = fs::path(run.training->checkpoint).filename().string();
-    diverged += run.training->diverged ? 1 : 0;
-  }
-  write_text(folder / "summary.csv", to_csv(runs), true);
+  const auto diverged = std::ranges::count_if(
+      runs, [](const Summary& run) { return run.training && run.training->diverged; });
   fmt::print("\n{} of {} finished, in {}, with summary.csv\n", std::ssize(runs) - diverged,
              counted(std::ssize(sweep.points()), "point"), printable(folder.string()));
   const auto files = std::ranges::count(fs::directory_iterator(folder), ".h5",
@@ -90,14 +78,6 @@ void write_summary(Sweep& sweep, const fs::path& folder) {
     fmt::print(
         "The folder holds other files too; `switchyard show --csv` of it lists every result.\n");
   }
-}
-
-/// A summary.csv is ours to bring up to date only if a sweep wrote it.
-void check_summary(const fs::path& file, bool replace) {
-  if (!fs::exists(file)) return;
-  std::string header;
-  std::getline(open_input(file), header);
-  check_output(file, replace || header.starts_with("file,routing_source,"));
 }
 
 void warn_of_idle_axes(const Sweep& sweep, const UnresolvedConfig& unresolved) {
@@ -133,7 +113,7 @@ void sweep_command(const Options& options, const Job& job, UnresolvedConfig unre
   }
 
   const bool root = job.transport.is_root();
-  if (root) check_summary(folder / "summary.csv", options.has("force"));
+  if (root) check_sweep_summary(folder, options.has("force"));
   const std::int64_t left = sweep.prepare(shard, options.has("force"));
   if (root)
     fmt::print(stderr, "{} of {} to run\n", left, counted(std::ssize(sweep.points()), "point"));

@@ -74,12 +74,20 @@ Setting::Codec number(Field field, double least, double most) {
       [=](const Node& node) { return node.number(least, most); }, [](double x) { return x; });
 }
 
-/// `names` are in the order of the enumeration.
+/// `names` are in the order of the enumeration. Where some have released aliases, `key` finds
+/// those.
 template <class Field>
-Setting::Codec choice(Field field, const std::vector<std::string>& names) {
-  return codec(
-      joined(names, ", "), field, [=](const Node& node) { return node.choice(names); },
-      [=](TypeOf<Field> value) { return names[static_cast<std::size_t>(value)]; });
+Setting::Codec choice(Field field, const std::vector<std::string>& names,
+                      std::string_view key = {}) {
+  const auto parse = [=](const Node& node) {
+    for (std::size_t i = 0; i < names.size() && node.is<std::string>(); ++i) {
+      if (folded(node.text()) == released_name(names[i], key)) return i;
+    }
+    return node.choice(names);
+  };
+  return codec(joined(names, ", "), field, parse, [=](TypeOf<Field> value) {
+    return released_name(names[static_cast<std::size_t>(value)], key);
+  });
 }
 
 /// Empty text leaves it unset.

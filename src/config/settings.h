@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "config/aliases.h"
 #include "core/files.h"
 #include "core/text.h"
 #include "core/toml.h"
@@ -21,7 +22,7 @@ inline constexpr std::int64_t kMaxWidth = 1 << 18;
 inline constexpr std::int32_t kT5Length = 512;
 
 enum class Mode : std::uint8_t { plan, execute, train, infer };
-enum class Architecture : std::uint8_t { decoder, t5 };
+enum class ModelKind : std::uint8_t { decoder, t5 };
 enum class BackendName : std::uint8_t { cpu, cuda };
 enum class SourceName : std::uint8_t { gate, uniform, zipf, domains, trace, custom };
 enum class Policy : std::uint8_t { contiguous, round_robin, random, file, optimized };
@@ -51,8 +52,14 @@ struct Settings {
     std::int32_t heads = 0;
     std::int32_t moe_every = 1;
     std::int32_t dense_d_ff = 0;
-    Architecture architecture = Architecture::decoder;
+    ModelKind kind = ModelKind::decoder;
+    std::vector<std::int64_t> dense_blocks;
     std::int32_t head_width = 0;
+    std::int32_t kv_heads = 0;
+    std::int32_t query_rank = 0;
+    std::int32_t kv_rank = 0;
+    std::int32_t rope_width = 0;
+    std::int32_t value_width = 0;
     std::int32_t encoder_blocks = 0;
     std::int32_t decoder_blocks = 0;
     std::int32_t decoder_moe_every = 0;
@@ -85,6 +92,7 @@ struct Settings {
   struct Routing {
     SourceName source = SourceName::gate;
     GateRule gate;
+    bool noisy = false;
     double exponent = 1;
     std::int32_t domains = 8;
     std::string trace;
@@ -137,7 +145,19 @@ struct Settings {
   } train;
 
   CostRule cost;
-  FullModel whole;
+
+  /// The counts of the full model. They follow from `model`, but may be given outright.
+  struct Whole {
+    std::int32_t moe_layers = 0;
+    std::int32_t dense_layers = 0;
+    std::int32_t dense_d_ff = 0;
+    std::int32_t attention_layers = 0;
+    std::int32_t attention_width = 0;
+    std::int64_t attention_weights = 0;
+    std::int32_t vocabulary = 0;
+    bool tied_embeddings = false;
+    JobLayout layout;
+  } whole;
 
   struct Record {
     std::vector<std::int64_t> matrix_steps;
@@ -163,7 +183,7 @@ struct Settings {
   [[nodiscard]] bool has_untrained_gate() const { return has_routers() && !has_model(); }
   /// Whether T5 reads the text.
   [[nodiscard]] bool corrupts_spans() const {
-    return model.architecture == Architecture::t5 && (has_model() || has_trained_gate());
+    return model.kind == ModelKind::t5 && (has_model() || has_trained_gate());
   }
   /// Whether tokens become tensors: always but in `plan`, and there to feed a gate.
   [[nodiscard]] bool has_tensors() const {
@@ -197,7 +217,7 @@ struct Setting {
     bool is_path = false;
   };
 
-  std::string key;
+  std::string key;  ///< by its released name
   Codec codec;
   std::string help;
   std::string derived = {};  ///< the default in words, where other settings decide it
@@ -205,24 +225,20 @@ struct Setting {
   [[nodiscard]] std::optional<Node> get(const Settings& settings) const;
 };
 
-[[nodiscard]] std::span<const Setting> declared_settings();
-/// Refuses an unknown key with the nearest known one.
-[[nodiscard]] const Setting& find_setting(std::string_view key, std::string_view where);
+/// A table of an experiment file.
+struct Section {
+  std::string_view name, purpose;
+};
 
-/// The most devices that one device's rows can be for.
-[[nodiscard]] double most_peers(const Settings& settings);
-/// What the cost model needs of them.
-[[nodiscard]] CostSpec cost_spec(const Settings& settings, const Topology& topology);
-/// What the layers need, but for their `learning`.
-[[nodiscard]] LayerSpec layer_spec(const Settings& settings, std::int32_t node_size);
-[[nodiscard]] Learning learning_of(const Settings& settings, const Topology& topology);
-[[nodiscard]] Depth depth_of(const Settings& settings);
-[[nodiscard]] ModelSpec model_spec(const Settings& settings, const LayerSpec& layer,
-                                   std::int32_t vocabulary);
-[[nodiscard]] Sequences sequences_of(const Corpus& corpus, const Settings& settings);
+[[nodiscard]] std::span<const Section> declared_sections();
+[[nodiscard]] std::span<const Setting> declared_settings();
+/// By either of its names. Refuses an unknown key with the nearest known one.
+[[nodiscard]] const Setting& find_setting(std::string_view key, std::string_view where);
 
 /// The value of one key, as a person would type it after `--set`.
 [[nodiscard]] std::string value_of(const Settings& settings, std::string_view key);
+/// The same by its preferred name, for people.
+[[nodiscard]] std::string shown_value(const Settings& settings, std::string_view key);
 [[nodiscard]] bool is_default(const Settings& settings, const std::string& key);
 
 /// An experiment file with every value.

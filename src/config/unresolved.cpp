@@ -1,9 +1,9 @@
 #include "config/unresolved.h"
 
 #include <algorithm>
-#include <iterator>
 #include <sstream>
 
+#include "config/architectures.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "topology/file.h"
@@ -19,7 +19,13 @@ Node checked(Node node, const fs::path& folder) {
   Settings trial;
   setting.codec.read(node, trial);
   if (!setting.codec.is_path) {
-    if (auto usual = setting.codec.write(trial)) node.value = std::move(*usual);
+    const bool by_alias = node.is<std::string>() && !node.text().empty() &&
+                          released_name(folded(node.text()), setting.key) != folded(node.text());
+    if (by_alias) {
+      node.value = folded(node.text());
+    } else if (auto usual = setting.codec.write(trial)) {
+      node.value = std::move(*usual);
+    }
   } else if (const std::string& text = node.text(); !text.empty()) {
     const auto shipped = names_of(shipped_topologies());
     const bool by_name = node.key == "topology" && !names_a_file(text, folder);
@@ -58,7 +64,18 @@ std::vector<std::string> split_values(std::string_view text) {
 
 std::set<std::string> keys_in(const Result& result, const std::string& attribute) {
   std::istringstream keys(result.required(attribute));
-  return {std::istream_iterator<std::string>(keys), {}};
+  std::set<std::string> released;
+  for (std::string key; keys >> key;) released.insert(released_name(key));
+  return released;
+}
+
+/// Whether a new value of this key makes another model of a repeated result.
+bool reshapes(const std::string& key) {
+  constexpr std::array kSources = {"mode",          "model.preset",    "model.config",
+                                   "model.layers",  "model.d_model",   "model.d_ff",
+                                   "execute.d_ff",  "execute.d_model", "train.init",
+                                   "routing.trace", "routing.source",  "routing.checkpoint"};
+  return shapes_the_model(key) || is_among(kSources, key);
 }
 
 UnresolvedConfig stored_experiment(const File& result) {
@@ -79,13 +96,18 @@ bool names_a_file(const std::string& topology, const fs::path& folder) {
 
 Settings settings_of(const File& result) { return stored_experiment(result).settings(); }
 
+bool tells_apart(const Setting& setting, const Settings& a, const Settings& b) {
+  return !setting.codec.is_path &&
+         (a.has_model() || b.has_model() || !shapes_the_model(setting.key));
+}
+
 std::optional<std::string> differing_setting(const Settings& theirs, const Settings& ours) {
   for (const Setting& setting : declared_settings()) {
     const std::string was = value_of(theirs, setting.key);
     const std::string is = value_of(ours, setting.key);
-    if (!setting.codec.is_path && was != is) {
-      return fmt::format("it has {} = {}, not {}", setting.key, was.empty() ? "none" : was,
-                         is.empty() ? "none" : is);
+    if (tells_apart(setting, theirs, ours) && was != is) {
+      return fmt::format("it has {} = {}, not {}", preferred_name(setting.key),
+                         was.empty() ? "none" : was, is.empty() ? "none" : is);
     }
   }
   return std::nullopt;
@@ -129,6 +151,7 @@ UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   UnresolvedConfig unresolved = stored_experiment(result);
   unresolved.origin_ = result.name();
   unresolved.derived_ = derived_keys(result);
+  unresolved.keeps_shape_ = true;
   const std::set<std::string> chosen = keys_in(result, "given_settings");
   for (const auto& [key, value] : unresolved.given_) {
     if (!chosen.contains(key) && !unresolved.derived_.contains(key))
@@ -160,8 +183,11 @@ void UnresolvedConfig::add_entries(const Node& table, const fs::path& folder) {
       add_axes(entry, folder);
     } else if (entry.is<Node::Table>() && !is_setting) {
       add_entries(entry, folder);
-    } else if (!given_.emplace(entry.key, checked(entry, folder)).second) {
-      refuse("{} is given twice; see also {}", entry.subject(), given_.at(entry.key).where);
+    } else if (const auto [first, fresh] =
+                   given_.emplace(released_name(entry.key), checked(entry, folder));
+               !fresh) {
+      refuse("{} is given twice; see also {}", entry.subject(),
+             first->second.key == entry.key ? first->second.where : first->second.subject());
     }
   }
 }
@@ -185,30 +211,53 @@ void UnresolvedConfig::add_axes(const Node& table, const fs::path& folder) {
 void UnresolvedConfig::add_axis(SweepAxis axis, const std::string& where) {
   if (axis.values.empty())
     refuse("{}: the sweep over {} has no values; list some", where, axis.key);
+  const std::string key = released_name(axis.key);
   std::set<std::string> seen;
   for (const Node& value : axis.values) {
-    if (!seen.insert(value.toml()).second) {
+    if (!seen.insert(released_name(value.bare(), key)).second) {
       refuse("{}: the sweep over {} lists {} twice", where, axis.key, value.toml());
     }
   }
-  const auto same = std::ranges::find(sweep_, axis.key, &SweepAxis::key);
+  const auto same = std::ranges::find(sweep_, key, &SweepAxis::released_key);
   (same == sweep_.end() ? sweep_.emplace_back() : *same) = std::move(axis);
 }
 
 void UnresolvedConfig::set(const Node& value) {
-  // What a repeated result derived may depend on this key, so it is derived afresh.
-  for (const std::string& key : derived_) given_.erase(key);
-  derived_.clear();
-  defaults_.erase(value.key);
-  stored_.erase(value.key);
-  given_.insert_or_assign(value.key, value);
+  // What a repeated result derived may depend on this key, so it is derived afresh. Its model keeps
+  // the recorded shape, even if a preset has changed since, unless this key is about that.
+  const std::string key = released_name(value.key);
+  keeps_shape_ = keeps_shape_ && !reshapes(key);
+  std::erase_if(derived_, [&](const std::string& other) {
+    const bool stays =
+        keeps_shape_ && (shapes_the_model(other) ||
+                         (is_among(kWholeShapeKeys, other) && !is_among(kWholeShapeKeys, key)));
+    if (!stays) given_.erase(other);
+    return !stays;
+  });
+  defaults_.erase(key);
+  stored_.erase(key);
+  given_.insert_or_assign(key, value);
+}
+
+void UnresolvedConfig::keep_shape_of(const Result& result) {
+  // Since format 1, presets and configs have come to shape more of the model.
+  if (result.stores_full_model()) return;
+  const UnresolvedConfig recorded = stored_experiment(result);
+  keeps_shape_ = true;
+  for (const std::string& key : derived_keys(result)) {
+    if (!shapes_the_model(key) && !is_among(kWholeShapeKeys, key)) continue;
+    if (recorded.given_.contains(key) && given_.emplace(key, recorded.given_.at(key)).second)
+      derived_.insert(key);
+  }
 }
 
 void UnresolvedConfig::set(std::string_view assignment) {
   const auto [key, text] = split_assignment(assignment, "--set KEY=VALUE");
   const Node value = checked(parse_value(text, key, "--set"), {});
   set(value);
-  std::erase_if(sweep_, [&](const SweepAxis& axis) { return axis.key == value.key; });
+  std::erase_if(sweep_, [&](const SweepAxis& axis) {
+    return axis.released_key() == released_name(value.key);
+  });
 }
 
 void UnresolvedConfig::vary(std::string_view assignment) {
@@ -224,7 +273,7 @@ std::string UnresolvedConfig::toml() const {
   std::string text;
   for (const Setting& setting : declared_settings()) {
     if (given_.contains(setting.key) && !was_derived(setting.key) && !was_default(setting.key))
-      text += fmt::format("{} = {}\n", setting.key, given_.at(setting.key).toml());
+      text += fmt::format("{} = {}\n", given_.at(setting.key).key, given_.at(setting.key).toml());
   }
   return text;
 }

@@ -13,8 +13,10 @@ namespace switchyard {
 
 /// One key of a sweep, and its values.
 struct SweepAxis {
-  std::string key;
+  std::string key;  ///< as the user spelt it
   std::vector<Node> values;
+
+  [[nodiscard]] std::string released_key() const { return released_name(key); }
 };
 
 /// An input as an earlier result recorded it.
@@ -39,10 +41,13 @@ class UnresolvedConfig {
   void vary(std::string_view assignment);
   /// Overrides one key with a value that `sweep` holds.
   void set(const Node& value);
+  /// To continue a result of format 1: takes the shape that a preset or other keys gave its model.
+  void keep_shape_of(const Result& result);
   /// Leaves a key to its default.
-  void unset(const std::string& key) { given_.erase(key); }
+  void unset(const std::string& key) { given_.erase(released_name(key)); }
 
   [[nodiscard]] const std::string& origin() const { return origin_; }
+  /// By released key. Each value has its key as the user spelt it.
   [[nodiscard]] const std::map<std::string, Node>& given() const { return given_; }
   [[nodiscard]] const std::vector<SweepAxis>& sweep() const { return sweep_; }
   /// An experiment file with what was given, and no sweep.
@@ -56,6 +61,8 @@ class UnresolvedConfig {
   [[nodiscard]] bool was_derived(const std::string& key) const { return derived_.contains(key); }
   /// Whether it is one that the repeated result left at its default, which a preset may override.
   [[nodiscard]] bool was_default(const std::string& key) const { return defaults_.contains(key); }
+  /// Whether the model has a result's recorded shape, to which no preset or config may add.
+  [[nodiscard]] bool keeps_shape() const { return keeps_shape_; }
 
  private:
   static UnresolvedConfig repeat(const Result& result);
@@ -68,12 +75,16 @@ class UnresolvedConfig {
   std::vector<SweepAxis> sweep_;
   std::map<std::string, StoredInput> stored_;
   std::set<std::string> derived_, defaults_;
+  bool keeps_shape_ = false;
 };
 
 /// The settings that a result or a checkpoint was made with.
 [[nodiscard]] Settings settings_of(const File& result);
-/// How `theirs` first differs from `ours`. Files count by what is in them, so paths are passed
-/// over.
+/// Whether other values of this setting make other experiments. Files count by what is in them, not
+/// by their paths. Where no language model runs, its shape counts only through [whole].
+[[nodiscard]] bool tells_apart(const Setting& setting, const Settings& a, const Settings& b);
+
+/// How `theirs` first differs from `ours`.
 [[nodiscard]] std::optional<std::string> differing_setting(const Settings& theirs,
                                                            const Settings& ours);
 /// `later`, less the changes that a run of `earlier` may be resumed with.

@@ -48,6 +48,9 @@ enum class Purpose : std::uint8_t {
   spans,
   sampling,
   encoder_embedding,
+  query_down,
+  key_value_down,
+  key_rope,
 };
 
 /// Counter-based random numbers (Philox4x32-10): word i of a stream is a function of its name and

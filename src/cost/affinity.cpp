@@ -39,12 +39,14 @@ struct Prices {
 
   Prices(const Topology& topology, const CostSpec& spec, double mean_rows, double slots) {
     const Roofline roofline(topology, spec);
-    const auto experts = [&](double rows) { return roofline.feed_forward(rows, slots, spec.d_ff); };
+    const auto experts = [&](double rows) {
+      return roofline.feed_forward(rows, slots, spec.shape.d_ff);
+    };
     const double trips = spec.backward ? 2 : 1;
     compute = (spec.backward ? 3 : 1) * (experts(mean_rows + 1) - experts(mean_rows)) +
               trips * roofline.permute(4);
     const auto bytes = static_cast<double>(
-        spec.d_model * (size_of(spec.dispatch_precision) + size_of(spec.combine_precision)));
+        spec.shape.d_model * (size_of(spec.dispatch_precision) + size_of(spec.combine_precision)));
     std::int32_t inside = 1;
     for (const Tier& tier : topology.tiers) {
       if (inside >= spec.ep_size) break;
@@ -62,7 +64,7 @@ class Search {
  public:
   Search(const Profile& profile, const SlotTable& start, std::span<const std::int32_t> units,
          const Topology& topology, const CostSpec& spec)
-      : holdings_(profile, start, spec.experts, spec.exchange.node_size),
+      : holdings_(profile, start, spec.shape.experts, spec.exchange.node_size),
         units_(units),
         group_(start.devices),
         relayed_(spec.exchange.algorithm == Algorithm::hierarchical),
@@ -74,7 +76,7 @@ class Search {
       node_.push_back(d / holdings_.node_size);
       lane_.push_back(d / (relayed_ ? holdings_.node_size : prices_.lane));
     }
-    for (std::int32_t e = 0; e < spec.experts; ++e) deal(ExpertId{e}, 1);
+    for (std::int32_t e = 0; e < spec.shape.experts; ++e) deal(ExpertId{e}, 1);
   }
 
   /// Swaps within islands. It first lowers means, and then ever more nearly the busiest.
@@ -199,14 +201,14 @@ SlotTable place_for_time(const Profile& profile, const SlotRule& rule,
       least = seconds, best = table;
   };
   // Replicas are not free: their weights are read, and their gradients are summed.
-  if (!rule.fill && rule.shelves.spare(spec.experts) > 0) {
+  if (!rule.fill && rule.shelves.spare(spec.shape.experts) > 0) {
     SlotRule lean = rule;
     lean.shelves.replicas = false;
     consider(place_balanced(loads, lean).table);
   }
   consider(Search(profile, best, units, topology, spec).run(rule.islands));
-  if (rule.islands == 1 && (!rule.fill || rule.shelves.spare(spec.experts) == 0))
-    consider(place_contiguous(spec.experts, spec.ep_size));
+  if (rule.islands == 1 && (!rule.fill || rule.shelves.spare(spec.shape.experts) == 0))
+    consider(place_contiguous(spec.shape.experts, spec.ep_size));
   return best;
 }
 

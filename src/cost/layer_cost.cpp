@@ -70,13 +70,14 @@ std::vector<LayerCoster::Rows> LayerCoster::rows_of(const Placement& placement,
 Durations::Compute LayerCoster::compute(const Rows& rows, double tokens) const {
   const double chunks = spec_.rule.chunks;
   // Every chunk reads the weights again, of as many experts as it has rows for.
-  return {roofline_.router(tokens), roofline_.permute(tokens + rows.out),
-          roofline_.permute(rows.in + rows.computed) / chunks,
-          roofline_.feed_forward(rows.computed / chunks,
-                                 std::min(rows.experts, rows.computed / chunks), spec_.d_ff),
-          spec_.shared_experts == 0
-              ? 0
-              : roofline_.feed_forward(tokens, 1, 1.0 * spec_.shared_experts * spec_.d_ff)};
+  return {
+      roofline_.router(tokens), roofline_.permute(tokens + rows.out),
+      roofline_.permute(rows.in + rows.computed) / chunks,
+      roofline_.feed_forward(rows.computed / chunks, std::min(rows.experts, rows.computed / chunks),
+                             spec_.shape.d_ff),
+      spec_.shape.shared_experts == 0
+          ? 0
+          : roofline_.feed_forward(tokens, 1, 1.0 * spec_.shape.shared_experts * spec_.shape.d_ff)};
 }
 
 std::vector<Durations::Compute> LayerCoster::compute(const std::vector<Rows>& rows,
@@ -88,10 +89,10 @@ std::vector<Durations::Compute> LayerCoster::compute(const std::vector<Rows>& ro
 
 double LayerCoster::row_bytes(Direction direction) const {
   if (direction == Direction::back) {
-    return static_cast<double>(spec_.d_model * size_of(spec_.combine_precision));
+    return static_cast<double>(spec_.shape.d_model * size_of(spec_.combine_precision));
   }
   // Rows sorted by expert need only their counts. A shared row carries its token's choices.
-  return static_cast<double>(spec_.d_model * size_of(spec_.dispatch_precision)) +
+  return static_cast<double>(spec_.shape.d_model * size_of(spec_.dispatch_precision)) +
          (spec_.exchange.format == DispatchFormat::per_device
               ? static_cast<double>(kChoiceBytes * spec_.top_k)
               : 0);
@@ -155,10 +156,10 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
     Durations::Extras& common = known.common.emplace();
     if (spec_.balance_scope > 1) {
       common.balance =
-          collectives.small_all_reduce(spec_.balance_scope, kCountBytes * spec_.experts);
+          collectives.small_all_reduce(spec_.balance_scope, kCountBytes * spec_.shape.experts);
     }
     if (spec_.exchange.format != DispatchFormat::padded && spec_.ep_size > 1) {
-      const auto counts = static_cast<double>(divide_up(spec_.experts, spec_.ep_size));
+      const auto counts = static_cast<double>(divide_up(spec_.shape.experts, spec_.ep_size));
       std::vector<double> once = collectives.small_all_to_all(spec_.ep_size, kCountBytes * counts);
       // Demand goes to the expert's device and grants come back; both ends then know the sizes.
       for (double& seconds : once) seconds *= spec_.pooled ? 2 : 1;
@@ -166,16 +167,16 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
     }
     if (spec_.backward) {
       common.gradient_all_reduce = collectives.all_reduce(
-          4.0 * spec_.d_model * spec_.experts +
-          spec_.shared_experts * spec_.expert_weights() * spec_.activation_bytes());
+          4.0 * spec_.shape.d_model * spec_.shape.experts +
+          spec_.shape.shared_experts * spec_.shape.network_weights() * spec_.activation_bytes());
     }
   }
   Durations::Extras own = *known.common;
   if (!spec_.backward) return own;
   const auto [entry, fresh] = known.copies_sum.try_emplace(layer);
   if (fresh) {
-    entry->second =
-        collectives.all_reduce_copies(placement, spec_.expert_weights() * spec_.activation_bytes());
+    entry->second = collectives.all_reduce_copies(
+        placement, spec_.shape.network_weights() * spec_.activation_bytes());
   }
   own.gradient_all_reduce += entry->second;
   return own;
@@ -195,7 +196,7 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
     mean.*field /= static_cast<double>(rows.size());
   }
   // Under an even load no expert would be idle.
-  mean.experts = 1.0 * spec_.experts / spec_.ep_size;
+  mean.experts = 1.0 * spec_.shape.experts / spec_.ep_size;
 
   const double tokens = spec_.tokens_in(pass.layer);
   Durations so_far;

@@ -108,7 +108,7 @@ double mean_seconds(const Profile& profile, const SlotTable& table,
   spec.rule.solver = {};
   spec.balance_scope = 1;
   const Network network(topology, {devices, 0, spec.seed});
-  const Holdings holdings(profile, table, spec.experts, spec.exchange.node_size);
+  const Holdings holdings(profile, table, spec.shape.experts, spec.exchange.node_size);
   const std::vector<double> rows = profile.rows();
 
   LayerTraffic traffic(network, spec);
@@ -119,7 +119,7 @@ double mean_seconds(const Profile& profile, const SlotTable& table,
     routed.device = plan.source = DeviceId{source};
     const DeviceRange peers{DeviceId{source / group * group}, group};
     std::vector<double> bound_for(group);
-    for (std::int32_t e = 0; e < spec.experts; ++e) {
+    for (std::int32_t e = 0; e < spec.shape.experts; ++e) {
       const double own = rows[e * group + source % group];
       if (own > 0) plan.served.push_back({ExpertId{e}, static_cast<std::int32_t>(std::ceil(own))});
       const auto replicas = nearest(holdings.replicas[e], peers.first, plan.source, units);
@@ -135,8 +135,8 @@ double mean_seconds(const Profile& profile, const SlotTable& table,
     traffic.add(routed);
   }
   Timeline timeline(spec, [](std::int32_t /*layer*/, std::span<double> /*seconds*/) {});
-  timeline.forward(
-      LayerCoster(network, spec).cost({}, Placement(table, devices, group, spec.experts), traffic));
+  timeline.forward(LayerCoster(network, spec)
+                       .cost({}, Placement(table, devices, group, spec.shape.experts), traffic));
   const auto parts = timeline.finish(true);
   return std::accumulate(parts.begin(), parts.end(), 0.0);
 }

@@ -25,21 +25,22 @@ double Roofline::gemms(double rows, double weights_a_row, double weights,
 
 double Roofline::router(double tokens) const {
   // It reads the tokens and writes them normed, reads its weights, and writes and reads the logits.
-  const double experts = spec_.experts;
-  return seconds(2 * tokens * spec_.d_model * experts,
-                 2 * tokens * spec_.d_model * spec_.activation_bytes() +
-                     4 * experts * (spec_.d_model + 2 * tokens),
+  const double experts = spec_.shape.experts;
+  return seconds(2 * tokens * spec_.shape.d_model * experts,
+                 2 * tokens * spec_.shape.d_model * spec_.activation_bytes() +
+                     4 * experts * (spec_.shape.d_model + 2 * tokens),
                  Precision::fp32);
 }
 
 double Roofline::permute(double rows_read_and_written) const {
-  return seconds(0, rows_read_and_written * spec_.d_model * spec_.activation_bytes(),
+  return seconds(0, rows_read_and_written * spec_.shape.d_model * spec_.activation_bytes(),
                  spec_.precision);
 }
 
 double Roofline::feed_forward(double rows, double networks, double d_ff) const {
-  const double weights = spec_.matrices * (spec_.d_model * d_ff);
-  return gemms(rows, weights, networks * weights, 2.0 * spec_.d_model + spec_.matrices * d_ff);
+  const double weights = spec_.shape.matrices() * (spec_.shape.d_model * d_ff);
+  return gemms(rows, weights, networks * weights,
+               2.0 * spec_.shape.d_model + spec_.shape.matrices() * d_ff);
 }
 
 }  // namespace switchyard

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "architecture/architecture.h"
 #include "network/prediction.h"
 #include "plan/exchange.h"
 
@@ -41,25 +42,12 @@ struct CostRule {
   RandomDelay random_delay;
 };
 
-/// The decoder of a model that also has an encoder, and so fewer tokens than the batch.
-struct DecoderPart {
-  std::int32_t first_layer = 0;  ///< among the MoE layers
-  double length = 1;             ///< of its sequences, over the encoder's
-  double attention_share = 0;    ///< of all attention layers, its self-attention; as many cross
-  double dense_share = 0;        ///< of all dense layers
-  double moe_share = 0;
-};
-
 /// All that decides the modelled time of a layer, beside its plans and the network.
 struct CostSpec {
   std::uint64_t seed = 0;
   std::int32_t tokens = 1;  ///< of one device
   std::int32_t top_k = 1;
-  std::int32_t experts = 1;
-  std::int32_t shared_experts = 0;
-  std::int32_t d_model = 1;
-  std::int32_t d_ff = 1;
-  std::int32_t matrices = 2;  ///< of an expert, each d_model × d_ff
+  FeedForwardShape shape;  ///< of an MoE layer
   Precision precision = Precision::bf16;
   Precision dispatch_precision = Precision::bf16;
   Precision combine_precision = Precision::bf16;
@@ -70,12 +58,16 @@ struct CostSpec {
   std::int32_t balance_scope = 1;  ///< consecutive devices that add up their counts
   CostRule rule;
   std::vector<Straggler> stragglers;
-  DecoderPart decoder = {};
+  // Where an encoder reads the batch, the decoder has fewer tokens.
+  std::int32_t first_decoder_layer = 0;  ///< among the MoE layers
+  double decoder_length = 1;             ///< its tokens for each of the encoder's
 
-  [[nodiscard]] double tokens_in(std::int32_t layer) const {
-    return layer < decoder.first_layer ? tokens : tokens * decoder.length;
+  [[nodiscard]] double tokens_on(Side side) const {
+    return side == Side::encoder ? tokens : tokens * decoder_length;
   }
-  [[nodiscard]] double expert_weights() const { return 1.0 * matrices * d_model * d_ff; }
+  [[nodiscard]] double tokens_in(std::int32_t layer) const {
+    return tokens_on(layer < first_decoder_layer ? Side::encoder : Side::decoder);
+  }
   /// Activations and gradients are never kept in fp8.
   [[nodiscard]] double activation_bytes() const { return precision == Precision::fp32 ? 4 : 2; }
 };

@@ -12,62 +12,72 @@ class Timeline::Player {
          std::vector<double>& now, std::span<double> seconds)
       : spec_(spec), peers_(peers), durations_(durations), now_(now), seconds_(seconds) {}
 
-  void forward() {
-    compute(Activity::route, &Compute::route, 1);
-    barrier(Activity::balance, spec_.balance_scope, durations_.extras.balance);
-    barrier(Activity::demand, spec_.ep_size, durations_.extras.demand);
-    barrier(Activity::sizes, spec_.ep_size, durations_.extras.sizes);
-    visit_experts({Activity::permute, Activity::dispatch, Activity::experts, Activity::combine}, 1);
-    compute(Activity::shared, &Compute::shared, 1);
+  void play(std::span<const Phase> order) {
+    for (const Phase phase : order) play(phase);
   }
 
-  void backward() {
-    compute(Activity::backward_shared, &Compute::shared, 2);
-    visit_experts({Activity::backward_permute, Activity::backward_combine,
-                   Activity::backward_experts, Activity::backward_dispatch},
-                  2);
-    compute(Activity::backward_route, &Compute::route, 2);
-  }
-
-  void sum_gradients() {
-    if (durations_.extras.gradient_all_reduce == 0) return;
-    barrier(Activity::gradient_all_reduce, spec_.exchange.devices,
-            {&durations_.extras.gradient_all_reduce, 1});
+  void play(Phase phase) {
+    const Durations::Extras& extras = durations_.extras;
+    switch (phase) {
+      case Phase::route: return compute(phase, &Compute::route, 1);
+      case Phase::backward_route: return compute(phase, &Compute::route, 2);
+      case Phase::balance: return collective(phase, spec_.balance_scope, extras.balance);
+      case Phase::demand: return collective(phase, spec_.ep_size, extras.demand);
+      case Phase::sizes: return collective(phase, spec_.ep_size, extras.sizes);
+      case Phase::dispatch:
+      case Phase::backward_combine: return send_out(phase);
+      case Phase::experts: return run_experts(phase, 1);
+      case Phase::backward_experts: return run_experts(phase, 2);
+      case Phase::combine:
+      case Phase::backward_dispatch: return bring_back(phase);
+      case Phase::shared: return compute(phase, &Compute::shared, 1);
+      case Phase::backward_shared: return compute(phase, &Compute::shared, 2);
+      case Phase::gradient_all_reduce:
+        if (extras.gradient_all_reduce == 0) return;
+        return collective(phase, spec_.exchange.devices, {&extras.gradient_all_reduce, 1});
+      default: return;  // the host's work, which is not costed
+    }
   }
 
  private:
   using Compute = Durations::Compute;
+
+  /// Tokens on their way to the experts and back. A device computes one chunk while its network
+  /// stream moves others: first all of them out, then all back.
   struct Trip {
-    Activity permute, out, experts, back;
+    Phase out_phase{};
+    std::vector<double> stream = {};               ///< the clocks of the network streams
+    std::vector<double> out = {}, work = {};       ///< seconds moving out, and computing a chunk
+    std::vector<std::vector<double>> chunks = {};  ///< when each has arrived, and then is computed
   };
 
-  void book(std::size_t device, Activity activity, double time) {
+  void book(std::size_t device, Phase phase, double time) {
     if (seconds_.empty()) return;
-    seconds_[device * kActivityNames.size() + static_cast<int>(activity)] += time;
+    seconds_[device * ModelledPhases::size() + ModelledPhases::place_of(phase)] += time;
   }
 
-  void compute(Activity activity, double Compute::* piece, double times) {
+  void compute(Phase phase, double Compute::* piece, double times) {
     for (std::size_t d = 0; d < now_.size(); ++d) {
       const double time = times * durations_.compute[d].*piece;
       now_[d] += time;
-      book(d, activity, time);
+      book(d, phase, time);
     }
   }
 
   /// A collective of each block of devices, which starts when the block's last one arrives.
-  void barrier(Activity activity, std::size_t block, std::span<const double> by_block) {
+  void collective(Phase phase, std::size_t block, std::span<const double> by_block) {
     for (std::size_t b = 0; b < by_block.size(); ++b) {
       const std::size_t end = std::min(now_.size(), (b + 1) * block);
       const double start = std::ranges::max(std::span(now_).first(end).subspan(b * block));
       for (std::size_t d = b * block; d < end; ++d) {
-        book(d, Activity::wait, start - now_[d]);
-        book(d, activity, by_block[b]);
+        book(d, Phase::wait, start - now_[d]);
+        book(d, phase, by_block[b]);
         now_[d] = start + by_block[b];
       }
     }
   }
 
-  /// Moves one chunk, phase by phase. `clock` is the devices' network stream.
+  /// Moves one chunk, hop by hop. `clock` is the devices' network stream.
   void exchange(Direction direction, std::vector<double>& clock,
                 std::vector<double>& moving) const {
     for (std::size_t i = 0; i < peers_.size(); ++i) {
@@ -82,44 +92,48 @@ class Timeline::Player {
     }
   }
 
-  /// Rows go out, through the experts, and back. A device computes one chunk while its network
-  /// stream moves others: first all of them out, then all back.
-  void visit_experts(Trip trip, double passes) {
-    compute(trip.permute, &Compute::source_permute, 1);
-    const std::int32_t chunks = spec_.rule.chunks;
-    const auto work = [&](std::size_t d) {
-      return passes * durations_.compute[d].experts + 2 * durations_.compute[d].expert_permute;
-    };
-    std::vector<double> stream = now_;
-    std::vector<double> out(now_.size());
-    std::vector<double> back(now_.size());
-    std::vector<std::vector<double>> computed;
-    for (std::int32_t chunk = 0; chunk < chunks; ++chunk) {
-      exchange(Direction::out, stream, out);
-      std::vector<double> done = chunk == 0 ? now_ : computed.back();
-      for (std::size_t d = 0; d < done.size(); ++d)
-        done[d] = std::max(done[d], stream[d]) + work(d);
-      computed.push_back(std::move(done));
+  void send_out(Phase phase) {
+    compute(permute_beside(phase), &Compute::source_permute, 1);
+    trip_ = {phase, now_, std::vector<double>(now_.size())};
+    for (std::int32_t chunk = 0; chunk < spec_.rule.chunks; ++chunk) {
+      exchange(Direction::out, trip_.stream, trip_.out);
+      trip_.chunks.push_back(trip_.stream);
     }
-    for (const std::vector<double>& done : computed) {
+  }
+
+  void run_experts(Phase phase, double passes) {
+    const std::int32_t chunks = spec_.rule.chunks;
+    for (std::size_t d = 0; d < now_.size(); ++d) {
+      const Compute& own = durations_.compute[d];
+      trip_.work.push_back(passes * own.experts + 2 * own.expert_permute);
+      double free = now_[d];
+      for (std::vector<double>& chunk : trip_.chunks)
+        free = chunk[d] = std::max(free, chunk[d]) + trip_.work[d];
+      book(d, permute_beside(phase), 2 * chunks * own.expert_permute);
+      book(d, phase, chunks * passes * own.experts);
+    }
+  }
+
+  void bring_back(Phase phase) {
+    std::vector<double>& stream = trip_.stream;
+    std::vector<double> back(now_.size());
+    for (const std::vector<double>& done : trip_.chunks) {
       std::ranges::transform(stream, done, stream.begin(), std::ranges::max);
       exchange(Direction::back, stream, back);
     }
 
     // Transfers are booked as far as compute does not hide them, and the rest is waiting.
     for (std::size_t d = 0; d < now_.size() && !seconds_.empty(); ++d) {
-      const double exposed = std::max(0.0, stream[d] - now_[d] - chunks * work(d));
-      const double moving = out[d] + back[d];
+      const double exposed = std::max(0.0, stream[d] - now_[d] - spec_.rule.chunks * trip_.work[d]);
+      const double moving = trip_.out[d] + back[d];
       const double rounding = 1e-12 * stream[d];
       const double shown = exposed + rounding >= moving ? 1 : exposed / moving;
-      book(d, trip.permute, 2 * chunks * durations_.compute[d].expert_permute);
-      book(d, trip.experts, chunks * passes * durations_.compute[d].experts);
-      book(d, trip.out, shown * out[d]);
-      book(d, trip.back, shown * back[d]);
-      if (exposed > moving + rounding) book(d, Activity::wait, exposed - moving);
+      book(d, trip_.out_phase, shown * trip_.out[d]);
+      book(d, phase, shown * back[d]);
+      if (exposed > moving + rounding) book(d, Phase::wait, exposed - moving);
     }
     now_ = std::move(stream);
-    compute(trip.permute, &Compute::source_permute, 1);
+    compute(permute_beside(phase), &Compute::source_permute, 1);
   }
 
   const CostSpec& spec_;
@@ -127,6 +141,7 @@ class Timeline::Player {
   const Durations& durations_;
   std::vector<double>& now_;
   std::span<double> seconds_;
+  Trip trip_;
 };
 
 Timeline::Timeline(const CostSpec& spec, Report report) : spec_(spec), report_(std::move(report)) {}
@@ -147,11 +162,11 @@ void Timeline::for_each_part(Played& layer, const Play& play) {
 
 void Timeline::forward(LayerCost layer) {
   Played played{std::move(layer),
-                std::vector<double>(kActivityNames.size() * spec_.exchange.devices)};
+                std::vector<double>(ModelledPhases::size() * spec_.exchange.devices)};
   moving_ += played.cost.moving;
-  for (std::size_t at = 0; at < played.seconds.size(); at += kActivityNames.size())
-    played.seconds[at + static_cast<int>(Activity::move_experts)] = played.cost.moving;
-  for_each_part(played, [](Player player) { player.forward(); });
+  for (std::size_t at = 0; at < played.seconds.size(); at += ModelledPhases::size())
+    played.seconds[at + ModelledPhases::place_of(Phase::move_experts)] = played.cost.moving;
+  for_each_part(played, [](Player player) { player.play(kForwardOrder); });
   if (spec_.backward) {
     waiting_.push_back(std::move(played));
   } else {
@@ -162,10 +177,12 @@ void Timeline::forward(LayerCost layer) {
 
 std::array<double, kPartNames.size()> Timeline::finish(bool last_batch) {
   for (auto layer = waiting_.rbegin(); layer != waiting_.rend(); ++layer) {
-    for_each_part(*layer, [](Player player) { player.backward(); });
+    for_each_part(*layer, [](Player player) { player.play(kBackwardOrder); });
   }
   for (std::int32_t layer = 0; layer < std::ssize(waiting_); ++layer) {
-    if (last_batch) for_each_part(waiting_[layer], [](Player player) { player.sum_gradients(); });
+    if (last_batch)
+      for_each_part(waiting_[layer],
+                    [](Player player) { player.play(Phase::gradient_all_reduce); });
     report_(layer, waiting_[layer].seconds);
   }
 

@@ -6,55 +6,14 @@
 #include <vector>
 
 #include "cost/layer_cost.h"
+#include "plan/phases.h"
 
 namespace switchyard {
-
-/// Where a device's modelled time goes. docs/cost-model.md says what each covers.
-enum class Activity : std::uint8_t {
-  route,
-  balance,
-  demand,
-  sizes,
-  permute,
-  dispatch,
-  experts,
-  shared,
-  combine,
-  backward_permute,
-  backward_combine,
-  backward_experts,
-  backward_shared,
-  backward_dispatch,
-  backward_route,
-  gradient_all_reduce,
-  move_experts,
-  wait,
-};
-
-inline constexpr std::array<std::string_view, 18> kActivityNames = {"route",
-                                                                    "balance",
-                                                                    "demand",
-                                                                    "sizes",
-                                                                    "permute",
-                                                                    "dispatch",
-                                                                    "experts",
-                                                                    "shared",
-                                                                    "combine",
-                                                                    "backward_permute",
-                                                                    "backward_combine",
-                                                                    "backward_experts",
-                                                                    "backward_shared",
-                                                                    "backward_dispatch",
-                                                                    "backward_route",
-                                                                    "gradient_sum",
-                                                                    "move_experts",
-                                                                    "wait"};
-static_assert(kActivityNames.size() == static_cast<std::size_t>(Activity::wait) + 1);
 
 /// Plays a step on every device, all of which start it together.
 class Timeline {
  public:
-  /// Is told a layer's seconds, as [device, activity], once they are complete.
+  /// Is told a layer's seconds, as [device, modelled phase], once they are complete.
   using Report = std::function<void(std::int32_t layer, std::span<double> seconds)>;
 
   Timeline(const CostSpec& spec, Report report);

@@ -56,7 +56,7 @@ std::vector<double> HopTraffic::latency() const {
 
 LayerTraffic::LayerTraffic(const Network& network, const CostSpec& spec)
     : devices(network.devices()),
-      kept(std::size_t(network.devices() / spec.ep_size) * spec.experts),
+      kept(std::size_t(network.devices() / spec.ep_size) * spec.shape.experts),
       first(network, spec.exchange.format == DispatchFormat::padded),
       flows(spec.exchange.hops()),
       spec_(&spec) {}
@@ -70,7 +70,7 @@ void LayerTraffic::clear() {
 
 void LayerTraffic::add(const Routed& routed) {
   std::int64_t* const of_group =
-      &kept[std::size_t(index(routed.device) / spec_->ep_size) * spec_->experts];
+      &kept[std::size_t(index(routed.device) / spec_->ep_size) * spec_->shape.experts];
   for (const Served& served : routed.plan.served) of_group[index(served.expert)] += served.count;
   Device own;
   for (const Message& delivery : routed.plan.deliveries) {

@@ -14,6 +14,8 @@
 namespace switchyard {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr double kSampleBytes = 4 << 20;  // of text that the tokenizer learns from
 constexpr std::size_t kLineBytes = 1024;
 constexpr std::size_t kBatchBytes = 4 << 20;
@@ -108,7 +110,39 @@ void encode_domain(const Split& split, std::int32_t domain, const Tokenizer& tok
   flush();
 }
 
+/// "notes.jsonl.gz" and "notes/" are both "notes".
+std::string name_after(const fs::path& path) {
+  fs::path name = fs::absolute(path).lexically_normal();
+  if (!name.has_filename()) name = name.parent_path();
+  if (fs::is_directory(path)) return name.filename().string();
+  return (name.extension() == ".gz" ? name.stem() : name).stem().string();
+}
+
 }  // namespace
+
+std::vector<Domain> domains_of(const std::vector<std::string>& operands, const fs::path& output) {
+  std::vector<Domain> domains;
+  for (const std::string& operand : operands) {
+    const std::size_t equals = fs::exists(operand) ? std::string::npos : operand.find('=');
+    const fs::path path = operand.substr(equals + 1);
+    const std::string name =
+        equals == std::string::npos ? name_after(path) : operand.substr(0, equals);
+    if (name.empty())
+      refuse("\"{}\" names no domain; write DOMAIN=PATH, or the path alone", operand);
+    auto domain = std::ranges::find(domains, name, &Domain::name);
+    if (domain == domains.end()) domain = domains.insert(domain, {name, {}});
+    const std::vector<fs::path> files = text_files(path);
+    if (files.empty()) refuse("{}: holds no files", path.string());
+    for (const fs::path& file : files) {
+      if (fs::exists(output) && fs::equivalent(file, output)) {
+        if (fs::is_directory(path)) continue;
+        refuse("{} is both an input and the output; name another with -o", file.string());
+      }
+      domain->files.push_back(file);
+    }
+  }
+  return domains;
+}
 
 CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads) {
   check_output(request.output, request.replace);

@@ -15,6 +15,10 @@ struct Domain {
   std::vector<std::filesystem::path> files;
 };
 
+/// From words such as "code=src" and "notes.jsonl". A folder's files count, but for the `output`.
+[[nodiscard]] std::vector<Domain> domains_of(const std::vector<std::string>& operands,
+                                             const std::filesystem::path& output);
+
 struct CorpusRequest {
   std::vector<Domain> domains;
   std::filesystem::path output;

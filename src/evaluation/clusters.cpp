@@ -21,13 +21,13 @@ struct Sample {
 };
 
 /// The side whose tokens are clustered: T5's encoder if it has experts.
-Side side_of(const ModelSpec& spec) { return spec.depth.side_of_layer(0); }
+Side side_of(const ModelSpec& spec) { return spec.architecture.side_of_moe_layer(0); }
 std::int32_t layers_of(const ModelSpec& spec) {
-  return spec.depth.moe_before(spec.depth.end(side_of(spec)));
+  return spec.architecture.moe_layers_before(spec.architecture.end(side_of(spec)));
 }
 
 Sample read_sample(Transformer& model, const Corpus& corpus, std::span<const TextChunk> chunks) {
-  const std::int64_t experts = model.spec().layer.experts;
+  const std::int64_t experts = model.spec().layer.shape.experts;
   const Side side = side_of(model.spec());
   Sample sample;
   for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed> placed) {
@@ -79,7 +79,8 @@ std::vector<std::int32_t> typical_of(const Counts& inside, const Counts& everywh
 Clustering cluster_tokens(Transformer& model, const Corpus& corpus,
                           std::span<const Document> documents, std::int32_t count,
                           std::uint64_t seed) {
-  const std::int64_t width = std::int64_t{layers_of(model.spec())} * model.spec().layer.experts;
+  const std::int64_t width =
+      std::int64_t{layers_of(model.spec())} * model.spec().layer.shape.experts;
   std::vector<Document> beginnings(documents.begin(), documents.end());
   for (Document& document : beginnings)
     document.length = std::min(document.length, kDocumentTokens);

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "model/transformer.h"
+#include "checkpoint/loaded_model.h"
 
 namespace switchyard {
 
@@ -17,13 +17,24 @@ struct Sampling {
   [[nodiscard]] std::int32_t pick(std::span<const float> logits, std::int64_t step) const;
 };
 
-/// Collective. Up to `count` tokens, one at a time; `seen` gets each one's logits on the root.
-/// The model has a device on each rank, with one sequence, and only the root's is real.
+struct Prompt {
+  std::string text;  ///< for a model with an encoder, the encoder's input
+  std::int64_t most_tokens = 0;
+  Sampling sampling;
+  std::function<void(std::span<const float>)> seen;  ///< gets each new token's logits, on the root
+};
+
+struct Continuation {
+  std::vector<std::int32_t> prompt_tokens, tokens;
+  std::string text;
+};
+
+/// Collective over the ranks of `use`, whose lengths it sets. Adds tokens one at a time.
 ///
-/// T5's encoder has the prompt's length and its decoder one row; it stops after its end token. A
-/// decoder alone reads as many of the latest tokens as its sequence holds, each time anew.
-[[nodiscard]] std::vector<std::int32_t> generate_tokens(
-    Transformer& model, std::span<const std::int32_t> prompt, std::int64_t count,
-    const Sampling& sampling, const std::function<void(std::span<const float>)>& seen);
+/// A model with an encoder keeps a KV cache, and stops after its end token. A decoder alone reads
+/// as many of the latest tokens as its sequence holds, each time anew.
+[[nodiscard]] Continuation continue_prompt(const SavedModel& saved, kernels::Backend& backend,
+                                           kernels::Threads threads, LoadedModel::Use use,
+                                           const Prompt& prompt);
 
 }  // namespace switchyard

@@ -13,7 +13,7 @@ std::string sentinel_text(std::int32_t number) { return fmt::format("<extra_id_{
 
 ModelText::ModelText(const SavedModel& saved)
     : tokenizer_(saved.file().tokenizer(), saved.file().name()),
-      marked_(saved.spec().depth.is_t5()),
+      marked_(saved.spec().has_encoder()),
       marks_(saved.spec().marks(tokenizer_.vocabulary())) {}
 
 bool ModelText::is_sentinel(std::int32_t id) const {

@@ -81,19 +81,19 @@ void for_each_batch(const Transformer& model, const Corpus& corpus,
   const std::int64_t tokens = spec.layer.tokens;
   const std::int64_t first = index(model.exec().devices().first) * tokens;
   const std::int64_t own = model.exec().devices().count * tokens;
-  const bool t5 = spec.depth.is_t5();
+  const bool encodes = spec.has_encoder();
   for (std::size_t next = 0; next < chunks.size();) {
     Batch batch;
     std::vector<Placed> placed;
     for (std::int64_t row = 0; next < chunks.size(); ++next) {
       const auto& [document, offset, count] = chunks[next];
-      if (t5 && count < SpanRule::kLeastTokens) continue;
-      const std::int64_t rows = t5 ? length : count;
+      if (encodes && count < SpanRule::kLeastTokens) continue;
+      const std::int64_t rows = encodes ? length : count;
       if (row % length + rows > length) row = divide_up(row, length) * length;
       if (row == spec.layer.devices() * tokens) break;
       const std::int64_t at = std::exchange(row, row + rows) - first;
       if (at < 0 || at >= own) continue;
-      if (t5) {
+      if (encodes) {
         placed.push_back(add_corrupted(spec, corpus, chunks, next, batch));
         continue;
       }
@@ -113,7 +113,7 @@ Validation validate(Transformer& model, const Corpus& corpus, std::span<const Te
   const std::int64_t layers = model.spec().moe_layers();
   const std::size_t domains = corpus.domains().size();
   Validation found{std::vector<double>(domains), std::vector<std::int64_t>(domains),
-                   std::vector<std::int64_t>(domains * layers * spec.experts)};
+                   std::vector<std::int64_t>(domains * layers * spec.shape.experts)};
   std::vector<double> sums(chunks.size());
   std::int64_t number = 0;
   for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed> placed) {
@@ -126,10 +126,10 @@ Validation validate(Transformer& model, const Corpus& corpus, std::span<const Te
         found.targets[domain] += batch.targets[row] == Batch::kNoTarget ? 0 : 1;
       }
       for (std::int32_t layer = 0; layer < layers; ++layer) {
-        const Placed::Rows rows = at.of(model.spec().depth.side_of_layer(layer));
+        const Placed::Rows rows = at.of(model.spec().architecture.side_of_moe_layer(layer));
         for (std::int64_t row = rows.first; row < rows.end(); ++row) {
           for (const ExpertId expert : model.layer(layer).saved().asked_by(row))
-            ++found.load[(domain * layers + layer) * spec.experts + index(expert)];
+            ++found.load[(domain * layers + layer) * spec.shape.experts + index(expert)];
         }
       }
     }

@@ -36,8 +36,9 @@ void add_effects(Transformer& model, const Batch& batch, Merits& merits) {
     const std::vector<float> before = dots(h, h);
     const std::vector<float> across = dots(h, out);
     const std::vector<float> after = dots(out, out);
+    const Text& text = batch.of(model.spec().architecture.side_of_moe_layer(number));
     for (std::int64_t row = 0; row < h.rows; ++row) {
-      if (batch.of(model.spec().depth.side_of_layer(number)).real[row] == 0) continue;
+      if (text.real[row] == 0) continue;
       const double turn =
           std::max(0.0, 1 - across[row] / std::sqrt(double{before[row]} * after[row]));
       const auto experts = layer.saved().asked_by(row);
@@ -53,7 +54,7 @@ void add_effects(Transformer& model, const Batch& batch, Merits& merits) {
 
 ChosenSubset choose_subset(Transformer& model, const Corpus& corpus, std::int32_t domain,
                            const SubsetRule& rule) {
-  Merits merits(model.spec().moe_layers(), std::vector<double>(model.spec().layer.experts));
+  Merits merits(model.spec().moe_layers(), std::vector<double>(model.spec().layer.shape.experts));
   ChosenSubset chosen;
   if (rule.selector == Selector::random) {
     for (std::int32_t layer = 0; layer < std::ssize(merits); ++layer) {

@@ -109,9 +109,8 @@ void check_capacity(const Experiment& x) {
   if (s.exchange.format != DispatchFormat::padded) return;
   needs_own_slots("exchange.wire");
   if (capacity.dropless()) {
-    refuse(
-        "{} sends every slot, but capacity.factor = \"dropless\" has none; use the wire \"exact\"",
-        x.cite("exchange.wire"));
+    refuse("{} sends every slot, but capacity.factor = \"dropless\" has none; use \"exact\"",
+           x.cite("exchange.wire"));
   }
   const std::int32_t groups = capacity.token_groups(s.batch.tokens_per_device);
   const auto slots = static_cast<double>(slots_for(capacity, s.batch.tokens_per_device / groups,
@@ -119,7 +118,8 @@ void check_capacity(const Experiment& x) {
   if (const double rows = slots * groups * s.model.experts;
       rows > std::numeric_limits<std::int32_t>::max()) {
     refuse(
-        "{} would send {:.3g} rows from each device, above the limit of 2.1e9; lower the capacity",
+        "{} would send {:.3g} routed tokens from each device, above the limit of 2.1e9; lower the "
+        "capacity",
         x.cite("exchange.wire"), rows);
   }
 }
@@ -142,7 +142,7 @@ void check_cost(const Experiment& x) {
           find_tier(x.topology, straggler.tier, x.places.at("stragglers"), "stragglers.tier");
     }
   }
-  if (s.whole.pipeline_stages > s.whole.moe_layers + s.whole.dense_layers) {
+  if (s.whole.layout.pipeline_stages > s.whole.moe_layers + s.whole.dense_layers) {
     refuse("{}, but the full model has only {}; see whole.moe_layers",
            x.cite("whole.pipeline_stages"),
            counted(s.whole.moe_layers + s.whole.dense_layers, "layer"));
@@ -169,7 +169,8 @@ void check_placement_file(const Experiment& x) {
   for (std::int32_t layer = 0; layer < std::ssize(tables); ++layer) {
     if (const auto gap = first_gap(tables[layer], s.placement.ep_size, s.model.experts)) {
       refuse(
-          "{}: phy2log[{}] has no expert {} on devices {} to {}; each group of {} must hold all {}",
+          "{}: phy2log[{}] has no expert {} on devices {} to {}; each EP group of {} must hold all "
+          "{}",
           file, layer, index(gap->expert), index(gap->group.first), gap->group.end() - 1,
           counted(s.placement.ep_size, "device"), counted(s.model.experts, "expert"));
     }
@@ -247,10 +248,11 @@ void note_surprises(Experiment& experiment) {
   note(s.execute.delay.count() > 0 && s.mode == Mode::plan,
        "execute.delay does nothing in a plan; [[stragglers]] are modelled in both modes");
   note(s.placement.ep_size == 1 && s.devices > 1,
-       "placement.group_size is 1: every device holds every expert, so no token leaves its device");
+       "parallel.expert, the EP size, is 1: every device holds every expert, so no token leaves "
+       "its device");
   note(s.placement.ep_size > s.model.experts && s.placement.policy != Policy::file &&
            s.placement.policy != Policy::optimized,
-       "a group has more devices than there are experts, so some devices hold none");
+       "an EP group has more devices than there are experts, so some devices hold none");
   note(s.exchange.algorithm == Algorithm::hierarchical &&
            s.devices <= experiment.topology.node_size(),
        "all devices are in one node (a unit of the first tier), so hierarchical is the same as "

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <memory>
-
 #include "experiment/experiment.h"
-#include "routing/source.h"
 #include "switchyard/switchyard.h"
 
 namespace switchyard {
@@ -13,6 +10,5 @@ namespace switchyard {
 
 /// Refuses an experiment whose gate this program lacks.
 void check_custom_gate(const Experiment& experiment);
-[[nodiscard]] std::unique_ptr<Source> custom_source(const Experiment& experiment);
 
 }  // namespace switchyard

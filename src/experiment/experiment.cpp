@@ -30,7 +30,7 @@ SlotTable table_for(const Experiment& experiment, std::int32_t layer) {
 std::string Experiment::cite(const std::string& key) const {
   const auto place = places.find(key);
   const auto value = find_setting(key, origin).get(settings);
-  return fmt::format("{}: {} = {}", place == places.end() ? origin : place->second, key,
+  return fmt::format("{}: {} = {}", place == places.end() ? origin : place->second, name_of(key),
                      value ? value->toml() : "\"\"");
 }
 

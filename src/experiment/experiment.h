@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "config/specs.h"
 #include "config/unresolved.h"
 #include "placement/placement.h"
 #include "topology/topology.h"
@@ -54,9 +55,10 @@ struct Experiment {
   std::int32_t vocabulary = 0;  ///< the model's
   std::vector<std::string> domains;
 
-  std::string origin;                         ///< the file that it came from
-  std::map<std::string, std::string> places;  ///< where each key that is no default was set
-  std::set<std::string> derived_here;         ///< by `derive`
+  std::string origin;                            ///< the file that it came from
+  std::map<std::string, std::string> places;     ///< where each key that is no default was set
+  std::map<std::string, std::string> spellings;  ///< of given keys, by their released names
+  std::set<std::string> derived_here;            ///< by `derive`
 
   /// Gives a key its value, unless something has set or derived it.
   template <class T>
@@ -65,8 +67,20 @@ struct Experiment {
     field = std::move(value);
     derived.push_back(key);
   }
+  /// Unless the user gave the key: in place of what a checkpoint, a preset or a config said of it.
+  void derive_anew(const std::string& key, std::int32_t& field, std::int32_t value) {
+    if (was_given(key)) return;
+    field = value;
+    if (std::ranges::count(derived, key) == 0) derived.push_back(key);
+  }
+
   [[nodiscard]] bool was_given(const std::string& key) const {
     return std::ranges::count(given, key) > 0;
+  }
+
+  /// As the user spelt it, or else by its preferred name.
+  [[nodiscard]] std::string name_of(const std::string& key) const {
+    return spellings.contains(key) ? spellings.at(key) : preferred_name(key);
   }
 
   /// "file:line: key = value", to begin a message.

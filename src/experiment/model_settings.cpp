@@ -21,29 +21,22 @@ void inherit(Experiment& x, const Settings& theirs, const std::string& where,
   }
 }
 
-/// Unless the user gave the key: in place of what a checkpoint, a preset or a config said of it.
-void derive_anew(Experiment& x, const std::string& key, std::int32_t& field, std::int32_t value) {
-  if (x.was_given(key)) return;
-  field = value;
-  x.derived.push_back(key);
-}
-
 void derive_t5_blocks(Experiment& x, bool is_new) {
   Settings::Model& m = x.settings.model;
   const bool given = x.was_given("model.encoder_blocks") || x.was_given("model.decoder_blocks");
   if (is_new && !given && (m.encoder_blocks == 0 || x.was_given("model.layers"))) {
     const auto half = static_cast<std::int32_t>(divide_up(m.layers, 2) * m.moe_every);
-    derive_anew(x, "model.encoder_blocks", m.encoder_blocks, std::min(half, 2048));
-    derive_anew(x, "model.decoder_blocks", m.decoder_blocks, m.encoder_blocks);
+    x.derive_anew("model.encoder_blocks", m.encoder_blocks, std::min(half, 2048));
+    x.derive_anew("model.decoder_blocks", m.decoder_blocks, m.encoder_blocks);
   }
   x.derive("model.encoder_blocks", m.encoder_blocks, std::max(m.encoder_blocks, m.decoder_blocks));
   x.derive("model.decoder_blocks", m.decoder_blocks, std::max(m.encoder_blocks, m.decoder_blocks));
-  const std::int32_t layers = depth_of(x.settings).moe_layers();
+  const std::int32_t layers = Architecture{.blocks = blocks_of(m)}.moe_layers();
   if (layers == 0) {
     refuse("{} gives the second block the first experts, and neither side has one; add blocks",
            x.cite("model.moe_every"));
   }
-  if (x.settings.has_model()) derive_anew(x, "model.layers", m.layers, layers);
+  if (x.settings.has_model()) x.derive_anew("model.layers", m.layers, layers);
 }
 
 void derive_marks(Experiment& x, const Corpus& corpus) {
@@ -63,49 +56,37 @@ void derive_marks(Experiment& x, const Corpus& corpus) {
 void derive_attention(Experiment& x) {
   Settings::Model& m = x.settings.model;
   const std::int32_t d = x.settings.execute.d_model;
-  x.derive("model.heads", m.heads,
-           m.head_width > 0 ? std::max(1, d / m.head_width) : largest_divisor(d, d / 32));
+  const AttentionShape shape = attention_of(m, d);
+  x.derive("model.heads", m.heads, shape.heads);
   if (m.head_width == 0) {
     require_divisor(x, "model.heads", m.heads, d == m.d_model ? "model.d_model" : "execute.d_model",
                     d);
   }
-  x.derive("model.head_width", m.head_width, d / m.heads);
-  if (std::int64_t{m.heads} * m.head_width > kMaxWidth) {
-    refuse("{}, times model.heads = {}, passes the limit of {}", x.cite("model.head_width"),
-           m.heads, with_commas(kMaxWidth));
+  x.derive("model.head_width", m.head_width, shape.head_width);
+  if (shape.is_latent()) {
+    x.derive("model.rope_width", m.rope_width, shape.rope_width);
+    x.derive("model.value_width", m.value_width, shape.value_width);
+  }
+  if (const auto fault = attention_fault(shape)) refuse("{}{}", x.cite(fault->key), fault->reason);
+  if (m.kind == ModelKind::t5 && !shape.is_multi_head()) {
+    refuse("{}, but T5 has only multi-head attention; leave it out",
+           x.cite(shape.is_latent()  ? "model.kv_rank"
+                  : m.query_rank > 0 ? "model.query_rank"
+                                     : "model.kv_heads"));
   }
 }
 
-/// What is costed as the full model is the one that runs, as far as nothing names another.
-void derive_whole(Experiment& x, const ModelSpec& runs) {
-  const Settings& s = x.settings;
-  FullModel& whole = x.settings.whole;
-  const Depth depth = depth_of(s);
-  if (x.was_given("model.moe_every") || x.was_given("model.decoder_moe_every")) {
-    // A preset's counts are those of another interval.
-    for (const char* key : {"whole.moe_layers", "whole.dense_layers", "whole.attention_layers"}) {
-      if (!x.was_given(key)) x.places.erase(key);
-    }
-  }
-  x.derive("whole.moe_layers", whole.moe_layers, depth.moe_layers());
-  x.derive("whole.dense_layers", whole.dense_layers, depth.dense_layers());
-  x.derive("whole.attention_layers", whole.attention_layers,
-           static_cast<std::int32_t>(std::int64_t{whole.moe_layers + whole.dense_layers} *
-                                     depth.attention_layers() / depth.blocks()));
-  x.derive("whole.vocabulary", whole.vocabulary, x.vocabulary);
-  if (runs.dense_d_ff != runs.layer.d_ff)
-    x.derive("whole.dense_d_ff", whole.dense_d_ff, runs.dense_d_ff);
-  if (runs.layer.d_model == s.model.d_model) {
-    x.derive("whole.attention_width", whole.attention_width,
-             static_cast<std::int32_t>(runs.attention_width()));
-  }
+/// Of a decoder's first so many blocks.
+std::int32_t moe_layers_among(std::int32_t blocks, const Settings::Model& m) {
+  const MoePattern pattern = decoder_pattern(blocks / m.moe_every + 1, m.moe_every, m.dense_blocks);
+  return static_cast<std::int32_t>(std::count(pattern.begin(), pattern.begin() + blocks, true));
 }
 
 void inherit_routing(Experiment& x, const SavedModel& saved) {
   inherit(x, saved.settings(), saved.file().name(),
           {"model.experts", "model.layers", "model.moe_every", "model.decoder_moe_every",
-           "routing.top_k", "routing.score", "routing.normalize", "routing.scale",
-           "routing.weight_on", "routing.expert_groups", "routing.groups_kept",
+           "model.dense_blocks", "routing.top_k", "routing.score", "routing.normalize",
+           "routing.scale", "routing.weight_on", "routing.expert_groups", "routing.groups_kept",
            "routing.second_threshold", "routing.reroute_rounds", "routing.group_score"});
 }
 
@@ -120,7 +101,7 @@ void derive_training(Experiment& x) {
   if (adafactor) x.derive("train.learning_rate", optimizer.schedule.peak, 0.05);
   if (optimizer.schedule.ends())
     x.derive("train.decay_steps", optimizer.schedule.decay_steps, s.steps);
-  x.derive("whole.optimizer", s.whole.optimizer,
+  x.derive("whole.optimizer", s.whole.layout.optimizer,
            adafactor ? Optimizer::adafactor : Optimizer::adam);
 }
 
@@ -131,7 +112,7 @@ void inherit_gate(Experiment& x, const SavedModel& saved) {
   // A dense model may be upcycled to the experts of a preset or a config.
   if (x.settings.mode != Mode::train || !saved.is_dense()) inherit_routing(x, saved);
   inherit(x, saved.settings(), name, {"model.architecture"});
-  if (!saved.spec().depth.is_t5()) return;
+  if (!saved.spec().has_encoder()) return;
   inherit(x, saved.settings(), name,
           {"model.encoder_blocks", "model.decoder_blocks", "model.position_buckets",
            "model.position_distance", "model.start_token", "model.end_token",
@@ -147,8 +128,11 @@ void inherit_shape(Experiment& x, const SavedModel& saved) {
   inherit(x, theirs, name,
           {"model.d_model", "model.d_ff", "model.shared_experts", "model.activation",
            "batch.sequence_length", "whole.tied_embeddings"});
-  if (x.settings.has_model()) inherit(x, theirs, name, {"model.heads", "model.head_width"});
-  if (x.settings.has_model() && saved.spec().depth.dense_layers() > 0)
+  if (x.settings.has_model())
+    inherit(x, theirs, name,
+            {"model.heads", "model.head_width", "model.kv_heads", "model.query_rank",
+             "model.kv_rank", "model.rope_width", "model.value_width"});
+  if (x.settings.has_model() && saved.spec().architecture.dense_layers() > 0)
     inherit(x, theirs, name, {"model.dense_d_ff"});
 }
 
@@ -163,15 +147,19 @@ void derive_model(Experiment& x, const SavedModel* saved) {
     derive_t5_blocks(x, saved == nullptr);
     derive_marks(x, corpus);
   } else if (saved != nullptr && s.mode == Mode::train) {
-    derive_anew(x, "model.layers", s.model.layers,
-                std::max(1, saved->spec().depth.blocks() / s.model.moe_every));
+    x.derive_anew("model.layers", s.model.layers,
+                  std::max(1, moe_layers_among(saved->architecture().depth(), s.model)));
+  }
+  if (has_too_many_blocks(s.model)) {
+    refuse("{}, with model.layers = {}, passes the limit of {}",
+           x.cite(s.model.moe_every > 1 ? "model.moe_every" : "model.dense_blocks"), s.model.layers,
+           counted(kMaxBlocks, "block"));
   }
   if (s.has_model()) {
     derive_attention(x);
     x.derive("model.dense_d_ff", s.model.dense_d_ff, s.execute.d_ff);
   }
   if (s.mode == Mode::train) derive_training(x);
-  derive_whole(x, s.has_model() ? x.model_spec() : saved->spec());
 }
 
 }  // namespace switchyard

@@ -12,13 +12,12 @@ namespace {
 /// Of each layer, beside the rest of the full model and, with a backward pass, its training.
 double experts_that_fit(const Experiment& x) {
   const Settings& s = x.settings;
-  const Network network(x.topology, {s.devices});
+  const FullModel model = full_model_of(s, Network(x.topology, {s.devices}));
   const auto bytes = [&](double experts) {
-    const MeanLayer layer{.rows = 1.0 * s.batch.tokens_per_device * s.routing.gate.top_k,
-                          .experts = experts};
-    const Projection whole =
-        project(s.whole, cost_spec(s, x.topology), network, layer, s.batch.sequence_length);
-    return s.execute.backward ? whole.training_bytes() : whole.weights;
+    const FullModelStep step =
+        model.step({.routed_tokens = 1.0 * s.batch.tokens_per_device * s.routing.gate.top_k,
+                    .experts = experts});
+    return s.execute.backward ? step.training_bytes() : step.weights;
   };
   const double rest = bytes(0);
   return std::floor((x.topology.memory.value - rest) / (bytes(1) - rest) + 1e-9);
@@ -86,9 +85,10 @@ void check_placing(const Experiment& x) {
   require_divisor(x, "placement.expert_groups", placing.expert_groups, "model.experts",
                   s.model.experts);
   if (placing.slots > 0 && (placing.slots < s.model.experts || placing.slots % group != 0)) {
-    refuse("{}, but the {} of a group must have equally many, and {} or more in all; {} would do",
-           x.cite("placement.slots"), counted(group, "device"), s.model.experts,
-           divide_up(std::max(placing.slots, s.model.experts), group) * group);
+    refuse(
+        "{}, but the {} of an EP group must have equally many, and {} or more in all; {} would do",
+        x.cite("placement.slots"), counted(group, "device"), s.model.experts,
+        divide_up(std::max(placing.slots, s.model.experts), group) * group);
   }
   if (s.optimizes() && s.joins_a_devices_pools() &&
       placing.slots > divide_up(s.model.experts, group) * group) {
@@ -98,7 +98,7 @@ void check_placing(const Experiment& x) {
         x.cite("capacity.scope"));
   }
   if (placing.every > 0 && !x.placement_tables.empty() && x.placement_tables[0].devices != group) {
-    refuse("{} places all groups alike, but the placement file has several; give it one group",
+    refuse("{} places all EP groups alike, but the placement file has several; give it one group",
            x.cite("placement.every"));
   }
 }

@@ -8,10 +8,11 @@
 #include "experiment/checks.h"
 #include "experiment/experiment.h"
 #include "experiment/model_settings.h"
+#include "experiment/model_shape.h"
 #include "experiment/placing_rule.h"
 #include "experiment/result_schema.h"
 #include "experiment/training_checks.h"
-#include "formats/model_config.h"
+#include "families/model_config.h"
 #include "formats/placement_file.h"
 #include "placement/policies.h"
 #include "store/trace.h"
@@ -43,6 +44,7 @@ class Resolver {
     for (const auto& [key, node] : unresolved.given()) {
       if (unresolved.was_default(key)) continue;
       experiment_.places[key] = node.where;
+      experiment_.spellings[key] = node.key;
       (unresolved.was_derived(key) ? experiment_.derived : experiment_.given).push_back(key);
     }
   }
@@ -55,6 +57,7 @@ class Resolver {
       trace.emplace(experiment_.inputs.at("routing.trace"));
     experiment_.scores = scores_of(s_, trace);
     const std::optional<SavedModel> saved = saved_model();
+    has_own_weights_ = saved && s_.has_model();
     if (saved) inherit_gate(experiment_, *saved);
     if (trace) inherit_trace_shape(*trace);
     apply_named_model();
@@ -69,8 +72,10 @@ class Resolver {
     derive("routing.groups_kept", s_.routing.gate.groups_kept, s_.routing.gate.expert_groups);
     derive("exchange.dispatch_precision", s_.exchange.dispatch_precision, s_.model.precision);
     derive("exchange.combine_precision", s_.exchange.combine_precision, s_.model.precision);
+    if (named_ && !has_own_weights_ && !unresolved_.keeps_shape())
+      fit_named_shape(experiment_, *named_);
     if (s_.has_model() || saved) derive_model(experiment_, saved ? &*saved : nullptr);
-    derive_whole_model();
+    derive_full_model(experiment_, named_, saved ? &*saved : nullptr);
     read_placement();
     derive_placing(trace && trace->shape().kind == TraceKind::counts);
     const bool small_matrix = matrix_bytes(s_) <= 256 << 20;
@@ -82,6 +87,7 @@ class Resolver {
     check_training(experiment_);
     note_surprises(experiment_);
     note_training(experiment_);
+    note_stand_in(experiment_);
     if (s_.optimizes())
       std::ranges::copy(placing_rule(experiment_).notes, std::back_inserter(experiment_.notes));
     return std::move(experiment_);
@@ -195,9 +201,24 @@ class Resolver {
                     whose, value_of(s_, "routing.source"), joined(left_out, ", ")));
   }
 
+  /// The settings of a preset or a config. A model that has weights or a recorded shape keeps that.
+  void apply_named(std::vector<Node> nodes, const std::string& where, const char* whose) {
+    Settings alone;
+    for (const Node& node : nodes) {
+      if (node.key.starts_with("model.")) find_setting(node.key, where).codec.read(node, alone);
+    }
+    named_ = alone.model;
+    std::erase_if(nodes, [&](const Node& node) {
+      if (unresolved_.keeps_shape()) return shapes_the_model(node.key);
+      return is_among(kWidthKeys, node.key) &&
+             (has_own_weights_ || !takes_width(experiment_, alone.model, node.key));
+    });
+    apply_defaults(nodes, where, whose);
+  }
+
   void apply_config(std::string_view text, const std::string& origin) {
     const ModelConfig config = parse_model_config(text, origin);
-    apply_defaults(config.settings, origin, "config");
+    apply_named(config.settings, origin, "config");
     std::ranges::copy(config.notes, std::back_inserter(experiment_.notes));
   }
 
@@ -216,7 +237,7 @@ class Resolver {
     s_.model.preset = folded(s_.model.preset);
     std::vector<Node> nodes;
     for (const auto& entry : preset.given()) nodes.push_back(entry.second);
-    apply_defaults(nodes, fmt::format("{} (preset {})", where, s_.model.preset), "preset");
+    apply_named(nodes, fmt::format("{} (preset {})", where, s_.model.preset), "preset");
   }
 
   void take_from(const Trace& trace, const char* key, std::int64_t value) {
@@ -250,18 +271,6 @@ class Resolver {
     derive("placement.expert_groups", s_.placement.expert_groups, limited ? gate.expert_groups : 1);
     derive("placement.objective", s_.placement.objective,
            only_counts ? Objective::load : Objective::time);
-  }
-
-  void derive_whole_model() {
-    FullModel& whole = s_.whole;
-    derive("whole.moe_layers", whole.moe_layers, s_.model.layers);
-    derive("whole.dense_d_ff", whole.dense_d_ff, s_.model.d_ff);
-    derive("whole.attention_layers", whole.attention_layers, whole.moe_layers + whole.dense_layers);
-    derive("whole.attention_width", whole.attention_width, s_.model.d_model);
-    derive("whole.attention_weights", whole.attention_weights,
-           std::int64_t{4} * s_.model.d_model * whole.attention_width);
-    derive("whole.micro_batches", whole.micro_batches,
-           whole.pipeline_stages == 1 ? s_.batches_a_step() : 4 * whole.pipeline_stages);
   }
 
   void pass_over_dense_layers(PlacementFile& file, const std::string& name) const {
@@ -300,10 +309,10 @@ class Resolver {
       if (!std::ranges::all_of(tables, has_groups)) group = tables.front().devices;
       if (read.ep_size > 0) group = read.ep_size;
       if (!experiment_.places.contains("placement.group_size")) {
-        experiment_.notes.push_back(
-            fmt::format("tokens stay in groups of {}, which follows from the placement file; set "
-                        "placement.group_size to compare placements under one rule",
-                        counted(group, "device")));
+        experiment_.notes.push_back(fmt::format(
+            "tokens stay in EP groups of {}, which follows from the placement file; set "
+            "parallel.expert to compare placements under one rule",
+            counted(group, "device")));
       }
     }
     derive("placement.group_size", s_.placement.ep_size, group);
@@ -312,6 +321,8 @@ class Resolver {
   const UnresolvedConfig& unresolved_;
   Experiment experiment_;
   Settings& s_;
+  std::optional<Settings::Model> named_;  ///< as its preset or config alone has it
+  bool has_own_weights_ = false;
   Settings left_out_;  ///< what the model's rule has, and the source cannot follow
 };
 

@@ -1,7 +1,7 @@
 #include "experiment/result_schema.h"
 
-#include "cost/timeline.h"
-#include "layer/meter.h"
+#include "cost/layer_cost.h"
+#include "plan/phases.h"
 
 namespace switchyard {
 namespace {
@@ -34,8 +34,8 @@ Datasets counts() {
 Datasets by_device() {
   const std::vector<std::string> axes = {"step", "layer", "device"};
   return {
-    {"traffic/sent", int64, axes, "bytes", "dispatch payload to other devices, relayed rows included"},
-    {"traffic/received", int64, axes, "bytes", "dispatch payload from other devices, rows to relay included"},
+    {"traffic/sent", int64, axes, "bytes", "dispatch payload to other devices, relayed tokens included"},
+    {"traffic/received", int64, axes, "bytes", "dispatch payload from other devices, tokens to relay included"},
     {"routing/load", int64, axes, "assignments", "served by the device's experts"},
     {"routing/dropped", int64, axes, "assignments", "lost by the device's own tokens"},
     {"modelled/seconds", float64, {"step", "layer", "device", "modelled/phase"}, "s", "predicted time on the topology; waiting is a phase of its own"},
@@ -49,7 +49,7 @@ Datasets modelled() {
     {"modelled/part_seconds", float64, {"step", "part"}, "s", "the same, split by cause"},
     {"modelled/mean_seconds", float64, {"step", "layer", "modelled/phase"}, "s", "predicted time, mean over devices"},
     {"modelled/all_to_all_seconds", float64, pass, "s", "dispatch and combine, forward and backward, of the device that spends longest on them"},
-    {"modelled/slowdown", float64, pass, "1", "how many times as long the slowest device's compute takes, with stragglers and jitter"},
+    {"modelled/slowdown", float64, pass, "1", "how many times as long the slowest device's compute takes, with stragglers and random delays"},
     {"modelled/critical_device", int32, pass, "1", "the device with the longest compute"},
     {"modelled/critical_device_seconds", float64, pass, "s", "that compute, forward"},
     {"modelled/critical_expert", int32, pass, "1", "that device's busiest expert; -1 = none"},
@@ -63,10 +63,10 @@ Datasets measured() {
   return {
     {"measured/seconds", float64, {"step", "layer", "rank", "phase"}, "s", "wall time; waiting is a phase of its own"},
     {"measured/step_seconds", float64, {"step"}, "s", "the slowest rank's time for the whole step, recording apart"},
-    {"measured/bytes", int64, axes, "bytes", "rows really sent to other ranks, in all of the layer's exchanges"},
+    {"measured/bytes", int64, axes, "bytes", "routed tokens really sent to other ranks, in all of the layer's exchanges"},
     {"measured/dispatch_bytes", int64, axes, "bytes", "the part of those in the forward dispatch"},
     {"measured/gradient_bytes", int64, axes, "bytes", "partial sums of weight gradients sent to other ranks"},
-    {"measured/rows", int64, axes, "rows", "computed by the rank's routed experts, padding included"},
+    {"measured/rows", int64, axes, "rows", "routed tokens that the rank's experts computed, padding included"},
     {"measured/weight_passes", int64, axes, "1", "times that an expert's weights were read or its gradient was written"},
     {"execute/checksum", int64, {"step"}, "1", "a hash of the bits of every output and gradient; in training, of the updated weights"},
   };
@@ -91,7 +91,7 @@ Datasets training() {
 
 Datasets placing() {
   return {
-    {"placement/history", int32, {"placement_step", "layer", "position", "slot"}, "1", "each group's experts from that step on; -1 = empty"},
+    {"placement/history", int32, {"placement_step", "layer", "position", "slot"}, "1", "each EP group's experts from that step on; -1 = empty"},
     {"placement/moved_bytes", int64, {"step", "layer"}, "bytes", "weights and optimiser's state that are modelled as moving before the step"},
   };
 }
@@ -137,44 +137,40 @@ std::vector<Axis> axes(const Experiment& experiment, std::int64_t ranks) {
   for (std::int64_t step = 0; s.placement.every > 0 && step < s.steps; step += s.placement.every)
     placings.push_back(step);
   const std::int64_t tokens = std::int64_t{s.devices} * s.batch.tokens_per_device;
-  return {
-      {"step", s.steps, "step"},
-      {"placement_step",
-       std::ssize(placings),
-       "step before which experts are placed",
-       {},
-       placings},
-      {"position", s.placement.ep_size, "a device's place in its group"},
-      {"trace/token",
-       tokens * s.batches_a_step(),
-       "batch after batch, device after device",
-       {},
-       {},
-       true},
-      {"layer", s.model.layers, "MoE layer"},
-      {"expert", s.model.experts, "routed expert"},
-      {"device", s.devices, "device of the topology"},
-      {"slot", experiment.slots_per_device(), "a device's place for an expert"},
-      {"tier", std::ssize(tiers), "the outermost tier crossed", tiers},
-      {"matrix_step", std::ssize(matrix_steps), "step whose matrix is kept", {}, matrix_steps},
-      {"source", s.devices, "the token's device"},
-      {"destination", s.devices, "the expert's device"},
-      {"domain", std::ssize(experiment.domains), "of the corpus", experiment.domains},
-      {"character", 160, "position in the text", {}, {}, true},
-      {"rank", ranks, "process"},
-      {"phase", kPhaseNames.size(), "part of a layer", {kPhaseNames.begin(), kPhaseNames.end()}},
-      {"modelled/phase",
-       kActivityNames.size(),
-       "part of a layer",
-       {kActivityNames.begin(), kActivityNames.end()}},
-      {"part", kPartNames.size(), "cause of time", {kPartNames.begin(), kPartNames.end()}},
-      {"link_part", 3, "what names a link", {"tier", "from", "to"}},
-      {"token", tokens, "device after device"},
-      {"choice", s.routing.gate.top_k, "best first"},
-      {"d", s.execute.d_model, "executed model width"},
-      {"ff", s.execute.d_ff, "executed hidden width"},
-      {"shared_ff", std::int64_t{s.execute.d_ff} * s.model.shared_experts,
-       "hidden width of all shared experts"}};
+  return {{"step", s.steps, "step"},
+          {"placement_step",
+           std::ssize(placings),
+           "step before which experts are placed",
+           {},
+           placings},
+          {"position", s.placement.ep_size, "a device's place in its EP group"},
+          {"trace/token",
+           tokens * s.batches_a_step(),
+           "batch after batch, device after device",
+           {},
+           {},
+           true},
+          {"layer", s.model.layers, "MoE layer"},
+          {"expert", s.model.experts, "routed expert"},
+          {"device", s.devices, "device of the topology"},
+          {"slot", experiment.slots_per_device(), "a device's place for an expert"},
+          {"tier", std::ssize(tiers), "the outermost tier crossed", tiers},
+          {"matrix_step", std::ssize(matrix_steps), "step whose matrix is kept", {}, matrix_steps},
+          {"source", s.devices, "the token's device"},
+          {"destination", s.devices, "the expert's device"},
+          {"domain", std::ssize(experiment.domains), "of the corpus", experiment.domains},
+          {"character", 160, "position in the text", {}, {}, true},
+          {"rank", ranks, "process"},
+          {"phase", MeasuredPhases::size(), "part of a layer", MeasuredPhases::names()},
+          {"modelled/phase", ModelledPhases::size(), "part of a layer", ModelledPhases::names()},
+          {"part", kPartNames.size(), "cause of time", {kPartNames.begin(), kPartNames.end()}},
+          {"link_part", 3, "what names a link", {"tier", "from", "to"}},
+          {"token", tokens, "device after device"},
+          {"choice", s.routing.gate.top_k, "best first"},
+          {"d", s.execute.d_model, "executed model width"},
+          {"ff", s.execute.d_ff, "executed hidden width"},
+          {"shared_ff", std::int64_t{s.execute.d_ff} * s.model.shared_experts,
+           "hidden width of all shared experts"}};
 }
 
 }  // namespace
@@ -184,7 +180,7 @@ double matrix_bytes(const Settings& settings) {
 }
 
 double per_device_bytes(const Settings& settings) {
-  const std::int64_t series = std::ssize(by_device()) - 1 + std::ssize(kActivityNames);
+  const std::int64_t series = std::ssize(by_device()) - 1 + std::int64_t{ModelledPhases::size()};
   return 8.0 * static_cast<double>(series * settings.steps) * settings.model.layers *
          settings.devices;
 }
@@ -196,6 +192,8 @@ Schema result_schema(const Experiment& experiment, std::int64_t ranks) {
     if (present) schema.datasets.insert(schema.datasets.end(), more.begin(), more.end());
   };
   add(true, modelled());
+  for (const FullModelDataset& one : kFullModelDatasets)
+    add(true, {{one.path, float64, {"step"}, one.units, one.description}});
   add(s.record.per_device, by_device());
   add(!s.record.matrix_steps.empty(), {{"traffic/matrix",
                                         int64,

@@ -12,6 +12,25 @@ inline constexpr const char* kToShrinkFile =
     "record less: lower steps, or set record.matrix_steps = [], record.per_device = false or "
     "record.trace = false";
 
+/// Where a result keeps one figure of each step's `FullModelStep`.
+struct FullModelDataset {
+  double FullModelStep::* figure;
+  const char *path, *units, *description;
+};
+
+// clang-format off
+inline constexpr FullModelDataset kFullModelDatasets[] = {
+  {&FullModelStep::parameters, "modelled/whole_parameters", "1", "of the full model"},
+  {&FullModelStep::step_seconds, "modelled/whole_step_seconds", "s", "predicted time of a step of the full model, if its MoE layers are like this step's"},
+  {&FullModelStep::all_to_all_seconds, "modelled/whole_all_to_all_seconds", "s", "the part of that in dispatch and combine, on the device that spends longest on them"},
+  {&FullModelStep::tokens, "modelled/whole_tokens", "tokens", "of such a step, without padding"},
+  {&FullModelStep::weights, "modelled/whole_weight_bytes", "bytes", "the full model's weights on one device of the first pipeline stage"},
+  {&FullModelStep::gradients, "modelled/whole_gradient_bytes", "bytes", "the gradients on that device, in training"},
+  {&FullModelStep::optimizer, "modelled/whole_optimizer_bytes", "bytes", "the optimiser's state on that device, in training"},
+  {&FullModelStep::activations, "modelled/whole_activation_bytes", "bytes", "the activations on that device, in training"},
+};
+// clang-format on
+
 /// The size of one step's traffic matrices.
 [[nodiscard]] double matrix_bytes(const Settings& settings);
 /// The size of all series that have a device axis.

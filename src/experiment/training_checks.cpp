@@ -7,8 +7,6 @@
 namespace switchyard {
 namespace {
 
-constexpr std::int64_t kMaxBlocks = 4096;
-
 void check_same(const Experiment& x, const SavedModel& saved, const std::string& key,
                 const std::string& cited) {
   const std::string theirs = value_of(saved.settings(), key);
@@ -29,20 +27,22 @@ void check_blocks(const Experiment& x, const SavedModel& saved) {
 }
 
 void check_experts(const Experiment& x, const SavedModel& saved) {
-  for (const char* key : {"model.experts", "model.moe_every", "model.decoder_moe_every"})
+  for (const char* key :
+       {"model.experts", "model.moe_every", "model.decoder_moe_every", "model.dense_blocks"})
     check_same(x, saved, key, key);
 }
 
 /// A dense model's feed-forward layers may become MoE layers, or stay dense, in any block.
 void check_upcycling(const Experiment& x, const SavedModel& saved) {
   const Settings::Model& m = x.settings.model;
-  const Depth theirs = saved.spec().depth;
-  if (depth_of(x.settings).blocks() != theirs.blocks()) {
+  const Architecture theirs = saved.architecture();
+  if (std::ssize(blocks_of(m)) != theirs.depth()) {
     refuse("{}, times model.layers = {}, must make the {} of {}", x.cite("model.moe_every"),
-           m.layers, counted(theirs.blocks(), "block"), saved.file().name());
+           m.layers, counted(theirs.depth(), "block"), saved.file().name());
   }
   if (m.moe_every == saved.settings().model.moe_every &&
-      m.decoder_moe_every == saved.settings().model.decoder_moe_every)
+      m.decoder_moe_every == saved.settings().model.decoder_moe_every &&
+      m.dense_blocks == saved.settings().model.dense_blocks)
     return;
   if (m.dense_d_ff != x.settings.execute.d_ff || m.shared_experts > 0) {
     refuse("{}, but the blocks of {} are not alike, so its experts must stay where they are",
@@ -55,10 +55,18 @@ void check_weights(const Experiment& x, const SavedModel& saved) {
   check_blocks(x, saved);
   check_same(x, saved, "execute.d_model", "model.d_model");
   check_same(x, saved, "execute.d_ff", "model.d_ff");
-  for (const char* key : {"model.shared_experts", "model.activation", "model.heads",
-                          "model.head_width", "whole.tied_embeddings"})
+  for (const char* key :
+       {"model.shared_experts", "model.activation", "model.heads", "model.head_width",
+        "model.query_rank", "model.kv_rank", "whole.tied_embeddings"})
     check_same(x, saved, key, key);
-  if (saved.spec().depth.dense_layers() > 0)
+  const AttentionShape ours = attention_of(x.settings.model, x.settings.execute.d_model);
+  const AttentionShape theirs = attention_of(saved.settings().model, ours.d_model);
+  for (const auto& [key, part] : {std::pair("model.kv_heads", &AttentionShape::kv_heads),
+                                  std::pair("model.rope_width", &AttentionShape::rope_width),
+                                  std::pair("model.value_width", &AttentionShape::value_width)}) {
+    if (ours.*part != theirs.*part) check_same(x, saved, key, key);
+  }
+  if (saved.spec().architecture.dense_layers() > 0)
     check_same(x, saved, "model.dense_d_ff", "model.dense_d_ff");
   if (x.settings.mode == Mode::train && saved.is_dense()) return check_upcycling(x, saved);
   check_experts(x, saved);
@@ -91,10 +99,11 @@ void check_t5(const Experiment& x) {
            x.cite(s.model.end_token >= x.vocabulary ? "model.end_token" : "model.start_token"),
            x.vocabulary - 1);
   }
-  if (const Depth depth = depth_of(s); s.has_model() && depth.moe_layers() != s.model.layers) {
+  if (const std::int32_t layers = executed_architecture(s, 0).moe_layers();
+      s.has_model() && layers != s.model.layers) {
     refuse("{}, but {} + {} blocks with model.moe_every = {} have {}; leave it out",
-           x.cite("model.layers"), depth.encoder_blocks, depth.decoder_blocks, s.model.moe_every,
-           counted(depth.moe_layers(), "MoE layer"));
+           x.cite("model.layers"), s.model.encoder_blocks, s.model.decoder_blocks,
+           s.model.moe_every, counted(layers, "MoE layer"));
   }
 }
 
@@ -200,10 +209,6 @@ void check_training(const Experiment& x) {
   }
   if (s.mode != Mode::train) return;
   if (x.inputs.contains("train.init")) check_weights(x, SavedModel(x.inputs.at("train.init")));
-  if (!s.corrupts_spans() && std::int64_t{s.model.layers} * s.model.moe_every > kMaxBlocks) {
-    refuse("{}, times model.layers = {}, passes the limit of {}", x.cite("model.moe_every"),
-           s.model.layers, counted(kMaxBlocks, "block"));
-  }
   if (s.batch.sequence_length < 2) {
     refuse("{} leaves a token nothing to attend to; use 2 or more",
            x.cite("batch.sequence_length"));
@@ -247,12 +252,18 @@ void note_training(Experiment& x) {
            s.batch.sequence_length < std::min(s.batch.tokens_per_device, usual_length(x)) / 2,
        fmt::format("sequences have only {}, since they must divide batch.tokens_per_device",
                    counted(s.batch.sequence_length, "token")));
+  idle(!has_two_sides(s.model),
+       {"model.encoder_blocks", "model.decoder_blocks", "model.decoder_moe_every"},
+       "no model with model.architecture = \"t5\" runs");
   idle(!s.corrupts_spans(),
-       {"model.encoder_blocks", "model.decoder_blocks", "model.decoder_moe_every",
-        "model.position_buckets", "model.position_distance", "model.start_token", "model.end_token",
+       {"model.position_buckets", "model.position_distance", "model.start_token", "model.end_token",
         "model.encoder_embedding", "batch.noise_density", "batch.mean_span"},
        "no model with model.architecture = \"t5\" runs");
-  idle(!s.has_model() && !s.has_trained_gate(), {"model.architecture"}, "no language model runs");
+  idle(s.corrupts_spans(), {"model.dense_blocks"}, "T5's experts follow model.moe_every alone");
+  idle(s.model.kv_rank == 0, {"model.rope_width", "model.value_width"},
+       "without model.kv_rank attention is not latent");
+  idle(!s.has_model() && !s.has_trained_gate() && !has_two_sides(s.model), {"model.architecture"},
+       "no language model runs");
   idle(!s.has_routers(), {"execute.router_precision"}, "the layers have no routers");
   note(s.corrupts_spans() &&
            x.vocabulary < Corpus(x.inputs.at("batch.corpus")).vocabulary() + Marks::kSentinels,
@@ -281,7 +292,8 @@ void note_training(Experiment& x) {
        "they are AdamW's");
   idle(!optimizer.schedule.ends(), {"train.decay_steps", "train.final_share"},
        "train.decay is neither linear nor cosine");
-  idle(depth_of(s).dense_layers() == 0, {"model.dense_d_ff"}, "model.moe_every is 1");
+  idle(executed_architecture(s, 0).dense_layers() == 0, {"model.dense_d_ff"},
+       "every block has experts");
   idle(s.routing.domain_steps >= s.steps, {"routing.pool"},
        "domains decide the routing at every step");
   note(!s.capacity.dropless() && s.capacity.scope == Scope::source &&
@@ -289,11 +301,8 @@ void note_training(Experiment& x) {
        "pools and domains send a device's tokens to few experts, so its own slots drop many; EMO "
        "is dropless");
   note(s.model.head_width < 2 && !s.corrupts_spans(),
-       "a head of one element cannot be rotated, so attention sees no positions");
+       "a head of one element is too narrow for RoPE, so attention sees no positions");
   if (x.inputs.contains("train.init")) note_start(x);
-  note(s.execute.d_model != s.model.d_model || s.execute.d_ff != s.model.d_ff,
-       "the model that learns has the widths of [execute]; traffic and time are counted at those "
-       "of [model]");
   note(s.routing.gate.top_k == 1 && s.routing.gate.weighting.normalize != Normalize::none &&
            s.model.experts > 1,
        "one normalised choice always has weight 1, so the router learns nothing from the text's "

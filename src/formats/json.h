@@ -1,6 +1,6 @@
 #pragma once
 
-// Only this folder's sources include this: nlohmann/json is slow to compile.
+// No public header of a folder includes this: nlohmann/json is slow to compile.
 
 #include <nlohmann/json.hpp>
 #include <span>

@@ -8,7 +8,7 @@ namespace switchyard {
 Balancer::Balancer(const ExecutionContext& exec, const LayerSpec& spec, const BalanceRule& rule)
     : exec_(exec),
       rule_(rule),
-      experts_(spec.experts),
+      experts_(spec.shape.experts),
       tokens_(spec.tokens),
       devices_(spec.devices()),
       words_(kTotals + (rule.block > 0 ? divide_up(devices_, rule.block) * experts_ : 0)),

@@ -17,9 +17,9 @@ Coordinator::Coordinator(const LayerSpec& spec, kernels::Threads threads, std::i
     : spec_(spec),
       threads_(threads),
       admitters_(threads.count(),
-                 Admitter(spec.capacity, spec.gate.weighting, std::max(spec.experts, ep_size),
+                 Admitter(spec.capacity, spec.gate.weighting, std::max(spec.shape.experts, ep_size),
                           spec.gate.reroute_rounds, spec.tokens * spec.gate.top_k)),
-      planners_(threads.count(), Planner(spec.exchange, spec.experts, ep_size)) {}
+      planners_(threads.count(), Planner(spec.exchange, spec.shape.experts, ep_size)) {}
 
 void Coordinator::count_real_tokens(const Placement& placement, Transport& transport,
                                     std::span<Routed> devices) {
@@ -70,7 +70,8 @@ void Coordinator::admit(Pass pass, const Placement& placement, Transport& transp
                                    ? std::int64_t{spec_.tokens} * placement.ep_size()
                                    : spec_.tokens / capacity.token_groups(spec_.tokens);
     }
-    routed.slots = slots_for(capacity, routed.capacity_tokens, spec_.experts, spec_.gate.top_k);
+    routed.slots =
+        slots_for(capacity, routed.capacity_tokens, spec_.shape.experts, spec_.gate.top_k);
     if (spec_.gate.second_threshold > 0) {
       skip_second_choices(
           spec_.gate.second_threshold,

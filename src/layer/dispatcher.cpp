@@ -17,7 +17,7 @@ Dispatcher::Dispatcher(const ExecutionContext& exec, const LayerSpec& spec,
     : exec_(exec),
       spec_(spec),
       scratch_(scratch),
-      first_leaf_(spec.experts + 1),
+      first_leaf_(spec.shape.experts + 1),
       hops_(hops_for(spec.exchange, exec.transport.ranks())) {
   for (std::size_t i = 0; i < hosted.experts.size(); ++i) {
     const Leaves& copies = hosted.copies[i];

@@ -56,11 +56,11 @@ class Dispatcher {
   /// Collective, as are the three below. `weight` is [device, token, choice].
   void lay_out(std::span<const Routed> devices, std::span<const float> weight);
 
-  /// The phases to charge: copying within the rank, and transfers between ranks.
+  /// The phases to charge: transfers between ranks, and copying within the rank.
   struct Charges {
     Meter& meter;
-    Phase permute;
     Phase transfer;
+    Phase permute = permute_beside(transfer);
   };
   void to_experts(kernels::Matrix tokens, kernels::Matrix expert_rows, Charges charges);
   void from_experts(kernels::Matrix expert_rows, kernels::Matrix tokens, Charges charges);

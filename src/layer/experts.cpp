@@ -3,9 +3,9 @@
 namespace switchyard {
 
 Experts::Experts(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
-                 const FeedForward& parameters, const Hosted& hosted)
+                 const FeedForwardParameters& parameters, const Hosted& hosted)
     : backend_(exec.backend),
-      activation_(spec.activation),
+      activation_(spec.shape.activation),
       in_(exec, spec, layer, parameters.in, hosted),
       out_(exec, spec, layer, parameters.out, hosted) {}
 

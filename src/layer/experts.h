@@ -19,7 +19,7 @@ class Experts {
  public:
   /// Collective.
   Experts(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
-          const FeedForward& parameters, const Hosted& hosted);
+          const FeedForwardParameters& parameters, const Hosted& hosted);
 
   /// `pre` is kept for `backward`; `scratch` is not.
   void forward(const ExpertBatch& batch, kernels::Tensor& pre, kernels::Tensor& scratch,

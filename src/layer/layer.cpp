@@ -24,72 +24,89 @@ Layer::Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t n
       hosted_(placement, exec.hosting, exec.transport.rank()),
       dispatcher_(exec, spec, placement, hosted_, workspace.dispatch),
       experts_(exec, spec, number, expert_parameters(spec), hosted_) {
-  if (spec.shared_experts > 0) {
+  if (spec.shape.shared_experts > 0) {
     shared_ =
         std::make_unique<Experts>(exec, spec, number, shared_parameters(spec), Hosted(exec, spec));
   }
 }
 
 void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out, Meter& meter) {
-  meter.enter(Phase::route);
   const bool padded = source_ != nullptr ? source_->pads() : !context.real.empty();
   const Matrix normed = saved_.normed.shape_like(x);
-  norm_.forward(x, normed);
-  route(pass, normed, context);
-
-  meter.enter(Phase::admit);
-  work_.coordinator.admit(pass, placement_, exec_.transport, padded, saved_.devices);
-  weigh_choices();
-
-  meter.enter(Phase::plan);
-  work_.coordinator.plan(placement_, saved_.devices);
-  dispatcher_.lay_out(saved_.devices, saved_.weight);
-
-  const Matrix rows = saved_.expert_rows.shape(dispatcher_.rows(), x.columns, x.dtype);
-  const std::int64_t sent_before = meter.current().bytes;
-  dispatcher_.to_experts(normed, rows, {meter, Phase::permute, Phase::dispatch});
-  meter.current().dispatch_bytes += meter.current().bytes - sent_before;
-
-  meter.enter(Phase::experts);
-  const Matrix answers = work_.expert_rows.shape_like(rows);
-  draw_expert_dropout(pass, context.training);
-  apply_experts(answers, meter.current());
-
-  const Matrix output = work_.result.shape_like(x);
-  dispatcher_.from_experts(answers, output, {meter, Phase::permute, Phase::combine});
-  if (shared_) {
-    meter.enter(Phase::shared);
-    add_shared(padded, output);
-    meter.enter(Phase::permute);
+  for (const Phase phase : kForwardOrder) {
+    switch (phase) {
+      case Phase::route:
+        meter.enter(phase);
+        norm_.forward(x, normed);
+        route(pass, normed, context);
+        break;
+      case Phase::admit:
+        meter.enter(phase);
+        work_.coordinator.admit(pass, placement_, exec_.transport, padded, saved_.devices);
+        weigh_choices();
+        break;
+      case Phase::plan:
+        meter.enter(phase);
+        work_.coordinator.plan(placement_, saved_.devices);
+        dispatcher_.lay_out(saved_.devices, saved_.weight);
+        break;
+      case Phase::dispatch: dispatch(normed, meter); break;
+      case Phase::experts:
+        meter.enter(phase);
+        draw_expert_dropout(pass, context.training);
+        apply_experts(work_.expert_rows.shape_like(saved_.expert_rows.view()), meter.current());
+        break;
+      case Phase::combine:
+        dispatcher_.from_experts(work_.expert_rows.view(), work_.result.shape_like(x),
+                                 {meter, phase});
+        break;
+      case Phase::shared:
+        if (shared_) add_shared(padded, work_.result.view(), meter);
+        break;
+      default: break;  // the small exchanges, which here are parts of the phases above
+    }
   }
-  exec_.backend.add(x, output, out);
+  exec_.backend.add(x, work_.result.view(), out);
   meter.stop();
 }
 
 void Layer::backward(Matrix x, Matrix grad, Meter& meter) {
   const Matrix grad_rows = work_.expert_rows.shape_like(saved_.expert_rows.view());
-  dispatcher_.to_experts(grad, grad_rows,
-                         {meter, Phase::backward_permute, Phase::backward_combine});
-
-  meter.enter(Phase::backward_experts);
-  backward_experts(grad_rows, meter.current());
-
   const Matrix grad_normed = work_.result.shape_like(x);
-  dispatcher_.from_experts(grad_rows, grad_normed,
-                           {meter, Phase::backward_permute, Phase::backward_dispatch});
-  if (shared_) {
-    meter.enter(Phase::backward_shared);
-    backward_shared(grad, grad_normed);
+  for (const Phase phase : kBackwardOrder) {
+    switch (phase) {
+      case Phase::backward_combine: dispatcher_.to_experts(grad, grad_rows, {meter, phase}); break;
+      case Phase::backward_experts:
+        meter.enter(phase);
+        backward_experts(grad_rows, meter.current());
+        break;
+      case Phase::backward_dispatch:
+        dispatcher_.from_experts(grad_rows, grad_normed, {meter, phase});
+        break;
+      case Phase::backward_shared:
+        if (shared_) backward_shared(grad, grad_normed, meter);
+        break;
+      case Phase::backward_route:
+        meter.enter(phase);
+        if (router_) backward_router(grad_normed);
+        norm_.backward(x, grad_normed, grad, work_);
+        break;
+      default: break;
+    }
   }
-  meter.enter(Phase::backward_route);
-  if (router_) backward_router(grad_normed);
-  norm_.backward(x, grad_normed, grad, work_);
 
   meter.enter(Phase::gradient_all_reduce);
   for_each_set([&](Weights, WeightSet& set) {
     meter.current().gradient_bytes += set.gradient().finish(work_.hidden);
   });
   meter.stop();
+}
+
+void Layer::dispatch(Matrix normed, Meter& meter) {
+  const Matrix rows = saved_.expert_rows.shape(dispatcher_.rows(), normed.columns, normed.dtype);
+  const std::int64_t sent_before = meter.current().bytes;
+  dispatcher_.to_experts(normed, rows, {meter, Phase::dispatch});
+  meter.current().dispatch_bytes += meter.current().bytes - sent_before;
 }
 
 void Layer::route(Pass pass, Matrix normed, const GateContext& context) {
@@ -109,7 +126,7 @@ void Layer::weigh_choices() {
 void Layer::draw_expert_dropout(Pass pass, bool training) {
   if (!spec_.learning || spec_.learning->expert_dropout == 0) return;
   const Matrix factors =
-      saved_.dropout.shape(training ? dispatcher_.rows() : 0, spec_.d_ff, Dtype::fp32);
+      saved_.dropout.shape(training ? dispatcher_.rows() : 0, spec_.shape.d_ff, Dtype::fp32);
   draw_dropout(exec_, spec_, pass, spec_.learning->expert_dropout, dispatcher_.origins(), factors);
 }
 
@@ -135,7 +152,8 @@ void Layer::apply_experts(Matrix out, LayerMeasurement& measured) {
   measured.weight_passes += experts_.in().active();
 }
 
-void Layer::add_shared(bool padded, Matrix output) {
+void Layer::add_shared(bool padded, Matrix output, Meter& meter) {
+  meter.enter(Phase::shared);
   saved_.real.resize(padded ? output.rows : 0);
   for (std::int32_t row = 0; row < std::ssize(saved_.real); ++row) {
     saved_.real[row] = saved_.devices[row / spec_.tokens].asked.is_real(row % spec_.tokens) ? 1 : 0;
@@ -144,6 +162,7 @@ void Layer::add_shared(bool padded, Matrix output) {
   shared_->forward({saved_.normed.view(), work_.token_bounds, saved_.real}, saved_.shared_pre,
                    work_.hidden, shared);
   exec_.backend.add(output, shared, output);
+  meter.enter(Phase::permute);  // for the residual
 }
 
 void Layer::backward_experts(Matrix grad_rows, LayerMeasurement& measured) {
@@ -157,7 +176,8 @@ void Layer::backward_experts(Matrix grad_rows, LayerMeasurement& measured) {
   measured.weight_passes += experts_.in().active() + std::ssize(experts_.in().gradient().pieces());
 }
 
-void Layer::backward_shared(Matrix grad, Matrix grad_normed) {
+void Layer::backward_shared(Matrix grad, Matrix grad_normed, Meter& meter) {
+  meter.enter(Phase::backward_shared);
   const Matrix through_shared = work_.tokens.shape_like(grad);
   exec_.backend.copy(grad, through_shared);
   shared_->backward({saved_.normed.view(), work_.token_bounds, saved_.real},
@@ -179,7 +199,7 @@ void Layer::backward_router(Matrix grad_normed) {
   });
   // A lone weight is a constant. Its gradient would be rounding error, which Adafactor makes into
   // full steps: the router's weights then grow without end, and carry that error into the model.
-  if ((spec_.experts == 1 && spec_.gate.score == kernels::Score::softmax) ||
+  if ((spec_.shape.experts == 1 && spec_.gate.score == kernels::Score::softmax) ||
       (spec_.gate.top_k == 1 && spec_.gate.weighting.normalize != Normalize::none &&
        spec_.gate.reroute_rounds == 0))
     std::ranges::fill(work_.grad_score, 0);

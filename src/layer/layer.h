@@ -48,11 +48,12 @@ class Layer {
   void route(Pass pass, kernels::Matrix normed, const GateContext& context);
   void draw_expert_dropout(Pass pass, bool training);
   void weigh_choices();
+  void dispatch(kernels::Matrix normed, Meter& meter);
   [[nodiscard]] ExpertBatch expert_batch() const;
   void apply_experts(kernels::Matrix out, LayerMeasurement& measured);
-  void add_shared(bool padded, kernels::Matrix output);
+  void add_shared(bool padded, kernels::Matrix output, Meter& meter);
   void backward_experts(kernels::Matrix grad_rows, LayerMeasurement& measured);
-  void backward_shared(kernels::Matrix grad, kernels::Matrix grad_normed);
+  void backward_shared(kernels::Matrix grad, kernels::Matrix grad_normed, Meter& meter);
   void backward_router(kernels::Matrix grad_normed);
   /// Calls visit(which, set) for each set of weights.
   template <class Visit>

@@ -6,7 +6,7 @@ namespace switchyard {
 
 void Meter::enter(Phase phase) {
   if (std::size_t(count_) + 1 == laps_.size()) stop();
-  exec_.backend.mark(count_, kPhaseNames[static_cast<int>(phase)]);
+  exec_.backend.mark(count_, info(phase).name);
   laps_[count_++] = {phase, exec_.transport.waited()};
 }
 
@@ -17,8 +17,8 @@ void Meter::stop() {
   for (int i = 0; i < count_; ++i) {
     const double elapsed = exec_.backend.seconds_between(i, i + 1);
     const double waiting = std::min(elapsed, (laps_[i + 1].waited - laps_[i].waited).count());
-    current_->seconds[static_cast<int>(laps_[i].phase)] += elapsed - waiting;
-    current_->seconds[static_cast<int>(Phase::wait)] += waiting;
+    current_->seconds[MeasuredPhases::place_of(laps_[i].phase)] += elapsed - waiting;
+    current_->seconds[MeasuredPhases::place_of(Phase::wait)] += waiting;
   }
   count_ = 0;
 }

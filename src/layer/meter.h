@@ -4,50 +4,13 @@
 #include <cstdint>
 
 #include "layer/execution_context.h"
+#include "plan/phases.h"
 
 namespace switchyard {
 
-/// Where a rank's time goes. docs/results.md says what each phase covers.
-enum class Phase : std::uint8_t {
-  route,
-  admit,
-  plan,
-  permute,
-  dispatch,
-  experts,
-  shared,
-  combine,
-  backward_permute,
-  backward_combine,
-  backward_experts,
-  backward_shared,
-  backward_dispatch,
-  backward_route,
-  gradient_all_reduce,
-  wait,
-};
-
-inline constexpr std::array kPhaseNames = {"route",
-                                           "admit",
-                                           "plan",
-                                           "permute",
-                                           "dispatch",
-                                           "experts",
-                                           "shared",
-                                           "combine",
-                                           "backward_permute",
-                                           "backward_combine",
-                                           "backward_experts",
-                                           "backward_shared",
-                                           "backward_dispatch",
-                                           "backward_route",
-                                           "gradient_sum",
-                                           "wait"};
-static_assert(kPhaseNames.size() == static_cast<std::size_t>(Phase::wait) + 1);
-
 /// One rank's measurements of one layer in one step.
 struct LayerMeasurement {
-  std::array<double, kPhaseNames.size()> seconds{};
+  std::array<double, MeasuredPhases::size()> seconds{};
   std::int64_t bytes = 0;           ///< rows handed to the transport, in all exchanges
   std::int64_t dispatch_bytes = 0;  ///< of which in the forward dispatch
   std::int64_t gradient_bytes = 0;  ///< partial sums of weight gradients

@@ -26,33 +26,37 @@ Parameter matrix_parameter(const LayerSpec& spec, std::string_view name, Purpose
 }
 
 Parameter norm_parameter(const LayerSpec& spec, std::string_view name) {
-  return {name, {}, {1, spec.d_model}, 0, Parameter::Use::norm_weight};
+  return {name, {}, {1, spec.shape.d_model}, 0, Parameter::Use::norm_weight};
 }
 
 Parameter router_parameter(const LayerSpec& spec) {
-  Parameter router = matrix_parameter(spec, "router", Purpose::router, spec.d_model, spec.experts);
+  Parameter router =
+      matrix_parameter(spec, "router", Purpose::router, spec.shape.d_model, spec.shape.experts);
   router.shape.dtype = spec.router_dtype;
   return router;
 }
 
 Parameter noise_parameter(const LayerSpec& spec) {
-  return {"router_noise", Purpose::router, {spec.d_model, spec.experts}, 0};
+  return {"router_noise", Purpose::router, {spec.shape.d_model, spec.shape.experts}, 0};
 }
 
-FeedForward expert_parameters(const LayerSpec& spec) {
-  FeedForward expert{matrix_parameter(spec, "w_in", Purpose::expert_in, spec.d_model,
-                                      spec.d_ff * inputs_of(spec.activation)),
-                     matrix_parameter(spec, "w_out", Purpose::expert_out, spec.d_ff, spec.d_model)};
-  expert.in.matrices = expert.out.matrices = spec.experts;
+FeedForwardParameters expert_parameters(const LayerSpec& spec) {
+  FeedForwardParameters expert{
+      matrix_parameter(spec, "w_in", Purpose::expert_in, spec.shape.d_model,
+                       spec.shape.d_ff * inputs_of(spec.shape.activation)),
+      matrix_parameter(spec, "w_out", Purpose::expert_out, spec.shape.d_ff, spec.shape.d_model)};
+  expert.in.matrices = expert.out.matrices = spec.shape.experts;
   return expert;
 }
 
-FeedForward shared_parameters(const LayerSpec& spec) {
-  FeedForward shared{
-      matrix_parameter(spec, "shared_w_in", Purpose::shared_in, spec.d_model,
-                       spec.d_ff * inputs_of(spec.activation) * spec.shared_experts),
-      matrix_parameter(spec, "shared_w_out", Purpose::shared_out, spec.d_ff, spec.d_model)};
-  shared.out.shape.inputs *= spec.shared_experts;
+FeedForwardParameters shared_parameters(const LayerSpec& spec) {
+  FeedForwardParameters shared{
+      matrix_parameter(
+          spec, "shared_w_in", Purpose::shared_in, spec.shape.d_model,
+          spec.shape.d_ff * inputs_of(spec.shape.activation) * spec.shape.shared_experts),
+      matrix_parameter(spec, "shared_w_out", Purpose::shared_out, spec.shape.d_ff,
+                       spec.shape.d_model)};
+  shared.out.shape.inputs *= spec.shape.shared_experts;
   return shared;
 }
 

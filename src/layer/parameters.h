@@ -31,7 +31,7 @@ struct Parameter {
 };
 
 /// The two matrices of a feed-forward network.
-struct FeedForward {
+struct FeedForwardParameters {
   Parameter in;
   Parameter out;
 };
@@ -44,8 +44,8 @@ struct FeedForward {
 [[nodiscard]] Parameter router_parameter(const LayerSpec& spec);
 /// The spread of noisy top-k starts at softplus(0).
 [[nodiscard]] Parameter noise_parameter(const LayerSpec& spec);
-[[nodiscard]] FeedForward expert_parameters(const LayerSpec& spec);
+[[nodiscard]] FeedForwardParameters expert_parameters(const LayerSpec& spec);
 /// Shared experts add up, so n of them are one network n times as wide.
-[[nodiscard]] FeedForward shared_parameters(const LayerSpec& spec);
+[[nodiscard]] FeedForwardParameters shared_parameters(const LayerSpec& spec);
 
 }  // namespace switchyard

@@ -16,15 +16,15 @@ Router::Router(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t
     : exec_(exec),
       spec_(spec),
       scratch_(scratch),
-      chunks_(exec.backend, spec.tokens, spec.experts),
+      chunks_(exec.backend, spec.tokens, spec.shape.experts),
       selection_(spec.selection()),
       weights_(exec, spec, layer, router_parameter(spec)),
       jitter_(exec.backend),
       noise_(exec.backend) {
   if (!spec.learning) return;
-  if (spec.gate.noisy) noise_weights_.emplace(exec, spec, layer, noise_parameter(spec));
+  if (spec.shape.noisy_router) noise_weights_.emplace(exec, spec, layer, noise_parameter(spec));
   balancer_ = std::make_unique<Balancer>(exec, spec, spec.learning->balance);
-  if (spec.learning->balance.bias_rate > 0) bias_.resize(spec.experts);
+  if (spec.learning->balance.bias_rate > 0) bias_.resize(spec.shape.experts);
 }
 
 kernels::RouterBias Router::bias_of(const Chunk& chunk) const {
@@ -52,10 +52,11 @@ void Router::round(Matrix values) {
 }
 
 Matrix Router::logits_of(const Chunk& chunk, Matrix input) {
-  const Matrix logits = scratch_.logits.shape(input.rows, spec_.experts, Dtype::fp32);
+  const Matrix logits = scratch_.logits.shape(input.rows, spec_.shape.experts, Dtype::fp32);
   weights_.multiply(input, logits);
   if (is_noisy()) {
-    noise_weights()->multiply(input, scratch_.spread.shape(input.rows, spec_.experts, Dtype::fp32));
+    noise_weights()->multiply(input,
+                              scratch_.spread.shape(input.rows, spec_.shape.experts, Dtype::fp32));
     exec_.backend.add_noise(scratch_.spread.view(), chunk.of(noise_.view()), logits);
   }
   round(logits);
@@ -90,7 +91,7 @@ void Router::score(const Chunk& chunk, Matrix x, const kernels::Selection& selec
   sum_scores(chunk, scores);
   if (context_.keep_scores) {
     exec_.backend.scale_rows(scores, scratch_.inverse_total, scores);
-    exec_.backend.download(scores, &scores_[chunk.first_row * spec_.experts]);
+    exec_.backend.download(scores, &scores_[chunk.first_row * spec_.shape.experts]);
   }
 }
 
@@ -110,19 +111,19 @@ void Router::sum_scores(const Chunk& chunk, Matrix scores) {
   const std::int64_t runs = std::ssize(bounds) - 1;
   const Matrix factors = scratch_.factors.shape(chunk.rows(), 1, Dtype::fp32);
   exec_.backend.upload(scratch_.inverse_total.data(), factors);
-  const Matrix sums = scratch_.sums.shape(runs, spec_.experts, Dtype::fp32);
+  const Matrix sums = scratch_.sums.shape(runs, spec_.shape.experts, Dtype::fp32);
   scratch_.weight_gradients.resize(runs);
   for (std::int64_t i = 0; i < runs; ++i)
     scratch_.weight_gradients[i] = {&bounds[i], 1, sums.row(i)};
   exec_.backend.weight_gradients(factors, scores, scratch_.weight_gradients);
-  scratch_.run_scores.resize(runs * spec_.experts);
+  scratch_.run_scores.resize(runs * spec_.shape.experts);
   exec_.backend.download(sums, scratch_.run_scores.data());
 
   for (std::int64_t i = 0; i < runs && documents != nullptr; ++i) {
     const std::int64_t document = documents->of_row[chunk.first_row + bounds[i]];
-    double* const total = &scratch_.document_scores[document * spec_.experts];
-    std::transform(total, total + spec_.experts, &scratch_.run_scores[i * spec_.experts], total,
-                   std::plus());
+    double* const total = &scratch_.document_scores[document * spec_.shape.experts];
+    std::transform(total, total + spec_.shape.experts,
+                   &scratch_.run_scores[i * spec_.shape.experts], total, std::plus());
   }
 }
 
@@ -141,9 +142,9 @@ void Router::add_to_devices(const Chunk& chunk, std::span<const Routed> devices,
                             BalanceSums& balance) {
   for (std::int64_t run = 0; run + 1 < std::ssize(scratch_.bounds); ++run) {
     const std::int64_t first = chunk.first_row + scratch_.bounds[run];
-    if (first % spec_.tokens == 0) scratch_.device_scores.assign(spec_.experts, 0);
-    const float* sums = &scratch_.run_scores[run * spec_.experts];
-    for (std::int32_t e = 0; e < spec_.experts; ++e) scratch_.device_scores[e] += sums[e];
+    if (first % spec_.tokens == 0) scratch_.device_scores.assign(spec_.shape.experts, 0);
+    const float* sums = &scratch_.run_scores[run * spec_.shape.experts];
+    for (std::int32_t e = 0; e < spec_.shape.experts; ++e) scratch_.device_scores[e] += sums[e];
     if ((chunk.first_row + scratch_.bounds[run + 1]) % spec_.tokens == 0) {
       balance.add_device(devices[first / spec_.tokens].asked, scratch_.device_scores);
     }
@@ -152,7 +153,7 @@ void Router::add_to_devices(const Chunk& chunk, std::span<const Routed> devices,
 
 void Router::mask_experts(Matrix x) {
   const Documents& documents = *context_.documents;
-  const std::int64_t experts = spec_.experts;
+  const std::int64_t experts = spec_.shape.experts;
   if (!context_.domain_mask.empty()) {
     for (const std::int32_t domain : documents.domain) {
       const auto own = context_.domain_mask.subspan(std::max(domain, 0) * experts, experts);
@@ -168,9 +169,10 @@ void Router::mask_experts(Matrix x) {
   for (std::int64_t i = 0, d = 0; i < devices; ++i) {
     RandomStream stream(spec_.seed, Purpose::pool_size, pass_, index(first_device_) + i);
     for (; documents.bounds[d] < (i + 1) * spec_.tokens; ++d) {
-      const std::int32_t size = documents.domain[d] == Documents::kPadding
-                                    ? spec_.experts
-                                    : spec_.gate.pool.draw(stream, spec_.gate.top_k, spec_.experts);
+      const std::int32_t size =
+          documents.domain[d] == Documents::kPadding
+              ? spec_.shape.experts
+              : spec_.gate.pool.draw(stream, spec_.gate.top_k, spec_.shape.experts);
       const auto scores = std::span(scratch_.document_scores).subspan(d * experts, experts);
       for (const ExpertId expert : best_experts(scores, size))
         mask_[d * experts + index(expert)] = 0;
@@ -186,12 +188,13 @@ void Router::route(Pass pass, Matrix x, const GateContext& context, std::span<Ro
   context_ = context;
   first_device_ = devices.front().device;
   mask_.clear();
-  scores_.resize(context.keep_scores ? x.rows * spec_.experts : 0);
+  scores_.resize(context.keep_scores ? x.rows * spec_.shape.experts : 0);
   if (context.training) scratch_.log_total.resize(x.rows);
   if (jitters()) draw_jitter(exec_, spec_, pass, jitter_.shape(x.rows, x.columns, Dtype::fp32));
-  if (is_noisy()) draw_normal(exec_, spec_, pass, noise_.shape(x.rows, spec_.experts, Dtype::fp32));
+  if (is_noisy())
+    draw_normal(exec_, spec_, pass, noise_.shape(x.rows, spec_.shape.experts, Dtype::fp32));
   if (context.documents != nullptr) {
-    scratch_.document_scores.assign(context.documents->count() * spec_.experts, 0);
+    scratch_.document_scores.assign(context.documents->count() * spec_.shape.experts, 0);
     mask_experts(x);
   }
 

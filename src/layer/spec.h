@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "architecture/architecture.h"
 #include "core/units.h"
 #include "kernels/backend.h"
 #include "plan/exchange.h"
@@ -28,7 +29,6 @@ struct GateRule {
   std::int32_t reroute_rounds = 0;
   // Only in training.
   double jitter = 0;
-  bool noisy = false;
   DocumentPool pool = {};
 };
 
@@ -53,11 +53,7 @@ struct Learning {
 struct LayerSpec {
   std::uint64_t seed = 0;
   std::int32_t tokens = 1;  ///< of one device
-  std::int32_t experts = 1;
-  std::int32_t shared_experts = 0;
-  std::int32_t d_model = 1;
-  std::int32_t d_ff = 1;
-  kernels::Activation activation = kernels::Activation::relu;
+  FeedForwardShape shape = {.experts = 1};
   kernels::Dtype dtype = kernels::Dtype::fp32;
   bool backward = false;
   GateRule gate;
@@ -70,7 +66,7 @@ struct LayerSpec {
 
   /// How many next-best experts a token may need for rerouting.
   [[nodiscard]] std::int32_t spares() const {
-    const std::int32_t eligible = experts / gate.expert_groups * gate.groups_kept;
+    const std::int32_t eligible = shape.experts / gate.expert_groups * gate.groups_kept;
     return std::min(eligible - gate.top_k, gate.top_k * gate.reroute_rounds);
   }
 

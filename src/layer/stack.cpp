@@ -7,9 +7,9 @@ Stack::Stack(const ExecutionContext& exec, const LayerSpec& spec,
     : workspace_(exec, spec, placements.front().ep_size()), gradient_(exec.backend) {
   const std::int64_t rows = std::int64_t{exec.devices().count} * spec.tokens;
   for (std::size_t i = 0; i < (spec.backward ? placements.size() + 1 : 1); ++i) {
-    streams_.emplace_back(exec.backend).shape(rows, spec.d_model, spec.dtype);
+    streams_.emplace_back(exec.backend).shape(rows, spec.shape.d_model, spec.dtype);
   }
-  if (spec.backward) gradient_.shape(rows, spec.d_model, spec.dtype);
+  if (spec.backward) gradient_.shape(rows, spec.shape.d_model, spec.dtype);
   for (std::int32_t number = 0; number < std::ssize(placements); ++number) {
     if (spec.backward || saved_.empty()) saved_.emplace_back(exec, spec);
     layers_.emplace_back(exec, spec, number, placements[number], source, saved_.back(), workspace_);

@@ -11,7 +11,7 @@ Saved::Saved(const ExecutionContext& exec, const LayerSpec& spec)
       dropout(exec.backend),
       devices(exec.devices().count),
       weight(narrow<std::int32_t>(std::ssize(devices) * spec.tokens * spec.gate.top_k)),
-      balance(spec.experts) {
+      balance(spec.shape.experts) {
   for (std::int32_t i = 0; i < exec.devices().count; ++i) devices[i].device = exec.devices()[i];
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "layer/norm.h"
 #include "model/positions.h"
+#include "model/projection.h"
 
 namespace switchyard {
 
@@ -15,12 +15,14 @@ struct AttentionShared {
         positions(exec, spec, side, workspace),
         grad_query(exec.backend),
         grad_key_value(exec.backend),
-        through_keys(exec.backend) {}
+        through_keys(exec.backend),
+        wide(exec.backend) {}
 
   Side side;
   Workspace& work;
   Positions positions;
   kernels::Tensor grad_query, grad_key_value, through_keys;
+  kernels::Tensor wide;  ///< what a `ColumnMap` reads or fills on the kernel's side
 };
 
 /// Which rows attention looks at.
@@ -35,36 +37,36 @@ struct AttentionMetadata {
   kernels::Matrix grad_memory = {};
 };
 
-/// x + Attention(RMSNorm(x)): to the same rows, causally in a decoder, or across to the encoder's.
+/// x + Attention(RMSNorm(x)), of any `AttentionShape`.
 class Attention {
  public:
-  enum class Kind : std::uint8_t { self, cross };
-
-  /// Collective. `number` counts the layers of its kind.
-  Attention(const ExecutionContext& exec, const ModelSpec& spec, Kind kind, std::int32_t number,
-            AttentionShared& shared);
+  /// Collective. Self-attention and cross-attention are each numbered from 0.
+  Attention(const ExecutionContext& exec, const ModelSpec& spec, const AttentionShape& shape,
+            std::int32_t number, AttentionShared& shared);
 
   void forward(kernels::Matrix x, const AttentionMetadata& metadata, kernels::Matrix out);
   /// Turns `grad`, in place, from the gradient of `out` into that of `x`.
   void backward(kernels::Matrix x, const AttentionMetadata& metadata, kernels::Matrix grad);
 
-  [[nodiscard]] std::vector<WeightSet*> weights() {
-    return {&norm_.norm_weight(), &w_query_, &w_key_value_, &w_out_};
-  }
+  [[nodiscard]] std::vector<WeightSet*> weights();
 
  private:
   [[nodiscard]] kernels::Matrix keys_from(const AttentionMetadata& metadata) const {
-    return cross_ ? metadata.memory : normed_.view();
+    return shape_.cross ? metadata.memory : normed_.view();
   }
+  /// The rows that this pass's keys and values go to: all, or the next of the KV cache.
+  kernels::Matrix new_key_rows(const AttentionMetadata& metadata);
   void project_keys(const AttentionMetadata& metadata);
   [[nodiscard]] kernels::Attending operands(std::span<const kernels::Window> windows) const;
 
   kernels::Backend& backend_;
-  bool cross_, scaled_;
-  std::int32_t heads_;
+  AttentionShape shape_;
   AttentionShared& shared_;
   Norm norm_;
-  WeightSet w_query_, w_key_value_, w_out_;
+  Projection to_query_, to_key_value_;
+  std::unique_ptr<Projection> to_rope_key_;  ///< only latent attention has one
+  std::unique_ptr<ColumnMap> output_map_;
+  WeightSet w_out_;
   kernels::Tensor normed_{backend_}, query_{backend_}, key_value_{backend_}, mixed_{backend_};
 };
 

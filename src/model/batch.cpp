@@ -36,7 +36,7 @@ void Batch::add_pair(const ModelSpec& spec, std::span<const std::int32_t> input,
 }
 
 void Batch::fill(const ModelSpec& spec, std::int64_t sequences) {
-  if (!spec.depth.is_t5()) return pad(sequences * spec.sequence_length, spec.sequence_length);
+  if (!spec.has_encoder()) return pad(sequences * spec.sequence_length, spec.sequence_length);
   while (std::ssize(across) < sequences) add_pair(spec, {}, {}, Documents::kPadding);
 }
 

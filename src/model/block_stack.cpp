@@ -11,24 +11,22 @@ BlockStack::BlockStack(const ExecutionContext& exec, const ModelSpec& spec, Side
       shared_(exec, spec, side, workspace_),
       weights_(shared_.positions.weights()),
       meter_(exec) {
-  const LayerSpec layer = spec.layer_of(side);
-  const Depth& depth = spec.depth;
+  LayerSpec layer = spec.layer_of(side);
+  const Architecture& model = spec.architecture;
   const auto enlist = [&](auto& part) {
     std::ranges::copy(part.weights(), std::back_inserter(weights_));
     return &part;
   };
-  const auto add_attention = [&](Attention::Kind kind, std::int32_t number) {
-    branches_.push_back({enlist(attention_.emplace_back(exec, spec, kind, number, shared_)),
-                         kind == Attention::Kind::cross});
-  };
-  for (std::int32_t block = depth.first(side); block < depth.end(side); ++block) {
-    add_attention(Attention::Kind::self, block);
-    if (side == Side::decoder && depth.is_t5())
-      add_attention(Attention::Kind::cross, block - depth.first(side));
-    const std::int32_t number = depth.number_of(block);
-    if (!depth.has_experts(block)) {
+  for (std::int32_t block = model.first(side); block < model.end(side); ++block) {
+    for (const AttentionShape& shape : model.blocks[block].attention) {
+      const std::int32_t number = shape.cross ? block - model.first(side) : block;
       branches_.push_back(
-          {.dense = enlist(dense_.emplace_back(exec, layer, spec.dense_d_ff, number, workspace_))});
+          {enlist(attention_.emplace_back(exec, spec, shape, number, shared_)), shape.cross});
+    }
+    layer.shape = model.blocks[block].feed_forward;
+    const std::int32_t number = model.layer_of(block);
+    if (!layer.shape.is_moe()) {
+      branches_.push_back({.dense = enlist(dense_.emplace_back(exec, layer, number, workspace_))});
       continue;
     }
     branches_.push_back({.moe_layer = number});
@@ -39,7 +37,7 @@ BlockStack::BlockStack(const ExecutionContext& exec, const ModelSpec& spec, Side
   }
   for (std::size_t i = 0; i <= branches_.size(); ++i) {
     streams_.emplace_back(exec.backend)
-        .shape(workspace_.token_bounds.back(), layer.d_model, layer.dtype);
+        .shape(workspace_.token_bounds.back(), layer.shape.d_model, layer.dtype);
   }
 }
 

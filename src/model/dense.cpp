@@ -3,20 +3,21 @@
 namespace switchyard {
 namespace {
 
-FeedForward dense_parameters(const LayerSpec& layer, std::int32_t d_ff) {
-  return {matrix_parameter(layer, "dense_w_in", Purpose::dense_in, layer.d_model,
-                           d_ff * inputs_of(layer.activation)),
-          matrix_parameter(layer, "dense_w_out", Purpose::dense_out, d_ff, layer.d_model)};
+FeedForwardParameters dense_parameters(const LayerSpec& layer) {
+  const std::int32_t d_ff = layer.shape.d_ff;
+  return {matrix_parameter(layer, "dense_w_in", Purpose::dense_in, layer.shape.d_model,
+                           d_ff * inputs_of(layer.shape.activation)),
+          matrix_parameter(layer, "dense_w_out", Purpose::dense_out, d_ff, layer.shape.d_model)};
 }
 
 }  // namespace
 
-Dense::Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t d_ff,
-             std::int32_t number, Workspace& workspace)
+Dense::Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
+             Workspace& workspace)
     : backend_(exec.backend),
       work_(workspace),
       norm_(exec, spec, number, "dense_gain"),
-      network_(exec, spec, number, dense_parameters(spec, d_ff), Hosted(exec, spec)) {}
+      network_(exec, spec, number, dense_parameters(spec), Hosted(exec, spec)) {}
 
 void Dense::forward(kernels::Matrix x, kernels::Matrix out) {
   norm_.forward(x, normed_.shape_like(x));

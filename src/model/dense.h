@@ -9,7 +9,7 @@ namespace switchyard {
 class Dense {
  public:
   /// Collective. `number` counts the dense layers.
-  Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t d_ff, std::int32_t number,
+  Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
         Workspace& workspace);
 
   void forward(kernels::Matrix x, kernels::Matrix out);

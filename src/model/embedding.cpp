@@ -12,25 +12,26 @@ Embedding::Embedding(const ExecutionContext& exec, const ModelSpec& spec)
       table_(exec, spec.layer_of(Side::decoder), 0,
              {"embedding",
               Purpose::embedding,
-              {spec.vocabulary, spec.layer.d_model,
-               spec.tied ? spec.layer.dtype : kernels::Dtype::fp32},
+              {spec.architecture.vocabulary, spec.layer.shape.d_model,
+               spec.architecture.tied_embeddings ? spec.layer.dtype : kernels::Dtype::fp32},
               1,
-              spec.tied ? Parameter::Use::tied : Parameter::Use::lookup}) {
+              spec.architecture.tied_embeddings ? Parameter::Use::tied : Parameter::Use::lookup}) {
   const auto add_sum = [&](Side side) {
-    others_.emplace_back(exec, Hosted(exec, spec.layer_of(side)).copies, spec.vocabulary,
-                         spec.layer.d_model);
+    others_.emplace_back(exec, Hosted(exec, spec.layer_of(side)).copies,
+                         spec.architecture.vocabulary, spec.layer.shape.d_model);
   };
-  if (spec.encoder_embedding) {
-    encoder_table_ = std::make_unique<WeightSet>(exec, spec.layer, 0,
-                                                 Parameter{"encoder_embedding",
-                                                           Purpose::encoder_embedding,
-                                                           {spec.vocabulary, spec.layer.d_model},
-                                                           1,
-                                                           Parameter::Use::lookup});
-  } else if (spec.layer.backward && spec.depth.is_t5()) {
+  if (spec.architecture.encoder_embedding) {
+    encoder_table_ = std::make_unique<WeightSet>(
+        exec, spec.layer, 0,
+        Parameter{"encoder_embedding",
+                  Purpose::encoder_embedding,
+                  {spec.architecture.vocabulary, spec.layer.shape.d_model},
+                  1,
+                  Parameter::Use::lookup});
+  } else if (spec.layer.backward && spec.has_encoder()) {
     add_sum(Side::encoder);
   }
-  if (spec.layer.backward && spec.tied) add_sum(Side::decoder);
+  if (spec.layer.backward && spec.architecture.tied_embeddings) add_sum(Side::decoder);
 }
 
 std::vector<WeightSet*> Embedding::weights() {

@@ -11,13 +11,13 @@ Head::Head(const ExecutionContext& exec, const ModelSpec& spec, Embedding& embed
     : exec_(exec),
       embedding_(embedding),
       work_(workspace),
-      chunks_(exec.backend, spec.layer_of(Side::decoder).tokens, spec.vocabulary),
+      chunks_(exec.backend, spec.layer_of(Side::decoder).tokens, spec.architecture.vocabulary),
       norm_(exec, spec.layer_of(Side::decoder), 0, "final_gain") {
-  if (spec.tied) return;
-  unembedding_ =
-      std::make_unique<WeightSet>(exec, spec.layer_of(Side::decoder), 0,
-                                  matrix_parameter(spec.layer, "unembedding", Purpose::unembedding,
-                                                   spec.layer.d_model, spec.vocabulary));
+  if (spec.architecture.tied_embeddings) return;
+  unembedding_ = std::make_unique<WeightSet>(
+      exec, spec.layer_of(Side::decoder), 0,
+      matrix_parameter(spec.layer, "unembedding", Purpose::unembedding, spec.layer.shape.d_model,
+                       spec.architecture.vocabulary));
 }
 
 std::vector<WeightSet*> Head::weights() {

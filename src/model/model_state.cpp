@@ -63,7 +63,7 @@ ModelState::ModelState(Transformer& model, const Updater& updater) {
 
 void ModelState::restore(Transformer& model, const Updater& updater,
                          std::span<const Placement> before, std::span<const Placement> after) {
-  const FeedForward routed = expert_parameters(model.spec().layer);
+  const FeedForwardParameters routed = expert_parameters(model.spec().layer);
   for (std::size_t number = 0; number < sets_.size(); ++number) {
     WeightSet& set = *model.weights()[number];
     if (const Parameter& p = set.parameter();

@@ -43,8 +43,10 @@ std::int32_t bucket_of(std::int32_t ahead, PositionBuckets buckets, Side side) {
 Positions::Positions(const ExecutionContext& exec, const ModelSpec& spec, Side side,
                      Workspace& workspace)
     : backend_(exec.backend), work_(workspace) {
-  if (!spec.depth.is_t5()) {
-    const std::int64_t angles = spec.head_width / 2;
+  const Architecture& model = spec.architecture;
+  const AttentionShape& shape = model.blocks[model.first(side)].attention.front();
+  if (shape.positions == PositionEncoding::rope) {
+    const std::int64_t angles = shape.rope_width / 2;
     backend_.upload(rope_table(spec.sequence_length, angles).data(),
                     rope_.shape(spec.sequence_length, 2 * angles, kernels::Dtype::fp32));
     return;
@@ -53,11 +55,11 @@ Positions::Positions(const ExecutionContext& exec, const ModelSpec& spec, Side s
       exec, spec.layer_of(side), static_cast<std::int32_t>(side),
       Parameter{"position_bias",
                 Purpose::position_bias,
-                {1, std::int64_t{spec.buckets.count} * spec.heads},
-                std::sqrt(2 / static_cast<float>(spec.buckets.count + spec.heads)),
+                {1, std::int64_t{model.buckets.count} * shape.heads},
+                std::sqrt(2 / static_cast<float>(model.buckets.count + shape.heads)),
                 Parameter::Use::lookup});
-  for (std::int32_t i = -spec.buckets.max_distance; i <= spec.buckets.max_distance; ++i)
-    buckets_.push_back(bucket_of(i, spec.buckets, side));
+  for (std::int32_t i = -model.buckets.max_distance; i <= model.buckets.max_distance; ++i)
+    buckets_.push_back(bucket_of(i, model.buckets, side));
 }
 
 void Positions::add_to(kernels::Attending& attending) const {

@@ -11,8 +11,8 @@ namespace switchyard {
 /// direction.
 [[nodiscard]] std::int32_t bucket_of(std::int32_t ahead, PositionBuckets buckets, Side side);
 
-/// How the self-attention of one side knows where tokens are: by rotation with base 10,000 or, in
-/// T5, by a learnt bias that all its blocks share.
+/// How the self-attention of one side knows where tokens are: by RoPE with base 10,000, or
+/// by a learnt bias that all its blocks share.
 class Positions {
  public:
   /// Collective.

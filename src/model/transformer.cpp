@@ -16,7 +16,7 @@ Transformer::Transformer(const ExecutionContext& exec, const ModelSpec& spec,
     : exec_(exec),
       spec_(spec),
       embedding_(exec, spec),
-      encoder_(spec.depth.is_t5() ? std::make_unique<Encoder>(exec, spec, placements, by_layer_)
+      encoder_(spec.has_encoder() ? std::make_unique<Encoder>(exec, spec, placements, by_layer_)
                                   : nullptr),
       decoder_(exec, spec, Side::decoder, placements, by_layer_),
       head_(exec, spec, embedding_, decoder_.workspace()),

@@ -5,23 +5,28 @@
 
 #include "comm/all_to_all_buffer.h"
 #include "cost/slowdowns.h"
+#include "experiment/result_schema.h"
 
 namespace switchyard {
 
-CostRecorder::CostRecorder(const Experiment& experiment, const ExecutionContext& exec, File* file)
+CostRecorder::CostRecorder(const Experiment& experiment, const ExecutionContext& exec, File* file,
+                           StepTotals& totals)
     : exec_(exec),
+      settings_(experiment.settings),
       file_(file),
-      per_device_(experiment.settings.record.per_device),
+      totals_(totals),
       spec_(cost_spec(experiment.settings, experiment.topology)),
       network_(experiment.topology, {experiment.settings.devices, 0, spec_.seed}),
       traffic_(exec.threads.count(), LayerTraffic(network_, spec_)),
       coster_(network_, spec_),
       timeline_(spec_, [this](std::int32_t layer,
-                              std::span<double> seconds) { write_seconds(layer, seconds); }),
+                              std::span<double> seconds) { add_seconds(layer, seconds); }),
       batches_(experiment.settings.batches_a_step()),
       step_phases_(batches_),
       step_parts_(batches_),
-      expert_bytes_(expert_bytes(experiment.settings.whole, spec_)) {}
+      expert_bytes_(expert_bytes(experiment.settings.whole.layout, spec_)) {
+  if (exec.transport.is_root()) full_model_ = full_model_of(settings_, network_);
+}
 
 void CostRecorder::begin_layer() {
   for (LayerTraffic& traffic : traffic_) traffic.clear();
@@ -50,6 +55,10 @@ void CostRecorder::end_layer(Pass pass, const Placement& placement) {
   const double moving = move(pass);
   LayerCost cost = coster_.cost(pass, placement, traffic);
   cost.moving = moving;
+  if (in_last_batch()) {
+    totals_.slowdown += cost.slowdown;
+    totals_.fullest_device += fullest_device(placement.table());
+  }
   if (file_ != nullptr) write_critical(cost);
   timeline_.forward(std::move(cost));
 }
@@ -85,34 +94,49 @@ void CostRecorder::write_critical(const LayerCost& cost) {
   file_->write_one("modelled/slowdown", at, cost.slowdown);
 }
 
-void CostRecorder::write_seconds(std::int32_t layer, std::span<double> seconds) {
-  if (file_ == nullptr) return;
+void CostRecorder::add_seconds(std::int32_t layer, std::span<double> seconds) {
   step_phases_.add({pass_.step, layer, pass_.micro_batch}, seconds);
-  if (per_device_) file_->write<double>("modelled/seconds", {pass_.step, layer}, seconds);
-  std::array<double, kActivityNames.size()> mean{};
+  if (!in_last_batch()) return;
+  std::array<double, ModelledPhases::size()> mean{};
   for (std::size_t i = 0; i < seconds.size(); ++i) mean[i % mean.size()] += seconds[i];
   for (double& sum : mean) sum /= network_.devices();
-  file_->write<double>("modelled/mean_seconds", {pass_.step, layer}, mean);
   double longest = 0;
   for (std::size_t first = 0; first < seconds.size(); first += mean.size()) {
     double own = 0;
-    for (const Activity exchange : {Activity::dispatch, Activity::combine,
-                                    Activity::backward_combine, Activity::backward_dispatch}) {
-      own += seconds[first + static_cast<int>(exchange)];
-    }
+    for (const Phase exchange :
+         {Phase::dispatch, Phase::combine, Phase::backward_combine, Phase::backward_dispatch})
+      own += seconds[first + ModelledPhases::place_of(exchange)];
     longest = std::max(longest, own);
   }
-  file_->write_one("modelled/all_to_all_seconds", {pass_.step, layer}, longest);
+  totals_.all_to_all_seconds += longest;
+  totals_.all_reduce_seconds += mean[ModelledPhases::place_of(Phase::gradient_all_reduce)];
+  totals_.moving_seconds += mean[ModelledPhases::place_of(Phase::move_experts)];
+
+  if (file_ == nullptr) return;
+  const Shape64 at{pass_.step, layer};
+  if (settings_.record.per_device) file_->write<double>("modelled/seconds", at, seconds);
+  file_->write<double>("modelled/mean_seconds", at, mean);
+  file_->write_one("modelled/all_to_all_seconds", at, longest);
 }
 
 void CostRecorder::end_batch() {
-  if (!exec_.transport.is_root()) return;
-  auto parts = timeline_.finish(pass_.micro_batch + 1 == batches_);
+  if (!full_model_) return;
+  auto parts = timeline_.finish(in_last_batch());
   step_parts_.add({pass_.step, 0, pass_.micro_batch}, parts);
-  step_seconds_ = std::accumulate(parts.begin(), parts.end(), 0.0);
+  if (!in_last_batch()) return;
+  totals_.part_seconds = parts;
+  totals_.seconds = std::accumulate(parts.begin(), parts.end(), 0.0);
+  full_step_ = full_model_->step(mean_layer(settings_, totals_));
+
   if (file_ == nullptr) return;
   file_->write<double>("modelled/part_seconds", {pass_.step}, parts);
-  file_->write_one("modelled/step_seconds", {pass_.step}, step_seconds_);
+  file_->write_one("modelled/step_seconds", {pass_.step}, totals_.seconds);
+  write_full_step(*file_, pass_.step, full_step_);
+}
+
+void write_full_step(File& file, std::int64_t step, const FullModelStep& figures) {
+  for (const FullModelDataset& dataset : kFullModelDatasets)
+    file.write_one(dataset.path, {step}, figures.*dataset.figure);
 }
 
 }  // namespace switchyard

@@ -8,6 +8,7 @@
 #include "experiment/experiment.h"
 #include "layer/execution_context.h"
 #include "record/accumulator.h"
+#include "record/step_totals.h"
 #include "store/file.h"
 
 namespace switchyard {
@@ -16,8 +17,9 @@ namespace switchyard {
 /// root plays the timeline on their sum, and writes the group `modelled`.
 class CostRecorder {
  public:
-  /// `file` is as for a `Recorder`.
-  CostRecorder(const Experiment& experiment, const ExecutionContext& exec, File* file);
+  /// `file` is as for a `Recorder`. On the root, each step is added to `totals`.
+  CostRecorder(const Experiment& experiment, const ExecutionContext& exec, File* file,
+               StepTotals& totals);
 
   void begin_layer();
   void add(const Routed& routed, int worker) { traffic_[worker].add(routed); }
@@ -25,18 +27,21 @@ class CostRecorder {
   void end_layer(Pass pass, const Placement& placement);
   void end_batch();
   void add_moves(std::int32_t layer, std::vector<Flow> moves) { moves_[layer] = std::move(moves); }
-  [[nodiscard]] double step_seconds() const { return step_seconds_; }
+  /// On the root: the full model, after the last batch of a step.
+  [[nodiscard]] const FullModelStep& full_step() const { return full_step_; }
 
  private:
+  [[nodiscard]] bool in_last_batch() const { return pass_.micro_batch + 1 == batches_; }
   /// Costs the layer's moves, and forgets them.
   double move(Pass pass);
   void write_critical(const LayerCost& cost);
   void gather(LayerTraffic& traffic);
-  void write_seconds(std::int32_t layer, std::span<double> seconds);
+  void add_seconds(std::int32_t layer, std::span<double> seconds);
 
   const ExecutionContext& exec_;
+  const Settings& settings_;
   File* file_;
-  bool per_device_;
+  StepTotals& totals_;
   CostSpec spec_;
   Network network_;
   std::vector<LayerTraffic> traffic_;  ///< one a thread
@@ -47,7 +52,10 @@ class CostRecorder {
   Pass pass_;
   double expert_bytes_;
   std::map<std::int32_t, std::vector<Flow>> moves_;  ///< by layer
-  double step_seconds_ = 0;
+  std::optional<FullModel> full_model_;              ///< on the root
+  FullModelStep full_step_;
 };
+
+void write_full_step(File& file, std::int64_t step, const FullModelStep& figures);
 
 }  // namespace switchyard

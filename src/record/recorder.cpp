@@ -25,7 +25,7 @@ Recorder::Recorder(const Experiment& experiment, const ExecutionContext& exec, F
     : settings_(experiment.settings),
       exec_(exec),
       file_(file),
-      cost_(experiment, exec, file),
+      cost_(experiment, exec, file, totals_),
       tallies_(exec.threads.count(),
                Tally(experiment.topology, settings_.devices, settings_.model.experts)),
       step_tally_(settings_.batches_a_step()),
@@ -37,6 +37,7 @@ Recorder::Recorder(const Experiment& experiment, const ExecutionContext& exec, F
 
 void Recorder::begin_layer(Pass pass) {
   pass_ = pass;
+  if (pass.layer == 0 && pass.micro_batch == 0) totals_ = {};
   cost_.begin_layer();
   for (Tally& tally : tallies_) tally.clear();
   const bool kept = std::ranges::binary_search(settings_.record.matrix_steps, pass.step);
@@ -76,8 +77,11 @@ std::int64_t Recorder::end_layer(const Placement& placement, const BalanceSums& 
   for (std::size_t e = 0; e < tally.kept().size() && !kept_.empty(); ++e)
     kept_[pass_.layer * tally.kept().size() + e] += tally.kept()[e];
   if (trace_) trace_->write(pass_, file_);
-  if (file_ != nullptr) {
+  if (exec_.transport.is_root()) {
     step_tally_.add(pass_, tally.words());
+    if (pass_.micro_batch + 1 == settings_.batches_a_step()) add_to_totals(tally);
+  }
+  if (file_ != nullptr) {
     step_balance_.add(pass_, all.words());
     write_routing(tally, all);
     write_traffic(tally);
@@ -93,8 +97,10 @@ void Recorder::add_layer(Pass pass, const Layer& layer, const Placement& placeme
   std::int64_t moved = layer.rows_moved();
   exec_.transport.sum({&moved, 1});
   if (moved != planned) {
-    fail("step {}, layer {}: {} rows moved, but {} were planned; this is a fault in switchyard",
-         pass.step, pass.layer, moved, planned);
+    fail(
+        "step {}, layer {}: {} routed tokens moved, but {} were planned; this is a fault in "
+        "switchyard",
+        pass.step, pass.layer, moved, planned);
   }
 }
 
@@ -115,6 +121,21 @@ void Recorder::write_matrix() {
                            [each = settings_.row_bytes()](std::int64_t n) { return n * each; });
     file_->write<std::int64_t>("traffic/matrix", at, bytes, first);
   }
+}
+
+void Recorder::add_to_totals(Tally& tally) {
+  const auto sum = [](std::span<const std::int64_t> counts) {
+    return static_cast<double>(std::reduce(counts.begin(), counts.end()));
+  };
+  totals_.asked += sum(tally.demand());
+  totals_.kept += sum(tally.kept());
+  totals_.tokens += static_cast<double>(tally.total(Tally::tokens));
+  totals_.busiest_load += static_cast<double>(std::ranges::max(tally.load()));
+  if (const std::int64_t slots = tally.total(Tally::slots); slots > 0)
+    totals_.slots += slots_per(slots, tally.total(Tally::active_devices));
+  totals_.tier_bytes.resize(tally.tier_rows().size());
+  for (std::size_t i = 0; i < totals_.tier_bytes.size(); ++i)
+    totals_.tier_bytes[i] += static_cast<double>(tally.tier_rows()[i] * settings_.row_bytes());
 }
 
 void Recorder::write_routing(Tally& tally, const BalanceSums& balance) {

@@ -17,15 +17,16 @@ namespace switchyard {
 /// Brings what the ranks have counted and measured to the root, which writes it.
 class Recorder {
  public:
-  /// `file` is null on all ranks but the root, and there in a profiling pass.
+  /// `file` is null on all ranks but the root, and there too where nothing is stored.
   Recorder(const Experiment& experiment, const ExecutionContext& exec, File* file);
 
   [[nodiscard]] File* file() const { return file_; }
 
   /// From now on each layer's routing is also added to its profile.
   void profile_into(std::span<Profile> profiles) { profiles_ = profiles; }
-  /// Of the last step, on the root.
-  [[nodiscard]] double modelled_seconds() const { return cost_.step_seconds(); }
+  // Both are of the last step, on the root.
+  [[nodiscard]] const StepTotals& totals() const { return totals_; }
+  [[nodiscard]] const FullModelStep& full_step() const { return cost_.full_step(); }
   /// Where experts are placed again: [layer, expert] assignments kept since the last call.
   [[nodiscard]] std::vector<std::int64_t> take_kept() {
     return std::exchange(kept_, std::vector<std::int64_t>(kept_.size()));
@@ -56,6 +57,7 @@ class Recorder {
  private:
   /// Collective.
   void write_matrix();
+  void add_to_totals(Tally& tally);
   void write_routing(Tally& tally, const BalanceSums& balance);
   void write_traffic(Tally& tally);
 
@@ -63,6 +65,7 @@ class Recorder {
   const ExecutionContext& exec_;
   File* file_;
   Pass pass_;
+  StepTotals totals_;
   CostRecorder cost_;
   std::vector<Tally> tallies_;        ///< one a thread
   std::vector<std::int32_t> matrix_;  ///< this rank's rows, if this step's matrix is kept

@@ -47,7 +47,8 @@ void TensorRecord::choices(const Saved& saved) const {
 
 Parameter TensorRecord::parameter(Weights which) const {
   if (which == Weights::router) return router_parameter(spec_);
-  const FeedForward both = is_routed(which) ? expert_parameters(spec_) : shared_parameters(spec_);
+  const FeedForwardParameters both =
+      is_routed(which) ? expert_parameters(spec_) : shared_parameters(spec_);
   return which == Weights::in || which == Weights::shared_in ? both.in : both.out;
 }
 
@@ -55,7 +56,7 @@ void TensorRecord::write(const std::string& prefix, Weights which, ExpertId expe
                          std::span<const float> values) const {
   const std::string name = prefix + name_of(which);
   const Shape64 at = is_routed(which) ? Shape64{index(expert)} : Shape64{};
-  if (!name.ends_with("w_in") || inputs_of(spec_.activation) == 1) {
+  if (!name.ends_with("w_in") || inputs_of(spec_.shape.activation) == 1) {
     return file_->write(name, at, values);
   }
   // A gated network's first matrix is held as [gate | linear], and recorded as two.
@@ -70,7 +71,7 @@ void TensorRecord::weights() const {
   std::vector<float> values;
   for (const Weights which : kRecorded) {
     if (file_ == nullptr || !file_->has("tensors/" + name_of(which))) continue;
-    for (std::int32_t e = 0; e < (is_routed(which) ? spec_.experts : 1); ++e) {
+    for (std::int32_t e = 0; e < (is_routed(which) ? spec_.shape.experts : 1); ++e) {
       parameter(which).draw(spec_.seed, 0, ExpertId{e}, values);
       write("tensors/", which, ExpertId{e}, values);
     }

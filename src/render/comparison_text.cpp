@@ -33,8 +33,8 @@ std::vector<Row> labels_of(Runs runs) {
   for (const Setting& setting : declared_settings()) {
     const auto chosen = [&](const Summary& run) { return !run.derived.contains(setting.key); };
     if (setting.key == "routing.source" || std::ranges::none_of(runs, chosen)) continue;
-    add(setting.key, [&](const Summary& run) {
-      const std::string value = value_of(run.settings, setting.key);
+    add(preferred_name(setting.key), [&](const Summary& run) {
+      const std::string value = shown_value(run.settings, setting.key);
       return setting.codec.is_path ? std::filesystem::path(value).filename().string() : value;
     });
   }
@@ -99,8 +99,9 @@ Labelled modelled_cells(const Summary& run) {
     if (part.name != "moving" || run.settings.placement.every > 0)
       cells.emplace_back(part.name, seconds(part.value));
   }
-  const Projection& whole = run.modelled->whole;
-  cells.emplace_back("tokens/s", format_count(whole.tokens_per_second / whole.devices));
+  const FullModelStep& full = run.modelled->full;
+  cells.emplace_back("tokens/s", format_count(full.tokens_per_second() /
+                                              static_cast<double>(run.modelled->full_devices)));
   cells.emplace_back("basis", run.modelled->basis.kind);
   return cells;
 }
@@ -130,7 +131,7 @@ std::vector<std::string> joint_notes(Runs runs) {
   std::vector<std::string> notes;
   std::map<std::string, std::size_t> count;
   for (const Summary& run : runs) {
-    std::vector<std::string> own = notes_of(run);
+    std::vector<std::string> own = notes_of(run.settings, run.notes);
     if (run.modelled && !memory_warning(*run.modelled).empty())
       own.push_back(memory_warning(*run.modelled));
     if (run.steps_done < run.settings.steps) own.push_back(run.file + " has " + steps_text(run));

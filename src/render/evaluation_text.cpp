@@ -22,18 +22,18 @@ std::vector<std::string> typical_texts(const ModelText& tokenizer, const TokenCl
 }
 
 std::string loss_table(const Evaluation& found) {
-  std::vector<Row> rows = {{"domain", "tokens", found.rule ? "whole" : "loss"}};
+  std::vector<Row> rows = {{"domain", "tokens", found.rule ? "full" : "loss"}};
   if (found.rule) rows[0].insert(rows[0].end(), {"subset", "added"});
-  const auto add = [&](const std::string& name, std::int64_t targets, double whole, double kept) {
-    rows.push_back({name, with_commas(targets), nats(whole)});
-    if (found.rule) rows.back().insert(rows.back().end(), {nats(kept), nats(kept - whole)});
+  const auto add = [&](const std::string& name, std::int64_t targets, double full, double kept) {
+    rows.push_back({name, with_commas(targets), nats(full)});
+    if (found.rule) rows.back().insert(rows.back().end(), {nats(kept), nats(kept - full)});
   };
   std::int64_t targets = 0;
   for (const std::int32_t d : found.domains) {
-    add(found.corpus.domains()[d], found.whole.targets[d], found.whole.loss[d], found.kept.loss[d]);
-    targets += found.whole.targets[d];
+    add(found.corpus.domains()[d], found.full.targets[d], found.full.loss[d], found.kept.loss[d]);
+    targets += found.full.targets[d];
   }
-  add("all", targets, mean_loss(found.whole), mean_loss(found.kept));
+  add("all", targets, mean_loss(found.full), mean_loss(found.kept));
   return "\nLoss on held-out documents, in nats a token, without drops\n" + columns(rows, "lr");
 }
 
@@ -110,7 +110,7 @@ std::string describe_evaluation(const Evaluation& found) {
   std::vector<Row> head = {
       {"model",
        fmt::format("{} parameters after {}; {} of {}, top {}",
-                   format_count(found.model.spec().parameters()),
+                   format_count(count_parameters(found.model.spec().architecture).total()),
                    counted(found.model.file().step(), "step"), counted(s.model.layers, "layer"),
                    counted(s.model.experts, "expert"), s.routing.gate.top_k)},
       {"corpus", found.corpus.name()}};
@@ -121,14 +121,12 @@ std::string describe_evaluation(const Evaluation& found) {
       printable(found.model.file().name()) + '\n' + columns(head, "l") + loss_table(found);
   if (found.domains.size() > 1) {
     text += "\nThe full model's routing\n" +
-            columns(specialisation_rows(domain_bits(found.whole, s.model.layers),
-                                        unused_experts(found.whole, s.model.layers),
+            columns(specialisation_rows(domain_bits(found.full, s.model.layers),
+                                        unused_experts(found.full, s.model.layers),
                                         found.domains.size()),
                     "l");
   }
   if (found.clustering) text += cluster_table(found, *found.clustering);
-  if (!found.saved_as.empty())
-    text += fmt::format("\nThe subset is saved as {}.\n", printable(found.saved_as));
   return text;
 }
 
@@ -136,24 +134,25 @@ std::string to_json(const Evaluation& found) {
   const Settings& s = found.model.settings();
   Json all = {{"checkpoint", found.model.file().name()},
               {"step", found.model.file().step()},
-              {"parameters", static_cast<std::int64_t>(found.model.spec().parameters())},
+              {"parameters", static_cast<std::int64_t>(
+                                 count_parameters(found.model.spec().architecture).total())},
               {"experts", s.model.experts},
               {"loss", mean_loss(found.kept)}};
   if (found.rule) {
-    all["whole_loss"] = mean_loss(found.whole);
+    all["whole_loss"] = mean_loss(found.full);
     all["kept_experts"] = found.rule->experts;
     all["select"] = kSelectorNames[static_cast<int>(found.rule->selector)];
   }
   for (const std::int32_t d : found.domains) {
     Json& domain = all["domains"][found.corpus.domains()[d]];
-    domain = {{"tokens", found.whole.targets[d]}, {"loss", found.kept.loss[d]}};
+    domain = {{"tokens", found.full.targets[d]}, {"loss", found.kept.loss[d]}};
     if (!found.rule) continue;
-    domain["whole_loss"] = found.whole.loss[d];
+    domain["whole_loss"] = found.full.loss[d];
     domain["experts"] = found.chosen[d].subset;
     domain["chosen_on_documents"] = found.chosen[d].documents;
   }
-  all["domain_bits"] = domain_bits(found.whole, s.model.layers);
-  all["unused_experts"] = unused_experts(found.whole, s.model.layers);
+  all["domain_bits"] = domain_bits(found.full, s.model.layers);
+  all["unused_experts"] = unused_experts(found.full, s.model.layers);
   if (found.clustering) all["clustering"] = json_of(found, *found.clustering);
   return dump(all, 2) + '\n';
 }

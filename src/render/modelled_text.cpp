@@ -12,7 +12,7 @@ std::vector<Row> parts_of(const Modelled& modelled) {
                                     "the further compute of the busiest devices",
                                     "exchanges, and waiting for them",
                                     "sending and computing empty slots",
-                                    "slow devices, degraded links and jitter",
+                                    "slow devices, degraded links and random delays",
                                     "bringing experts to their new devices"};
   std::vector<Row> rows;
   for (std::size_t i = 0; i < modelled.part_seconds.size(); ++i) {
@@ -21,7 +21,7 @@ std::vector<Row> parts_of(const Modelled& modelled) {
     rows.push_back({part.name, seconds(part.value), percent(part.value / modelled.step_seconds),
                     kMeanings.at(i)});
   }
-  rows.push_back({"whole step", seconds(modelled.step_seconds)});
+  rows.push_back({"the step", seconds(modelled.step_seconds)});
   return rows;
 }
 
@@ -40,27 +40,28 @@ std::vector<Row> critical_of(const Modelled& modelled) {
 }
 
 std::string whole_section(const Settings& s, const Modelled& modelled) {
-  const Projection& whole = modelled.whole;
-  const std::int32_t stages = s.whole.pipeline_stages;
+  const FullModelStep& full = modelled.full;
+  const std::int32_t stages = s.whole.layout.pipeline_stages;
   std::vector<Row> rows = {
-      {"tokens a second", format_count(whole.tokens_per_second),
-       fmt::format("on {}{}{}, {}", counted(static_cast<std::int64_t>(whole.devices), "device"),
-                   stages > 1 ? fmt::format(" in {} stages", stages) : "",
-                   whole.devices > modelled.topology_devices ? " (more than the topology has)" : "",
-                   passes_text(s))},
-      {"all-to-all", percent(whole.all_to_all_share),
-       "of a step of " + seconds(whole.step_seconds) + ", on the device that spends longest on it"},
-      {"weights a device", bytes(whole.weights), "of its " + bytes(modelled.device_memory)},
-      {"to train", bytes(whole.training_bytes()),
-       fmt::format("with gradients {}, optimiser {}, activations {}", bytes(whole.gradients),
-                   bytes(whole.optimizer), bytes(whole.activations))}};
+      {"tokens a second", format_count(full.tokens_per_second()),
+       fmt::format(
+           "on {}{}{}, {}", counted(modelled.full_devices, "device"),
+           stages > 1 ? fmt::format(" in {} stages", stages) : "",
+           modelled.full_devices > modelled.topology_devices ? " (more than the topology has)" : "",
+           passes_text(s))},
+      {"all-to-all", percent(full.all_to_all_share()),
+       "of a step of " + seconds(full.step_seconds) + ", on the device that spends longest on it"},
+      {"weights a device", bytes(full.weights), "of its " + bytes(modelled.device_memory)},
+      {"to train", bytes(full.training_bytes()),
+       fmt::format("with gradients {}, optimiser {}, activations {}", bytes(full.gradients),
+                   bytes(full.optimizer), bytes(full.activations))}};
   const std::string warning = memory_warning(modelled);
   return fmt::format(
       "\nThe full model, scaled up: {} parameters in {} MoE, {} dense and {}\n{}{}"
       "  Left out: tensor parallelism, the key-value cache, recomputation, the optimiser's "
       "update,\n"
       "  transfers between stages, and overlap of one layer with another.\n",
-      format_count(whole.parameters), s.whole.moe_layers, s.whole.dense_layers,
+      format_count(full.parameters), s.whole.moe_layers, s.whole.dense_layers,
       counted(s.whole.attention_layers, "attention layer"), columns(rows, "lrl"),
       warning.empty() ? "" : fmt::format("  Warning: {}.\n", warning));
 }

@@ -30,9 +30,10 @@ std::string capacity_text(const Summary& run) {
 }
 
 std::string balance_text(const Settings& s) {
-  std::string text = s.balance.method == BalanceMethod::loss
-                         ? fmt::format("{} loss, weight {}", s.balance.scope, s.balance.weight)
-                         : value_of(s, "balance.method");
+  std::string text =
+      s.balance.method == BalanceMethod::loss
+          ? fmt::format("{} auxiliary loss, weight {}", s.balance.scope, s.balance.weight)
+          : value_of(s, "balance.method");
   if (s.routing.gate.pool.size != 0) text += "; document pools, " + value_of(s, "routing.pool");
   if (s.routing.domain_steps > 0)
     text += fmt::format("; routing by domain for {} steps", value_of(s, "routing.domain_steps"));
@@ -67,13 +68,13 @@ std::vector<Row> specialisation_rows(std::span<const double> bits, std::span<con
 
 std::string memory_warning(const Modelled& modelled) {
   const std::string memory = bytes(modelled.device_memory);
-  if (modelled.whole.weights > modelled.device_memory) {
+  if (modelled.full.weights > modelled.device_memory) {
     return fmt::format(
         "the full model does not fit a device's {}, even without training; raise "
-        "whole.pipeline_stages or placement.group_size",
+        "whole.pipeline_stages or parallel.expert",
         memory);
   }
-  if (modelled.whole.training_bytes() <= modelled.device_memory) return "";
+  if (modelled.full.training_bytes() <= modelled.device_memory) return "";
   return fmt::format(
       "training the full model does not fit a device's {}; raise "
       "whole.pipeline_stages or whole.sharding, or lower batch.tokens_per_device",
@@ -101,21 +102,21 @@ std::string ranks_text(const Summary& run) {
 }
 
 static std::string blocks_text(const Settings& s) {
-  const Depth depth = depth_of(s);
-  return depth.is_t5()
-             ? fmt::format("T5's {} + {} blocks", depth.encoder_blocks, depth.decoder_blocks)
-             : counted(depth.blocks(), "block");
+  const Architecture model = executed_architecture(s, 0);
+  return model.has_encoder() ? fmt::format("T5's {} + {} blocks", model.depth(Side::encoder),
+                                           model.depth(Side::decoder))
+                             : counted(model.depth(), "block");
 }
 
 std::vector<Row> setup(const Summary& run) {
   const Settings& s = run.settings;
-  const auto of = [&](const char* key) { return value_of(s, key); };
+  const auto of = [&](const char* key) { return shown_value(s, key); };
   std::vector<Row> rows = {
       {"routing", describe_source(s)},
       {"run", fmt::format("{}, {}, seed {}", of("mode"), steps_text(run), s.seed)},
-      {"cluster",
-       fmt::format("{} of {} in groups of {}, {} each", counted(s.devices, "device"), run.topology,
-                   with_commas(s.placement.ep_size), counted(s.batch.tokens_per_device, "token"))},
+      {"cluster", fmt::format("{} of {} in EP groups of {}, {} each", counted(s.devices, "device"),
+                              run.topology, with_commas(s.placement.ep_size),
+                              counted(s.batch.tokens_per_device, "token"))},
       {"model",
        fmt::format(
            "{} of {}{}, {} × {} {}, {}", counted(s.model.layers, "layer"),
@@ -125,8 +126,8 @@ std::vector<Row> setup(const Summary& run) {
       {"capacity", fmt::format("top {}, {}", s.routing.gate.top_k, capacity_text(run))},
       {"exchange",
        fmt::format(
-           "{} wire, {}, {} placement{}{}{}", of("exchange.wire"), of("exchange.algorithm"),
-           of("placement.policy"),
+           "{} dispatch, {} all-to-all, {} placement{}{}{}", of("exchange.wire"),
+           of("exchange.algorithm"), of("placement.policy"),
            s.placement.slots > 0 ? fmt::format(" in {} slots", s.placement.slots) : "",
            s.placement.every > 0 ? ", again every " + counted(s.placement.every, "step") : "",
            s.placement.replica == Replica::near ? ", near replicas" : "")}};
@@ -166,9 +167,8 @@ std::vector<Row> setup(const Summary& run) {
   return rows;
 }
 
-std::vector<std::string> notes_of(const Summary& run) {
-  std::vector<std::string> notes = run.notes;
-  if (run.settings.has_untrained_gate()) notes.insert(notes.begin(), kUntrained);
+std::vector<std::string> notes_of(const Settings& settings, std::vector<std::string> notes) {
+  if (settings.has_untrained_gate()) notes.insert(notes.begin(), kUntrained);
   return notes;
 }
 

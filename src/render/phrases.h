@@ -35,7 +35,8 @@ inline constexpr const char* kNotModelled = "on the ranks that ran, not on the t
 /// Empty if the full model fits a device's memory.
 [[nodiscard]] std::string memory_warning(const Modelled& modelled);
 
-[[nodiscard]] std::vector<std::string> notes_of(const Summary& run);
+[[nodiscard]] std::vector<std::string> notes_of(const Settings& settings,
+                                                std::vector<std::string> notes);
 [[nodiscard]] std::string note_lines(const std::vector<std::string>& notes);
 
 }  // namespace switchyard

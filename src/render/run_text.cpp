@@ -70,7 +70,7 @@ std::string traffic_section(const Summary& run) {
                   fmt::format("{} of it padding; combine returns {}", percent(run.padding_share),
                               bytes(run.combine_bytes))});
   return fmt::format(
-      "\nDispatch traffic a step and layer, by the outermost tier crossed ({} a row)\n{}",
+      "\nDispatch traffic a step and layer, by the outermost tier crossed ({} a token)\n{}",
       counted(run.settings.row_bytes(), "byte"), columns(rows, "lrl"));
 }
 
@@ -97,7 +97,7 @@ std::string time_section(const Timing& timing, bool trains) {
     rows.push_back({"outside MoE layers", seconds(all - layers), percent(1 - layers / all),
                     "attention, dense layers, embeddings and any update"});
   }
-  rows.push_back({"whole step", seconds(timing.step_seconds)});
+  rows.push_back({"the step", seconds(timing.step_seconds)});
   if (timing.bytes > 0) {
     rows.push_back({"sent between ranks", bytes(timing.bytes), "",
                     fmt::format("at {}/s a rank", bytes(timing.bytes_per_second))});
@@ -112,7 +112,7 @@ std::string slow_rank(const Timing& timing, std::size_t r) {
                      seconds(rank.mean.expert_seconds),
                      rank.mean.rows > 0
                          ? fmt::format(", {} what its work explains", times(rank.slowdown))
-                         : ", with no rows to compute");
+                         : ", with no tokens to compute");
 }
 
 std::string straggler_section(const Timing& timing) {
@@ -126,7 +126,8 @@ std::string straggler_section(const Timing& timing) {
   shown.resize(std::min(shown.size(), kRanksShown));
   std::ranges::sort(shown);
 
-  std::vector<Row> rows = {{"rank", "host", "devices", "rows", "busy", "waiting", "time a row"}};
+  std::vector<Row> rows = {
+      {"rank", "host", "devices", "routed tokens", "busy", "waiting", "time a token"}};
   std::vector<Row> findings;
   for (const std::size_t r : shown) {
     const RankFinding& rank = timing.ranks[r];
@@ -164,7 +165,7 @@ std::string describe_run(const Summary& run) {
   if (run.modelled) text += describe_modelled(run, *run.modelled);
   if (run.timing)
     text += time_section(*run.timing, run.settings.has_model()) + straggler_section(*run.timing);
-  return text + note_lines(notes_of(run));
+  return text + note_lines(notes_of(run.settings, run.notes));
 }
 
 }  // namespace switchyard

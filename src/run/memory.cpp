@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 
-#include "checkpoint/saved_model.h"
 #include "core/error.h"
 #include "experiment/placing_rule.h"
 #include "kernels/cpu/cpu.h"
@@ -22,17 +21,16 @@ constexpr double kProgram = 40e6;
 
 /// The bytes that a token of the batch leaves outside the MoE layers.
 double outside_bytes(const ModelSpec& spec) {
-  const Depth& depth = spec.depth;
-  const double d = spec.layer.d_model;
-  const auto width = static_cast<double>(spec.attention_width());
-  const double dense =
-      2 * d + 1.5 * static_cast<double>(inputs_of(spec.layer.activation) * spec.dense_d_ff);
-  const double shorter = 1.0 * spec.layer_of(Side::decoder).tokens / spec.layer.tokens;
-  double elements = 3 * d;
-  for (std::int32_t block = 0; block < depth.blocks(); ++block) {
-    const double own = 2 * d + 4 * width + (depth.has_experts(block) ? 0 : dense);
-    const bool crosses = depth.is_t5() && block >= depth.encoder_blocks;
-    elements += crosses ? shorter * (own + 2 * d + 2 * width) + 2 * width : own;
+  const Architecture& model = spec.architecture;
+  const double decoder_length = 1.0 * spec.layer_of(Side::decoder).tokens / spec.layer.tokens;
+  double elements = 3.0 * model.d_model + count_activations(model, decoder_length).outside_moe;
+  // Keys and values that are laid out anew for the kernel are also held as they were.
+  for (const Block& block : model.blocks) {
+    for (const AttentionShape& shape : block.attention) {
+      if (shape.is_multi_head()) continue;
+      elements +=
+          2.0 * shape.kv_heads * shape.head_width + 3.0 * (shape.query_rank + shape.kv_rank);
+    }
   }
   return static_cast<double>(size_of(spec.layer.dtype)) * elements;
 }
@@ -65,7 +63,7 @@ class Estimator {
         devices_(hosting_.devices_of(rank).count),
         layers_(s_.model.layers),
         choices_(static_cast<double>(spec_.tokens) * spec_.gate.top_k),
-        token_bytes_(static_cast<double>(spec_.d_model * size_of(spec_.dtype))) {}
+        token_bytes_(static_cast<double>(spec_.shape.d_model * size_of(spec_.dtype))) {}
 
   [[nodiscard]] Footprint estimate() const {
     Footprint need = s_.mode == Mode::plan ? plan() : execute();
@@ -73,8 +71,9 @@ class Estimator {
     if (s_.mode == Mode::infer) add_inference(need);
     if (s_.has_trained_gate()) add_trained_gate(need);
     const double slots = static_cast<double>(placement_.slots_per_device()) * placement_.ep_size();
-    need.routing += layers_ * (68.0 * spec_.experts + 8 * slots) + threads_ * 12.0 * s_.devices;
-    need.records += threads_ * 8 * (4.0 * s_.devices + 2 * spec_.experts);
+    need.routing +=
+        layers_ * (68.0 * spec_.shape.experts + 8 * slots) + threads_ * 12.0 * s_.devices;
+    need.records += threads_ * 8 * (4.0 * s_.devices + 2 * spec_.shape.experts);
     add_traces_and_profiles(need);
     need.costing = costing();
     need.tensors_on_gpu = s_.uses_gpus();
@@ -101,15 +100,16 @@ class Estimator {
   /// The assignments and the plan of one device.
   [[nodiscard]] double routed() const {
     const bool padded = spec_.exchange.format == DispatchFormat::padded;
-    return sizeof(Routed) + 200 + 22 * choices_ + 8 * std::min<double>(choices_, spec_.experts) +
+    return sizeof(Routed) + 200 + 22 * choices_ +
+           8 * std::min<double>(choices_, spec_.shape.experts) +
            8.0 * spec_.tokens * spec_.spares() +
            sizeof(Message) * most_peers(s_) * (1 + spec_.exchange.hops()) +
-           (padded ? sizeof(Padding) * static_cast<double>(spec_.experts) : 0);
+           (padded ? sizeof(Padding) * static_cast<double>(spec_.shape.experts) : 0);
   }
 
   [[nodiscard]] double claims() const {
     const double pools =
-        spec_.capacity.scope == Scope::expert ? spec_.experts : placement_.ep_size();
+        spec_.capacity.scope == Scope::expert ? spec_.shape.experts : placement_.ep_size();
     return spec_.capacity.pooled() ? (ranks_ > 1 ? 56 : 48) * std::min(pools, choices_) : 0;
   }
 
@@ -118,15 +118,15 @@ class Estimator {
     if (spec_.capacity.dropless() || spec_.capacity.pooled()) return choices_;
     const std::int32_t groups = spec_.capacity.token_groups(spec_.tokens);
     const double slots = static_cast<double>(slots_for(spec_.capacity, spec_.tokens / groups,
-                                                       spec_.experts, spec_.gate.top_k)) *
-                         groups * spec_.experts;
+                                                       spec_.shape.experts, spec_.gate.top_k)) *
+                         groups * spec_.shape.experts;
     return spec_.exchange.format == DispatchFormat::padded ? slots : std::min(slots, choices_);
   }
 
   [[nodiscard]] double gate(double sums) const {
     if (!s_.has_routers()) return 0;
     const Parameter router = router_parameter(spec_);
-    const double logits = std::max(4.0 * spec_.experts * std::min(spec_.tokens, 256),
+    const double logits = std::max(4.0 * spec_.shape.experts * std::min(spec_.tokens, 256),
                                    static_cast<double>(backend_->working_set()));
     const double stack = spec_.backward ? std::log2(devices_ * spec_.tokens / 256 + 1) : 0;
     // Threads that share the gradient by its terms each hold a part or two.
@@ -146,7 +146,7 @@ class Estimator {
     const double relayed = (hops - 1) * std::min<double>(most_peers(s_), topology_.node_size());
     const double flows = 2 * sizeof(Flow) * ((fluid ? most_peers(s_) : 0) + relayed);
     const double own =
-        threads_ * (links + all * (40 + 8.0 * spec_.experts / placement_.ep_size())) +
+        threads_ * (links + all * (40 + 8.0 * spec_.shape.experts / placement_.ep_size())) +
         devices_ * (2 * peers + flows);
     if (rank_ != RankId::root) return own;
     // The root keeps each layer's durations and bookings until its backward pass.
@@ -175,34 +175,39 @@ class Estimator {
 
   void add_training(Footprint& need) const {
     const ModelSpec model = experiment_.model_spec();
+    const ParameterCount parameters = count_parameters(model.architecture);
     const double tokens = devices_ * spec_.tokens;
     const auto hosted = static_cast<double>(Hosted(placement_, hosting_, rank_).experts.size());
     const auto dtype = static_cast<double>(size_of(spec_.dtype));
-    const double unembedding = 4.0 * spec_.d_model * model.vocabulary;
-    const double more_uses = (model.tied ? 1 : 0) + (model.depth.is_t5() ? 1 : 0);
-    need.weights += 4 * model.weights_with(hosted) *
+    const double unembedding = 4.0 * spec_.shape.d_model * model.architecture.vocabulary;
+    const double more_uses =
+        (model.architecture.tied_embeddings ? 1 : 0) + (model.has_encoder() ? 1 : 0);
+    need.weights += 4 * parameters.with_experts(hosted) *
                         (1 + moments_a_weight(s_) + (s_.train.micro_batches > 1 ? 1 : 0)) +
-                    model.outside_weights() * (2 * dtype + 4 * count_token_sums()) +
+                    parameters.outside_moe * (2 * dtype + 4 * count_token_sums()) +
                     unembedding * (std::log2(tokens / 256 + 2) + more_uses * count_token_sums());
-    const double noise = (spec_.gate.jitter > 0 ? spec_.d_model : 0) +
-                         (spec_.gate.noisy ? spec_.experts : 0) +
-                         (s_.train.expert_dropout > 0 ? 1.0 * spec_.gate.top_k * spec_.d_ff : 0);
+    const double noise =
+        (spec_.gate.jitter > 0 ? spec_.shape.d_model : 0) +
+        (spec_.shape.noisy_router ? spec_.shape.experts : 0) +
+        (s_.train.expert_dropout > 0 ? 1.0 * spec_.gate.top_k * spec_.shape.d_ff : 0);
     need.activations +=
-        tokens * (outside_bytes(model) + 8.0 * spec_.d_model + 4 * layers_ * noise) +
-        4.0 * model.vocabulary * std::min(spec_.tokens, 256);
+        tokens * (outside_bytes(model) + 8.0 * spec_.shape.d_model + 4 * layers_ * noise) +
+        4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
     if (s_.placement.every > 0)
-      need.records += 4 * model.weights_with(hosted) * (1 + moments_a_weight(s_));
+      need.records += 4 * parameters.with_experts(hosted) * (1 + moments_a_weight(s_));
     need.routing += tokens * (16.0 * s_.train.micro_batches + 24);
-    need.records += std::max(unembedding, floats(expert_parameters(spec_).in) *
-                                              (rank_ == RankId::root ? spec_.experts : hosted));
+    need.records +=
+        std::max(unembedding, floats(expert_parameters(spec_).in) *
+                                  (rank_ == RankId::root ? spec_.shape.experts : hosted));
   }
 
   void add_inference(Footprint& need) const {
     const ModelSpec model = experiment_.model_spec();
-    const double table = 4.0 * spec_.d_model * model.vocabulary;
-    need.weights += 4 * model.outside_weights() + (model.tied ? table : 0);
+    const ParameterCount parameters = count_parameters(model.architecture);
+    const double table = 4.0 * spec_.shape.d_model * model.architecture.vocabulary;
+    need.weights += 4 * parameters.outside_moe + (model.architecture.tied_embeddings ? table : 0);
     need.activations += devices_ * spec_.tokens * (outside_bytes(model) + layers_ * token_bytes_) +
-                        4.0 * model.vocabulary * std::min(spec_.tokens, 256);
+                        4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
     need.records += 3 * table;  // on its way from the file
   }
 
@@ -211,13 +216,14 @@ class Estimator {
       need.records +=
           choices_ * (8 * devices_ + 4.0 * (rank_ == RankId::root ? s_.devices : devices_));
     if (s_.placement.policy == Policy::optimized) {
-      const auto words =
-          Profile::words_for(s_.placement.ep_size, spec_.experts, placing_rule(experiment_).detail);
+      const auto words = Profile::words_for(s_.placement.ep_size, spec_.shape.experts,
+                                            placing_rule(experiment_).detail);
       need.routing += 8 * (layers_ + 3 * threads_) * static_cast<double>(words);
     }
     if (s_.routing.source != SourceName::trace) return;
     const TraceShape shape = Trace(experiment_.inputs.at("routing.trace")).shape();
-    const std::int64_t width = shape.kind == TraceKind::ids ? spec_.gate.top_k : spec_.experts;
+    const std::int64_t width =
+        shape.kind == TraceKind::ids ? spec_.gate.top_k : spec_.shape.experts;
     const bool reused = s_.routing.resample || s_.routing.repeat;
     const std::int64_t cached =
         reused ? shape.rows * cached_layers(shape.rows, s_.model.layers, width) : 0;
@@ -228,17 +234,17 @@ class Estimator {
   void add_trained_gate(Footprint& need) const {
     const ModelSpec model = SavedModel(experiment_.inputs.at("routing.checkpoint")).spec();
     const double rows = spec_.tokens + 1024.0 * threads_;
-    const double each_layer = 4.0 * (model.layer.d_model + 2 * model.layer.d_ff) *
-                              (spec_.gate.top_k + 1 + model.layer.shared_experts);
-    need.weights += 4 * model.parameters();
+    const double each_layer = 4.0 * (model.layer.shape.d_model + 2 * model.layer.shape.d_ff) *
+                              (spec_.gate.top_k + 1 + model.layer.shape.shared_experts);
+    need.weights += 4 * count_parameters(model.architecture).total();
     need.activations += rows * (outside_bytes(model) + (model.moe_layers() + 2) * each_layer);
     need.routing += layers_ * devices_ * (9 * choices_ + 8.0 * spec_.tokens * spec_.spares());
   }
 
   [[nodiscard]] double execute_weights(const Hosted& hosted) const {
     const double token_sums = count_token_sums();
-    const FeedForward expert = expert_parameters(spec_);
-    const FeedForward shared = shared_parameters(spec_);
+    const FeedForwardParameters expert = expert_parameters(spec_);
+    const FeedForwardParameters shared = shared_parameters(spec_);
     double layer = stored(shared.in, token_sums) + stored(shared.out, token_sums);
     double arriving = 0;
     for (const Leaves& copies : hosted.copies) {
@@ -253,34 +259,35 @@ class Estimator {
     const Hosted hosted(placement_, hosting_, rank_);
     const double tokens = devices_ * spec_.tokens;
     const double rows = devices_ * rows_sent();
-    const DecoderPart decoder = cost_spec(s_, topology_).decoder;
-    const double saved = s_.has_model()   ? layers_ * (1 - decoder.moe_share * (1 - decoder.length))
+    const CostSpec cost = cost_spec(s_, topology_);
+    const double encoders = cost.first_decoder_layer;
+    const double saved = s_.has_model()   ? encoders + (layers_ - encoders) * cost.decoder_length
                          : spec_.backward ? layers_
                                           : 1;
     const double hops = hops_for(spec_.exchange, ranks_);
     const double posted = 2 - 1.0 / ranks_;  // rows for other ranks are held on both sides
-    const auto hidden_bytes = static_cast<double>(spec_.d_ff * size_of(spec_.dtype));
-    const double shared_rows = tokens * spec_.shared_experts;
-    const auto inputs = static_cast<double>(inputs_of(spec_.activation));
+    const auto hidden_bytes = static_cast<double>(spec_.shape.d_ff * size_of(spec_.dtype));
+    const double shared_rows = tokens * spec_.shape.shared_experts;
+    const auto inputs = static_cast<double>(inputs_of(spec_.shape.activation));
     const double row_copies = spec_.gate.weight_on == WeightOn::input ? 2 : 1;
 
     Footprint need;
     need.weights = execute_weights(hosted);
     need.activations =
         tokens * token_bytes_ * (saved + 2 + (spec_.backward ? layers_ + 1 : 0)) +
-        (spec_.backward || shared_rows > 0 ? tokens * spec_.d_model * 4 : 0) +
+        (spec_.backward || shared_rows > 0 ? tokens * spec_.shape.d_model * 4 : 0) +
         rows * token_bytes_ * (saved * row_copies + 1 + posted * std::min(hops, 2.0)) +
         hidden_bytes * (saved * (rows + shared_rows) * inputs + std::max(rows, shared_rows));
     need.routing = devices_ * (saved * (routed() + 4 * choices_) + claims() + 12 * choices_) +
                    rows * (sizeof(TokenMetadata) * (1 + posted) + 28 + layers_ * (16 * hops + 24));
     if (s_.record.tensors) {
-      const FeedForward expert = expert_parameters(spec_);
+      const FeedForwardParameters expert = expert_parameters(spec_);
       const double all_tokens = static_cast<double>(s_.devices) * spec_.tokens;
       const auto held = static_cast<double>(hosted.experts.size());
       const bool root = rank_ == RankId::root;
-      need.records =
-          std::max(4.0 * spec_.d_model * (tokens + (root ? all_tokens : tokens)),
-                   spec_.backward ? floats(expert.in) * (held + (root ? spec_.experts : held)) : 0);
+      need.records = std::max(
+          4.0 * spec_.shape.d_model * (tokens + (root ? all_tokens : tokens)),
+          spec_.backward ? floats(expert.in) * (held + (root ? spec_.shape.experts : held)) : 0);
     }
     return need;
   }
@@ -308,7 +315,7 @@ std::string to_shrink(const Footprint& need, const Settings& s) {
            "keep no trace";
   }
   if (most == need.costing) {
-    return "Most is for the cost model: lower model.layers, devices or placement.group_size, or "
+    return "Most is for the cost model: lower model.layers, devices or parallel.expert, or "
            "use "
            "cost.network = \"bottleneck\"";
   }
@@ -335,14 +342,26 @@ std::string to_shrink(const Footprint& need, const Settings& s) {
         or_plan);
   }
   return fmt::format(
-      "Most is assignments: lower batch.tokens_per_device, devices or placement.group_size, use "
+      "Most is assignments: lower batch.tokens_per_device, devices or parallel.expert, use "
       "more hosts{}",
       or_plan);
 }
 
 double checkpoint_bytes(const Experiment& experiment) {
-  return 4 * experiment.model_spec().parameters() * (1 + moments_a_weight(experiment.settings)) +
+  return 4 * count_parameters(experiment.model_spec().architecture).total() *
+             (1 + moments_a_weight(experiment.settings)) +
          1e6;
+}
+
+void check_weights_fit(const SavedModel& saved, const Job& job) {
+  const Process& own = job.processes[index(job.transport.rank())];
+  const auto share = divide_up(saved.settings().model.experts, job.transport.ranks());
+  const double need =
+      4 * count_parameters(saved.architecture()).with_experts(static_cast<double>(share)) *
+      static_cast<double>(std::ranges::count(job.processes, own.host, &Process::host));
+  if (need <= own.host_memory) return;
+  refuse("{}: its weights take {} on this host, which has {}", saved.file().name(),
+         format_bytes(need), format_bytes(own.host_memory));
 }
 
 double Footprint::on_host() const {

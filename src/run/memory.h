@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "checkpoint/saved_model.h"
 #include "experiment/experiment.h"
 #include "run/job.h"
 
@@ -29,6 +30,9 @@ struct Footprint {
 
 /// The size of a training run's checkpoint, a little on the high side.
 [[nodiscard]] double checkpoint_bytes(const Experiment& experiment);
+
+/// Refuses a model whose weights, with its experts shared among the ranks, do not fit the hosts.
+void check_weights_fit(const SavedModel& saved, const Job& job);
 
 /// The needs of a whole job.
 struct MemoryNeed {

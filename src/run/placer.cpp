@@ -4,7 +4,6 @@
 #include "core/interrupt.h"
 #include "cost/affinity.h"
 #include "cost/moves.h"
-#include "run/modes.h"
 
 namespace switchyard {
 
@@ -113,7 +112,7 @@ void Placer::write_history(std::int64_t step, File& file) const {
   }
 }
 
-bool Placer::before_step(std::int64_t step, Recorder& recorder) {
+bool Placer::place_if_due(std::int64_t step, Recorder& recorder) {
   if (s_.placement.every == 0 || step % s_.placement.every != 0) return false;
   std::vector<std::int64_t> recent = recorder.take_kept();
   std::ranges::transform(std::exchange(resumed_, {}), recent, recent.begin(), std::plus());

@@ -2,6 +2,7 @@
 
 #include "experiment/placing_rule.h"
 #include "record/recorder.h"
+#include "run/modes.h"
 #include "store/result.h"
 
 namespace switchyard {
@@ -27,10 +28,15 @@ class Placer {
   /// Writes those of step 0.
   void write_first(File& file) const;
 
-  /// Collective. Before a step: places the experts again if that is due. Returns whether any moved.
-  bool before_step(std::int64_t step, Recorder& recorder);
+  /// Collective. Places the experts again if that is due, and then runs the step.
+  void run_step(std::int64_t step, Stepper& stepper, Recorder& recorder) {
+    if (place_if_due(step, recorder)) stepper.move_experts(placements_);
+    stepper.run(step, recorder);
+  }
 
  private:
+  /// Returns whether any expert moved.
+  bool place_if_due(std::int64_t step, Recorder& recorder);
   void resume(std::int64_t first_step, const Result* earlier);
   void adopt(std::vector<SlotTable> tables);
   void write_history(std::int64_t step, File& file) const;

@@ -22,7 +22,7 @@ class PlanMode final : public Stepper {
         source_(make_source(experiment, exec)),
         batches_(experiment, exec),
         coordinator_(spec_, exec.threads, experiment.settings.placement.ep_size),
-        balance_(spec_.experts),
+        balance_(spec_.shape.experts),
         scratch_(exec.backend),
         tokens_(exec.backend),
         weight_(exec.backend) {
@@ -32,8 +32,8 @@ class PlanMode final : public Stepper {
                             Routed());
     }
     if (source_) return;
-    exec.backend.upload(std::vector(spec_.d_model, 1.0F).data(),
-                        weight_.shape(1, spec_.d_model, kernels::Dtype::fp32));
+    exec.backend.upload(std::vector(spec_.shape.d_model, 1.0F).data(),
+                        weight_.shape(1, spec_.shape.d_model, kernels::Dtype::fp32));
     for (std::int32_t layer = 0; layer < std::ssize(placements_); ++layer) {
       routers_.emplace_back(exec, spec_, layer, scratch_);
     }
@@ -108,7 +108,7 @@ class PlanMode final : public Stepper {
   void route(Pass pass, std::span<Routed> devices) {
     if (source_) return route_with(*source_, spec_, exec_.threads, pass, devices);
     const kernels::Matrix x =
-        tokens_.shape(std::ssize(devices) * spec_.tokens, spec_.d_model, spec_.dtype);
+        tokens_.shape(std::ssize(devices) * spec_.tokens, spec_.shape.d_model, spec_.dtype);
     batches_.fill_input(pass.step, devices, x);
     exec_.backend.rms_norm(x, weight_.view(), x);
     routers_[pass.layer].route(pass, x, {}, devices, balance_);
@@ -133,7 +133,7 @@ class PlanMode final : public Stepper {
 
 std::int32_t wave_devices(const LayerSpec& spec, std::int32_t threads) {
   // Enough work to be worth starting the threads for, and little enough to stay in cache.
-  const std::int32_t work = spec.tokens * spec.gate.top_k + spec.experts / 8 + 16;
+  const std::int32_t work = spec.tokens * spec.gate.top_k + spec.shape.experts / 8 + 16;
   return threads * std::max(2, 65536 / work);
 }
 

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "experiment/result_schema.h"
 #include "kernels/cpu/cpu.h"
+#include "run/format_1.h"
 #include "run/memory.h"
 #include "run/modes.h"
 #include "run/placer.h"
@@ -38,6 +39,17 @@ void check_gpu(const Experiment& experiment, const Job& job) {
 }
 
 }  // namespace
+
+Execution::Execution(const Experiment& experiment, const Job& job)
+    : cpu(kernels::make_cpu_backend(job.threads(), job.instruction_set)),
+      context{experiment.settings.uses_gpus() ? job.gpu().backend() : *cpu,
+              job.transport,
+              job.threads(),
+              Hosting(experiment.settings.devices, job.transport.ranks()),
+              index(job.transport.rank()) == experiment.settings.execute.delay_rank
+                  ? experiment.settings.execute.delay
+                  : Seconds{},
+              experiment.settings.uses_gpus() ? job.gpu() : job.transport} {}
 
 const std::string& Runner::hash_of(const Input& input) {
   if (input.embedded) return embedded_hash_ = input.hash();
@@ -178,8 +190,11 @@ Attributes Runner::provenance(const Experiment& experiment, const std::vector<st
   std::vector<std::string> hosts;
   hosts.reserve(job_.processes.size());
   for (const Process& process : job_.processes) hosts.push_back(process.host);
+  std::vector<std::string> given;
+  given.reserve(experiment.given.size());
+  for (const std::string& key : experiment.given) given.push_back(experiment.name_of(key));
   Attributes attributes = {{"experiment", to_toml(experiment.settings)},
-                           {"given_settings", joined(experiment.given, " ")},
+                           {"given_settings", joined(given, " ")},
                            {"derived_settings", joined(experiment.derived, " ")},
                            {"topology", to_toml(experiment.topology)},
                            {"notes", joined(notes, "\n")},
@@ -210,7 +225,7 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
   const Settings& s = experiment.settings;
   Transport& transport = job_.transport;
   published_ = false;
-  const std::vector<std::string> notes = check(experiment);
+  std::vector<std::string> notes = check(experiment);
 
   std::optional<Result> earlier;
   Schema schema;
@@ -233,20 +248,21 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
   }
   if (broadcast(transport, finished ? 1 : 0) == 1) return;
   const std::int64_t first_step = start.first_step = broadcast(transport, start.first_step);
+  const bool migrates = earlier && !earlier->stores_full_model() && first_step > 0;
+  if (migrates) {
+    notes.push_back(
+        fmt::format("this run continues a result of format 1, so the full model's figures of its "
+                    "first {} were estimated afresh",
+                    counted(first_step, "step")));
+  }
   if (transport.is_root()) {
     start.attributes = provenance(experiment, notes);
     start.attributes["first_step"] = first_step;
   }
 
   progress(first_step, s.steps);
-  const auto cpu = kernels::make_cpu_backend(job_.threads(), job_.instruction_set);
-  const ExecutionContext exec{
-      s.uses_gpus() ? job_.gpu().backend() : *cpu,
-      transport,
-      job_.threads(),
-      Hosting(s.devices, transport.ranks()),
-      index(transport.rank()) == s.execute.delay_rank ? s.execute.delay : Seconds{},
-      s.uses_gpus() ? job_.gpu() : transport};
+  const Execution execution(experiment, job_);
+  const ExecutionContext& exec = execution.context;
   Placer placer(experiment, exec, first_step, earlier ? &*earlier : nullptr);
   auto stepper = make_stepper(experiment, exec, placer.placements(), start);
   // Nothing is replaced until every rank is ready.
@@ -256,6 +272,11 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
   if (transport.is_root()) {
     writer.emplace(output, std::move(schema), start.attributes);
     if (earlier) writer->adopt(*earlier, first_step);
+    if (earlier && migrates) {
+      const std::vector<FullModelStep> steps = estimate_full_model(*earlier);
+      for (std::int64_t step = 0; step < first_step; ++step)
+        write_full_step(writer->file(), step, steps.at(step));
+    }
     if (first_step == 0) placer.write_first(writer->file());
     embed_inputs(experiment, writer->file());
     writer->publish(existing == Existing::replace || earlier.has_value());
@@ -266,8 +287,7 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
   Recorder recorder(experiment, exec, writer ? &writer->file() : nullptr);
   try {
     for (std::int64_t step = first_step; step < s.steps; ++step) {
-      if (placer.before_step(step, recorder)) stepper->move_experts(placer.placements());
-      stepper->run(step, recorder);
+      placer.run_step(step, *stepper, recorder);
       if (writer) writer->commit(step + 1);
       progress(step + 1, s.steps);
     }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "experiment/experiment.h"
+#include "layer/execution_context.h"
 #include "run/job.h"
 
 namespace switchyard {
@@ -16,6 +17,15 @@ enum class Existing : std::uint8_t { refuse, replace, resume };
 
 /// How far a run is: steps done, of how many.
 using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
+
+/// One rank's back end and ranks for an experiment, in a job.
+struct Execution {
+  /// Collective.
+  Execution(const Experiment& experiment, const Job& job);
+
+  std::unique_ptr<kernels::Backend> cpu;
+  ExecutionContext context;
+};
 
 /// Runs experiments in one job, and hashes each input once.
 class Runner {

@@ -31,8 +31,8 @@ Batch Examples::batch(std::int64_t number, DeviceRange devices) const {
   for (std::int32_t i = 0; i < devices.count; ++i) {
     const std::int64_t worth = number * devices_ + index(devices[i]);
     Text plain;
-    sequences_.append(worth, spec_.depth.is_t5() ? plain : batch);
-    if (spec_.depth.is_t5()) add_corrupted(plain, worth * per_device_, batch);
+    sequences_.append(worth, spec_.has_encoder() ? plain : batch);
+    if (spec_.has_encoder()) add_corrupted(plain, worth * per_device_, batch);
   }
   return batch;
 }

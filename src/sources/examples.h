@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/settings.h"
+#include "config/specs.h"
 
 namespace switchyard {
 

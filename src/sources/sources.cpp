@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "core/error.h"
-#include "experiment/custom_gate.h"
 #include "routing/samplers.h"
+#include "sources/custom_source.h"
 #include "sources/trace_source.h"
 #include "sources/trained_gate.h"
 

@@ -105,14 +105,14 @@ class LogitSource final : public Source {
       : reader_(experiment),
         spec_(experiment.layer_spec()),
         bias_(reader_.trace().bias()),
-        balance_(experiment.settings.model.layers, BalanceSums(spec_.experts)) {}
+        balance_(experiment.settings.model.layers, BalanceSums(spec_.shape.experts)) {}
 
   void prepare(std::int64_t /*step*/) override {
     for (BalanceSums& sums : balance_) sums.clear();
   }
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {
-    const std::int64_t experts = spec_.experts;
+    const std::int64_t experts = spec_.shape.experts;
     std::vector<float> scores = reader_.read(pass, device).values;
     std::vector<bool> padding(out.tokens);
     for (std::int32_t t = 0; t < out.tokens; ++t) padding[t] = std::isnan(scores[t * experts]);

@@ -20,7 +20,7 @@ TrainedGate::TrainedGate(const Experiment& experiment, const ExecutionContext& e
 void TrainedGate::prepare(std::int64_t step) {
   const LayerSpec& spec = model_->spec().layer;
   const std::int32_t sequences = spec.tokens / settings_.batch.sequence_length;
-  balance_.assign(asked_.size(), BalanceSums(spec.experts));
+  balance_.assign(asked_.size(), BalanceSums(spec.shape.experts));
   for (std::int32_t first = 0; first < own_.count; first += spec.devices()) {
     const std::int32_t count = std::min(spec.devices(), own_.count - first);
     Batch batch = examples_.batch(step, {own_[first], count});

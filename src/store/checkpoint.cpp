@@ -9,7 +9,7 @@ namespace switchyard {
 namespace {
 
 constexpr const char* kCheckpointFormat = "switchyard-checkpoint";
-constexpr std::int64_t kCheckpointVersion = 1;
+constexpr std::int64_t kCheckpointVersion = 2;
 
 Schema checkpoint_schema(std::span<const CheckpointGroup> groups, std::int64_t tokenizer_bytes) {
   Schema schema{{{"byte", tokenizer_bytes, "position in the file", {}, {}, true}},

@@ -8,7 +8,7 @@ namespace switchyard {
 namespace {
 
 constexpr const char* kFormat = "switchyard-result";
-constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kVersion = 2;
 constexpr const char* kStepsDone = "steps_done";
 constexpr const char* kDivergence = "train/divergence";
 

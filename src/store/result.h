@@ -13,6 +13,8 @@ class Result : public File {
   explicit Result(const std::filesystem::path& path);
 
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
+  /// Format 1 has no figures of the full model.
+  [[nodiscard]] bool stores_full_model() const { return integer("format_version") > 1; }
   /// Whether a training run has its validation, which follows the last step.
   [[nodiscard]] bool validated() const;
   /// Why a training run stopped for good, if it did.

@@ -2,7 +2,6 @@
 
 #include "core/blocks.h"
 #include "core/error.h"
-#include "run/run.h"
 
 namespace switchyard {
 namespace {
@@ -16,16 +15,11 @@ constexpr double kWorthwhile = 1e-3;
 
 class Adviser {
  public:
-  Adviser(const AdviceRequest& request, const Job& job)
-      : request_(request),
-        runner_(job),
-        scratch_(std::filesystem::temp_directory_path() / "advice") {
-    std::filesystem::create_directory(scratch_.path());
-  }
+  Adviser(const AdviceRequest& request, const Job& job) : request_(request), job_(job) {}
 
   Advice advise() {
     const Candidate start = run(request_.unresolved);
-    const Settings& s = start.summary.settings;
+    const Settings& s = start.found.settings;
     Choice defaults;
     for (const std::string& key : kAdvisedKeys) defaults[key] = value_of(s, key);
     defaults.erase("placement.slots");
@@ -47,16 +41,15 @@ class Adviser {
  private:
   [[nodiscard]] std::tuple<double, double, double> rank(const Candidate& trial,
                                                         double handicap = 0) const {
-    return {std::max(trial.summary.drop_rate, request_.drops),
-            std::max(trial.memory(), trial.device_memory()),
-            trial.whole().step_seconds * (1 + handicap)};
+    return {std::max(trial.found.drop_rate, request_.drops),
+            std::max(trial.memory(), trial.found.device_memory), trial.seconds() * (1 + handicap)};
   }
 
   [[nodiscard]] bool beats(const Candidate* trial, const Candidate* other) const {
     return trial != nullptr && (other == nullptr || rank(*trial, kWorthwhile) < rank(*other));
   }
 
-  /// The best with one group size: capacity, exchange and placement take turns until none gains.
+  /// The best with one EP size: capacity, exchange and placement take turns until none gains.
   const Candidate* descend(Choice best, const Settings& s) {
     const Candidate* leader = nullptr;
     const auto take_best = [&](const std::vector<Choice>& choices) {
@@ -79,10 +72,9 @@ class Adviser {
     for (const char* off :
          {"record.per_device=false", "record.matrix_steps=[]", "record.trace=false"})
       lean.set(off);
-    const std::filesystem::path file = scratch_.path() / "trial.h5";
-    runner_.run(resolve(lean), file, Existing::replace, [](std::int64_t, std::int64_t) {});
+    Candidate trial{unresolved, simulate(resolve(lean), job_)};
     request_.progress(std::ssize(trials_));
-    return {unresolved, summarize(file)};
+    return trial;
   }
 
   /// Null for settings that do not go together. Fixed keys stay as they are.
@@ -121,7 +113,7 @@ class Adviser {
       const auto enough = std::ranges::partition_point(kFactors, [&](const char* factor) {
         probe["capacity.factor"] = factor;
         const Candidate* trial = tried(probe);
-        return trial == nullptr || !(trial->summary.drop_rate <= request_.drops);
+        return trial == nullptr || !(trial->found.drop_rate <= request_.drops);
       });
       if (enough == kFactors.end()) continue;
       choice["capacity.factor"] = *enough;
@@ -170,15 +162,26 @@ class Adviser {
   }
 
   const AdviceRequest& request_;
-  Runner runner_;
-  StagedFile scratch_;
+  const Job& job_;
   std::map<std::string, std::optional<Candidate>> trials_;  ///< by the experiment's text
 };
 
 }  // namespace
 
 Advice find_advice(const AdviceRequest& request, const Job& job) {
-  return Adviser(request, job).advise();
+  Advice advice = Adviser(request, job).advise();
+  const Candidate& best = advice.trials.front();
+  if (!(best.found.drop_rate <= request.drops)) {
+    refuse(
+        "no setting keeps the drops within {:.2f}%: the fewest are {:.3g}%; allow more, or --set "
+        "less",
+        100 * request.drops, 100 * best.found.drop_rate);
+  }
+  if (best.fits()) return advice;
+  refuse(
+      "no setting fits a device's {}: the least needs {}. Use more --devices, or --set "
+      "whole.pipeline_stages, whole.sharding=zero-2 or a lower batch.tokens_per_device",
+      format_bytes(best.found.device_memory), format_bytes(best.memory()));
 }
 
 }  // namespace switchyard

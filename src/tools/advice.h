@@ -2,33 +2,28 @@
 
 #include <functional>
 
-#include "analysis/summary.h"
 #include "config/unresolved.h"
-#include "run/job.h"
+#include "run/simulate.h"
 
 namespace switchyard {
 
-/// One plan that was run.
+/// One plan that was simulated.
 struct Candidate {
   UnresolvedConfig unresolved;
-  Summary summary;
+  Simulation found;
 
-  /// Of the full model.
-  [[nodiscard]] Projection whole() const { return summary.modelled.value_or(Modelled()).whole; }
-  [[nodiscard]] double device_memory() const {
-    return summary.modelled.value_or(Modelled()).device_memory;
-  }
+  [[nodiscard]] double seconds() const { return found.full.step_seconds; }
   /// On a device: to train or, without a backward pass, for the weights.
   [[nodiscard]] double memory() const {
-    return summary.settings.execute.backward ? whole().training_bytes() : whole().weights;
+    return found.settings.execute.backward ? found.full.training_bytes() : found.full.weights;
   }
-  [[nodiscard]] bool fits() const { return memory() <= device_memory(); }
+  [[nodiscard]] bool fits() const { return memory() <= found.device_memory; }
 };
 
 struct AdviceRequest {
   UnresolvedConfig unresolved;
   double drops = 0;             ///< the highest drop rate
-  std::set<std::string> fixed;  ///< keys that keep their values
+  std::set<std::string> fixed;  ///< released keys that keep their values
   std::function<void(std::int64_t trials)> progress;
 };
 
@@ -43,7 +38,7 @@ inline const std::vector<std::string> kAdvisedKeys = {
     "capacity.factor",      "capacity.scope",   "exchange.wire",  "exchange.algorithm",
     "placement.group_size", "placement.policy", "placement.slots"};
 
-/// In one process.
+/// In one process. Refuses a request that no trial meets.
 [[nodiscard]] Advice find_advice(const AdviceRequest& request, const Job& job);
 
 }  // namespace switchyard

@@ -1,11 +1,11 @@
 #include "tools/loads.h"
 
-#include "analysis/series.h"
 #include "config/unresolved.h"
 #include "core/error.h"
 #include "formats/counts_file.h"
 #include "formats/route_log.h"
 #include "formats/text_table.h"
+#include "store/series.h"
 
 namespace switchyard {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <cmath>
 
-#include "analysis/series.h"
 #include "core/error.h"
 #include "kernels/cpu/cpu.h"
 #include "placement/policies.h"
 #include "run/modes.h"
 #include "run/placer.h"
 #include "sources/trace_source.h"
+#include "store/series.h"
 #include "tools/loads.h"
 
 namespace switchyard {

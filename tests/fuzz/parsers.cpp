@@ -9,11 +9,11 @@
 
 #include "config/unresolved.h"
 #include "core/error.h"
+#include "families/model_config.h"
 #include "formats/astra.h"
 #include "formats/counts_file.h"
 #include "formats/matrix_file.h"
 #include "formats/measurements.h"
-#include "formats/model_config.h"
 #include "formats/placement_file.h"
 #include "formats/route_log.h"
 #include "formats/slurm.h"

@@ -34,10 +34,7 @@ namespace {
 
 void expect_steady(DispatchFormat format, Algorithm algorithm, Scope scope, const Source* source) {
   Problem problem{{.tokens = 256,
-                   .experts = 16,
-                   .shared_experts = 1,
-                   .d_model = 16,
-                   .d_ff = 16,
+                   .shape = {.d_model = 16, .d_ff = 16, .experts = 16, .shared_experts = 1},
                    .backward = true,
                    .gate = {2, {}, {}},
                    .capacity = {1.25, Rule::standard, scope},

@@ -16,7 +16,7 @@ class Certain {
  public:
   Certain(const BalanceRule& rule, std::int32_t padding)
       : spec_{.tokens = 2 + padding,
-              .experts = 2,
+              .shape = {.experts = 2},
               .gate = {},
               .capacity = {},
               .exchange = {.devices = kDevices}},

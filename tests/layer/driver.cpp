@@ -6,8 +6,8 @@ namespace switchyard::testing {
 namespace {
 
 Placement placement_of(const Problem& p) {
-  return {p.table.devices > 0 ? p.table : place_contiguous(p.spec.experts, p.ep_size),
-          p.spec.devices(), p.ep_size, p.spec.experts};
+  return {p.table.devices > 0 ? p.table : place_contiguous(p.spec.shape.experts, p.ep_size),
+          p.spec.devices(), p.ep_size, p.spec.shape.experts};
 }
 
 }  // namespace
@@ -15,7 +15,7 @@ Placement placement_of(const Problem& p) {
 void Problem::draw(std::uint64_t seed) {
   RandomStream stream(seed, Purpose::activations);
   for (std::vector<float>* values : {&input, &upstream}) {
-    values->resize(std::size_t(spec.devices()) * spec.tokens * spec.d_model);
+    values->resize(std::size_t(spec.devices()) * spec.tokens * spec.shape.d_model);
     stream.fill(*values, 1);
   }
 }

@@ -103,8 +103,9 @@ void admit(const LayerSpec& spec, double fullest, RandomStream stream, std::vect
     if (stream.uniform() >= probability) token.state[1] = State::skipped;
   }
   if (!spec.capacity.factor) return;
-  const double slots = std::ceil(spec.gate.top_k * *spec.capacity.factor * fullest / spec.experts);
-  std::vector<int> used(spec.experts);
+  const double slots =
+      std::ceil(spec.gate.top_k * *spec.capacity.factor * fullest / spec.shape.experts);
+  std::vector<int> used(spec.shape.experts);
   for (int round = 0; round <= spec.gate.reroute_rounds; ++round) {
     for (int j = 0; j < spec.gate.top_k; ++j) {
       for (Token& token : tokens) {
@@ -135,13 +136,14 @@ void apply(const LayerSpec& spec, const Weight& weight, const Token& token) {
     const Real gate = token.scores[e] / divisor * weighting.scale;
     const bool on_input = spec.gate.weight_on == WeightOn::input;
     add_to(*token.stream,
-           scaled(feed_forward(spec.activation, scaled(token.input, on_input ? gate : 1),
+           scaled(feed_forward(spec.shape.activation, scaled(token.input, on_input ? gate : 1),
                                weight(Weights::in, e), weight(Weights::out, e)),
                   on_input ? 1 : gate));
   }
-  if (spec.shared_experts > 0) {
-    add_to(*token.stream, feed_forward(spec.activation, token.input, weight(Weights::shared_in, 0),
-                                       weight(Weights::shared_out, 0)));
+  if (spec.shape.shared_experts > 0) {
+    add_to(*token.stream,
+           feed_forward(spec.shape.activation, token.input, weight(Weights::shared_in, 0),
+                        weight(Weights::shared_out, 0)));
   }
 }
 
@@ -161,7 +163,7 @@ double balance_loss(const LayerSpec& spec, const std::vector<std::vector<Token>>
     }
     active += devices[d].empty() ? 0 : 1;
     for (const Token& token : devices[d]) {
-      const double share = spec.experts / total(token.scores).value() /
+      const double share = spec.shape.experts / total(token.scores).value() /
                            static_cast<double>(choices.size() * devices[d].size());
       for (const int e : choices) sum += token.scores[e].value() * share;
     }
@@ -209,13 +211,13 @@ Reference::Reference(const Problem& given)
       parameter.draw(spec.seed, layer, ExpertId{expert}, values);
       parameters[{layer, which, expert}].assign(values.begin(), values.end());
     };
-    parameters[{layer, Weights::norm_weight, 0}].assign(spec.d_model, 1);
+    parameters[{layer, Weights::norm_weight, 0}].assign(spec.shape.d_model, 1);
     take(Weights::router, router_parameter(spec), 0);
-    for (int e = 0; e < spec.experts; ++e) {
+    for (int e = 0; e < spec.shape.experts; ++e) {
       take(Weights::in, expert_parameters(spec).in, e);
       take(Weights::out, expert_parameters(spec).out, e);
     }
-    if (spec.shared_experts == 0) continue;
+    if (spec.shape.shared_experts == 0) continue;
     take(Weights::shared_in, shared_parameters(spec).in, 0);
     take(Weights::shared_out, shared_parameters(spec).out, 0);
   }
@@ -226,7 +228,7 @@ Outcome<double> Reference::evaluate() const {
   std::map<Key, Vector> weights;
   for (const auto& [key, values] : parameters) weights[key].assign(values.begin(), values.end());
   const Vector x(input.begin(), input.end());
-  const std::size_t width = problem.spec.d_model;
+  const std::size_t width = problem.spec.shape.d_model;
   std::vector<Vector> stream(x.size() / width);
   for (std::size_t i = 0; i < x.size(); ++i) stream[i / width].push_back(x[i]);
 

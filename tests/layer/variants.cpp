@@ -14,7 +14,7 @@ void use_replicas(Problem& p) {
 /// With every expert chosen and a smooth activation, rounding cannot flip a decision.
 void use_bf16(Problem& p) {
   p.spec.dtype = kernels::Dtype::bf16;
-  p.spec.activation = Activation::swiglu;
+  p.spec.shape.activation = Activation::swiglu;
   p.spec.gate.top_k = 8;
   p.layers = 1;
 }
@@ -24,9 +24,7 @@ void use_bf16(Problem& p) {
 Problem problem_with(const std::function<void(Problem&)>& change) {
   Problem p{{.seed = 5,
              .tokens = 9,
-             .experts = 8,
-             .d_model = 10,
-             .d_ff = 7,
+             .shape = {.d_model = 10, .d_ff = 7, .experts = 8},
              .backward = true,
              .gate = {},
              .capacity = {1.0},
@@ -47,19 +45,19 @@ std::vector<Variant> variants() {
       {"MoreSlotsThanTokens", [](Problem& p) { p.spec.capacity.factor = 16; }},
       {"GegluNormalisedBefore",
        [](Problem& p) {
-         p.spec.activation = Activation::geglu;
+         p.spec.shape.activation = Activation::geglu;
          p.spec.gate.weighting.normalize = Normalize::before;
        }},
       {"SwigluNormalisedAfter",
        [](Problem& p) {
-         p.spec.activation = Activation::swiglu;
+         p.spec.shape.activation = Activation::swiglu;
          p.spec.gate.weighting.normalize = Normalize::after;
        }},
       {"GroupLimitedWithSharedExperts",
        [](Problem& p) {
          p.spec.gate = {3, Score::sigmoid, {Normalize::before, 2.5}, WeightOn::output, 4, 2};
-         p.spec.activation = Activation::swiglu;
-         p.spec.shared_experts = 2;
+         p.spec.shape.activation = Activation::swiglu;
+         p.spec.shape.shared_experts = 2;
        }},
       {"GroupsByTheirBest",
        [](Problem& p) {
@@ -68,8 +66,8 @@ std::vector<Variant> variants() {
       {"WeightOnTheInput",
        [](Problem& p) {
          p.spec.gate = {1, Score::sigmoid, {}, WeightOn::input};
-         p.spec.activation = Activation::swiglu;
-         p.spec.shared_experts = 1;
+         p.spec.shape.activation = Activation::swiglu;
+         p.spec.shape.shared_experts = 1;
        }},
       {"RandomSecondExpert",
        [](Problem& p) {
@@ -100,28 +98,28 @@ std::vector<Variant> variants() {
       {"SeveralLeavesADevice",
        [](Problem& p) {
          p.spec.tokens = 300;
-         p.spec.d_model = p.spec.d_ff = 4;
-         p.spec.shared_experts = p.layers = 1;
+         p.spec.shape.d_model = p.spec.shape.d_ff = 4;
+         p.spec.shape.shared_experts = p.layers = 1;
        }},
       {"DevicesWith7And0And1And64RealTokens",
        [](Problem& p) {
          p.spec.exchange.devices = p.ep_size = 4;
          p.spec.tokens = 64;
-         p.spec.shared_experts = 1;
+         p.spec.shape.shared_experts = 1;
          for (const int real : {7, 0, 1, 64}) {
            for (int t = 0; t < 64; ++t) p.real.push_back(t < real ? 1 : 0);
          }
        }},
       {"MostExpertsIdleAtWidthsThatAlign",
        [](Problem& p) {
-         p.spec.experts = 72;
-         p.spec.d_model = 16;
-         p.spec.d_ff = 8;
+         p.spec.shape.experts = 72;
+         p.spec.shape.d_model = 16;
+         p.spec.shape.d_ff = 8;
          p.layers = 1;
        }},
       {"DevicesWithNoExpert",
        [](Problem& p) {
-         p.spec.experts = 2;
+         p.spec.shape.experts = 2;
          p.ep_size = 6;
        }},
       // Each of some ten roundings is up to 2⁻⁹ of terms that may be larger than their sum.
@@ -129,7 +127,7 @@ std::vector<Variant> variants() {
       {"Bf16AtWidthsThatAlign",
        [](Problem& p) {
          use_bf16(p);
-         p.spec.d_model = p.spec.d_ff = 8;
+         p.spec.shape.d_model = p.spec.shape.d_ff = 8;
        },
        0.06},
   };

@@ -1,5 +1,6 @@
 #include "model/lessons.h"
 
+#include "architecture/stacks.h"
 #include "placement/policies.h"
 #include "support/distance.h"
 
@@ -9,24 +10,23 @@ namespace {
 constexpr std::int32_t kLessonDevices = 4;
 constexpr std::int32_t kSequence = 45;
 
-ModelSpec small_model(std::int32_t d_model, std::int32_t d_ff, std::int32_t experts,
-                      std::int32_t top_k) {
-  return {.layer = {.seed = 3,
+BlockParts small_parts(std::int32_t d_model, std::int32_t d_ff, std::int32_t experts) {
+  return {
+      {d_model, 3, d_model / 3}, {d_model, d_ff, experts, 0, kernels::Activation::swiglu}, d_ff};
+}
+
+ModelSpec small_model(const BlockParts& parts, std::int32_t top_k, std::vector<Block> blocks = {}) {
+  if (blocks.empty()) blocks = decoder_blocks(parts, {true});
+  return {.architecture = {parts.moe.d_model, 75, std::move(blocks)},
+          .layer = {.seed = 3,
                     .tokens = kSequence,
-                    .experts = experts,
-                    .d_model = d_model,
-                    .d_ff = d_ff,
-                    .activation = kernels::Activation::swiglu,
+                    .shape = parts.moe,
                     .backward = true,
                     .gate = {top_k, {}, {}},
                     .capacity = {std::nullopt},
                     .exchange = {DispatchFormat::exact, Algorithm::direct, kLessonDevices, 2},
                     .learning =
                         Learning{1, 0, {.block = kLessonDevices, .weight = 0.5, .z_weight = 0.05}}},
-          .vocabulary = 75,
-          .heads = 3,
-          .head_width = d_model / 3,
-          .dense_d_ff = d_ff,
           .sequence_length = kSequence};
 }
 
@@ -36,9 +36,11 @@ Batch batch_of(const ExecutionContext& exec, std::int64_t step, const ModelSpec&
   for (std::int32_t i = 0; i < exec.devices().count; ++i) {
     RandomStream stream(0, Purpose::activations, {step}, index(exec.devices()[i]));
     std::vector<std::int32_t> ids(spec.text_length());
-    for (std::int32_t& id : ids) id = static_cast<std::int32_t>(stream.below(spec.vocabulary));
-    if (spec.depth.is_t5()) {
-      const auto [input, output] = corrupt(ids, spec.spans, spec.marks(spec.vocabulary), stream);
+    for (std::int32_t& id : ids)
+      id = static_cast<std::int32_t>(stream.below(spec.architecture.vocabulary));
+    if (spec.has_encoder()) {
+      const auto [input, output] =
+          corrupt(ids, spec.spans, spec.marks(spec.architecture.vocabulary), stream);
       batch.add_pair(spec, input, output, 0);
       continue;
     }
@@ -56,39 +58,55 @@ std::vector<Lesson> lessons() {
   OptimizerSpec adafactor = adamw;
   adafactor.optimizer = kernels::Optimizer::adafactor;
 
-  ModelSpec pooled = small_model(48, 56, 36, 3);
+  BlockParts parts = small_parts(48, 56, 36);
+  parts.moe.shared_experts = 1;
+  ModelSpec pooled = small_model(parts, 3, decoder_blocks(parts, {false, true}));
   pooled.layer.gate.pool.size = 9;
-  pooled.layer.shared_experts = 1;
-  pooled.depth = {0, 2, 1, 2};
 
-  ModelSpec noisy = small_model(21, 19, 7, 2);
-  noisy.layer.activation = kernels::Activation::geglu;
+  parts = small_parts(21, 19, 7);
+  parts.moe.activation = kernels::Activation::geglu;
+  parts.moe.noisy_router = true;
+  ModelSpec noisy = small_model(parts, 2);
   noisy.layer.gate.score = kernels::Score::sigmoid;
   noisy.layer.gate.jitter = 0.01;
-  noisy.layer.gate.noisy = true;
   Learning learning = noisy.layer.learning.value_or(Learning());
   learning.expert_dropout = 0.2;
   learning.balance.bias_rate = 0.05;
   noisy.layer.learning = learning;
 
   // With every expert chosen, rounding cannot flip a decision.
-  ModelSpec rounded = small_model(24, 16, 4, 4);
+  ModelSpec rounded = small_model(small_parts(24, 16, 4), 4);
   rounded.layer.dtype = kernels::Dtype::bf16;
 
-  ModelSpec t5 = small_model(20, 18, 5, 2);
-  t5.depth = {2, 2, 2, 2};
-  t5.tied = true;
-  t5.buckets = {8, 20};
+  parts = small_parts(18, 14, 4);
+  parts.attention.kv_heads = 1;
+  const ModelSpec grouped = small_model(parts, 2);
+
+  parts.attention = {.d_model = 18,
+                     .heads = 2,
+                     .head_width = 10,
+                     .query_rank = 7,
+                     .kv_rank = 5,
+                     .value_width = 6,
+                     .rope_width = 4};
+  const ModelSpec latent = small_model(parts, 2);
+
+  parts = small_parts(20, 18, 5);
+  ModelSpec t5 = small_model(parts, 2, t5_blocks(parts, {false, true}, {false, true}));
+  t5.architecture.tied_embeddings = true;
+  t5.architecture.buckets = {8, 20};
   t5.target_length = t5.spans.filling(kSequence).target();
   return {{"TiedT5", t5, adafactor, 2e-3},
           {"AdamwWithPoolsAndADenseLayer", pooled, adamw, 2e-3},
           {"AdafactorWithNoiseAndBiasAtOddWidths", noisy, adafactor, 2e-3},
+          {"GroupedQueryAttention", grouped, adamw, 2e-3},
+          {"LatentAttention", latent, adamw, 2e-3},
           {"AdafactorInBf16", rounded, adafactor, 0.1}};
 }
 
 std::vector<std::vector<float>> learn(const Lesson& lesson, const Rig& rig) {
   const ExecutionContext exec = rig.exec(kLessonDevices);
-  const std::int32_t experts = lesson.model.layer.experts;
+  const std::int32_t experts = lesson.model.layer.shape.experts;
   const std::vector placements(lesson.model.moe_layers(),
                                Placement(place_contiguous(experts, 2), kLessonDevices, 2, experts));
   Transformer model(exec, lesson.model, placements);

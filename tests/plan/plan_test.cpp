@@ -26,7 +26,7 @@ Outcome planned(const std::vector<Choices>& tokens, int experts, const Capacity&
   const auto count = static_cast<int>(tokens.size());
   LayerSpec spec;
   spec.tokens = static_cast<int>(tokens[0].size());
-  spec.experts = experts;
+  spec.shape.experts = experts;
   spec.gate.top_k = static_cast<int>(tokens[0][0].size());
   spec.capacity = capacity;
   spec.exchange = {format, Algorithm::direct, count, count};

@@ -1,37 +1,33 @@
 #include <cmath>
 #include <cstring>
 
-#include "cli/importers.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/text.h"
-#include "formats/model_config.h"
+#include "families/model_config.h"
 #include "formats/placement_file.h"
 #include "formats/route_log.h"
 #include "formats/text_table.h"
 #include "routing/assignments.h"
+#include "tools/importers.h"
 
-namespace switchyard::cli {
+namespace switchyard {
 namespace {
 
-TraceRequest trace_request(const Options& options) {
-  TraceRequest request{{}, options.has("skip-warmup"), 0, options.has("force")};
-  if (options.has("config")) {
-    const std::string file = config_file(options.text("config")).string();
-    request.label.config = read_file(file, kConfigLimit);
-    for (const Node& node : parse_model_config(request.label.config, file).settings) {
-      if (node.key == "model.experts") request.label.experts = node.integer(1, kMaxExperts);
-      if (node.key == "model.layers") request.layers = node.integer(1, 4096);
-      if (node.key == "routing.top_k") request.label.top_k = node.integer(1, kMaxTopK);
+TraceRequest trace_request(const ImportRequest& request) {
+  TraceRequest trace{{}, request.skip_warmup, request.document_tokens, request.replace};
+  if (!request.config.empty()) {
+    const std::string file = config_file(request.config).string();
+    trace.label.config = read_file(file, kConfigLimit);
+    for (const Node& node : parse_model_config(trace.label.config, file).settings) {
+      if (node.key == "model.experts") trace.label.experts = node.integer(1, kMaxExperts);
+      if (node.key == "model.layers") trace.layers = node.integer(1, 4096);
+      if (node.key == "routing.top_k") trace.label.top_k = node.integer(1, kMaxTopK);
     }
   }
-  const auto take = [&](const char* name, std::int64_t& value, std::int64_t most) {
-    if (options.has(name)) value = options.value(name, "").integer(1, most);
-  };
-  take("experts", request.label.experts, kMaxExperts);
-  take("top-k", request.label.top_k, kMaxTopK);
-  take("document-tokens", request.document_tokens, std::int64_t{1} << 40);
-  return request;
+  if (request.experts > 0) trace.label.experts = request.experts;
+  if (request.top_k > 0) trace.label.top_k = request.top_k;
+  return trace;
 }
 
 ImportReport trace_report(const std::string& source, const WrittenTrace& trace) {
@@ -58,9 +54,9 @@ std::string and_others(const std::string& first, std::size_t files) {
 }
 
 /// A letter an axis, as `Array::arranged` takes them.
-std::string axes_of(const Options& options, const Array& array, bool one_of_many) {
+std::string axes_of(const ImportRequest& request, const Array& array, bool one_of_many) {
   const std::size_t count = array.shape.size();
-  if (!options.has("axes")) {
+  if (!request.axes) {
     if (count == 2) return "tx";
     if (count == 3 && one_of_many) return "dtx";
     // No model has so many layers; PyTorch stacks its layers first.
@@ -73,7 +69,7 @@ std::string axes_of(const Options& options, const Array& array, bool one_of_many
             (array.holds_integers() ? "choice" : "expert"));
   }
   const std::vector<std::string> names = {"document", "token", "layer", "choice", "expert"};
-  const std::string typed = options.text("axes");
+  const std::string& typed = *request.axes;
   std::string axes;
   for (const std::string_view name : Cells(typed).text) {
     const char letter = "dtlxx"[find_name(name, names, "--axes", "axis")];
@@ -97,11 +93,9 @@ std::string axes_text(const std::string& axes, TraceKind kind) {
 
 }  // namespace
 
-ImportReport import_arrays(const Options& options, std::vector<std::vector<Array>> files,
-                           const std::string& named_kind) {
-  const bool layers =
-      options.value("each", "document").choice(std::vector<std::string>{"document", "layer"}) == 1;
-  if (options.has("each") && !layers) {
+ImportReport import_arrays(const ImportRequest& request, std::vector<std::vector<Array>> files) {
+  const bool layers = request.each == ImportRequest::Each::layer;
+  if (request.each && !layers) {
     for (std::vector<Array>& arrays : std::exchange(files, {})) {
       for (Array& array : arrays) files.push_back({std::move(array)});
     }
@@ -119,25 +113,24 @@ ImportReport import_arrays(const Options& options, std::vector<std::vector<Array
     refuse("{} is {}, but \"{}\" is {}; choose the router's tensors with --tensor TEXT",
            first.origin(), first.outline(), other.name, other.outline());
   }
-  if (first.shape.size() == 2 && tensors == 1 && named_kind.empty() && !options.has("axes") &&
-      !layers) {
+  if (first.shape.size() == 2 && tensors == 1 && !request.kind && !request.axes && !layers) {
     refuse(
         "{}: is {}, which may be one layer's tokens or every layer's counts; add --as {} or --as "
         "counts",
         first.origin(), first.outline(), first.holds_integers() ? "ids" : "logits");
   }
-  if (first.holds_integers() && named_kind.empty() && !options.has("axes") &&
-      !first.shape.empty() && first.shape.back() > 32) {
+  if (first.holds_integers() && !request.kind && !request.axes && !first.shape.empty() &&
+      first.shape.back() > 32) {
     refuse("{}: is {}, which has many choices for a token; add --as ids or --as counts",
            first.origin(), first.outline());
   }
-  const bool ids = named_kind.empty() ? first.holds_integers() : named_kind == "ids";
+  const bool ids = !request.kind ? first.holds_integers() : request.kind == FileKind::ids;
   const TraceKind kind = ids ? TraceKind::ids : TraceKind::logits;
-  const std::string axes = axes_of(options, first, tensors > 1);
-  if (count > 1 && tensors == 1 && axes.find('l') == std::string::npos && !options.has("each"))
+  const std::string axes = axes_of(request, first, tensors > 1);
+  if (count > 1 && tensors == 1 && axes.find('l') == std::string::npos && !request.each)
     refuse("{}: has no axis of layers; say what each file is, with --each layer or --each document",
            first.origin());
-  if (tensors > 1 && axes.find('l') != std::string::npos && !options.has("each"))
+  if (tensors > 1 && axes.find('l') != std::string::npos && !request.each)
     refuse("{}: is one of several; say what each is, with --each document or --each layer",
            first.origin());
   // A shell lists layer-10 before layer-2.
@@ -165,41 +158,41 @@ ImportReport import_arrays(const Options& options, std::vector<std::vector<Array
           ? fmt::format(", the first of {} layers (or with --each document, documents)", tensors)
           : "");
   return trace_report(and_others(source, count),
-                      write_trace(recordings, trace_request(options), options.text("output")));
+                      write_trace(recordings, trace_request(request), request.output));
 }
 
-ImportReport import_logs(const Options& options, std::span<const std::string> files) {
-  const TraceRequest request = trace_request(options);
+ImportReport import_logs(const ImportRequest& request) {
+  const std::vector<std::string>& files = request.files;
+  const TraceRequest trace = trace_request(request);
   std::vector<Recording> recordings;
-  for (const std::string& file : files)
-    recordings.push_back(read_route_log(file, options.text("output")));
+  for (const std::string& file : files) recordings.push_back(read_route_log(file, request.output));
   return trace_report(and_others(files[0] + ": a route log", files.size()),
-                      write_trace(recordings, request, options.text("output")));
+                      write_trace(recordings, trace, request.output));
 }
 
-ImportReport import_counts(const Options& options, const std::string& file, Grid grid) {
+ImportReport import_counts(const ImportRequest& request, const std::string& file, Grid grid) {
   check_counts(grid, file);
   ImportReport found =
       trace_report(fmt::format("{}: counts in {}", file, grid.description),
-                   write_trace(grid.numbers, trace_request(options), options.text("output")));
+                   write_trace(grid.numbers, trace_request(request), request.output));
   found.notes.insert(found.notes.begin(), grid.notes.begin(), grid.notes.end());
   return found;
 }
 
-ImportReport import_placement(const Options& options, const std::string& file, const Grid& grid) {
+ImportReport import_placement(const ImportRequest& request, const std::string& file,
+                              const Grid& grid) {
   const Counts& slots = grid.numbers;
   if (slots.steps != 1) refuse("{}: has three axes, but phy2log is [layer, slot]", file);
-  if (grid.devices == 0 && !options.has("devices")) {
+  if (grid.devices == 0 && request.devices == 0) {
     refuse("{}: has {} a layer, but does not say how many devices share them; add --devices N",
            file, counted(slots.experts, "slot"));
   }
-  const auto devices = static_cast<std::int32_t>(
-      options.value("devices", std::to_string(grid.devices)).integer(1, 1 << 20));
+  const auto devices = request.devices > 0 ? request.devices : narrow<std::int32_t>(grid.devices);
   if (slots.experts % devices != 0)
     refuse("{}: its {} cannot be shared equally by {}", file, counted(slots.experts, "slot"),
            counted(devices, "device"));
   PlacementFile placement{std::vector<SlotTable>(slots.layers, {devices, {}}), devices,
-                          options.numbers("dense-layers")};
+                          request.dense_layers};
   if (!placement.dense_layers.empty() && placement.dense_layers.back() >= slots.layers)
     refuse("{}: has only {}, fewer than --dense-layers names", file,
            counted(slots.layers, "layer"));
@@ -217,7 +210,7 @@ ImportReport import_placement(const Options& options, const std::string& file, c
       refuse("{}: layer {} has no slot for expert {}, of {}; is it phy2log?", file, layer,
              index(gap), experts);
   }
-  write_text(options.text("output"), to_phy2log(placement), options.has("force"));
+  write_text(request.output, to_phy2log(placement), request.replace);
   return {
       {{"read", fmt::format("{}: a placement in {}", file, grid.description)},
        {"layers", with_commas(slots.layers)},
@@ -227,4 +220,4 @@ ImportReport import_placement(const Options& options, const std::string& file, c
       grid.notes};
 }
 
-}  // namespace switchyard::cli
+}  // namespace switchyard

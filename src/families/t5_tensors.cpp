@@ -1,4 +1,4 @@
-#include "checkpoint/t5_tensors.h"
+#include "families/t5_tensors.h"
 
 #include <fmt/core.h>
 
@@ -23,72 +23,70 @@ void for_each_element(const T5Matrix& m, std::size_t tensor, const Move& move) {
 }
 
 struct Namer {
-  const ModelSpec& spec;
+  const Architecture& model;
   bool as_switch;
   const std::function<void(T5Matrix)>& visit;
-  std::int64_t d = spec.layer.d_model;
+  std::int64_t d = model.d_model;
 
-  void norm_weight(const std::string& group, std::int32_t layer, const std::string& module) const {
+  void norm(const std::string& group, std::int32_t layer, const std::string& module) const {
     visit({group, layer, 0, {module + ".weight"}, {d}});
   }
 
-  void attention(const std::string& kind, std::int32_t layer, const std::string& branch,
-                 const char* module) const {
+  void attention(const AttentionShape& shape, std::int32_t layer, const std::string& branch) const {
+    const std::string kind = shape.cross ? "cross_" : "";
     const auto name = [&](char part) {
-      return fmt::format("{}{}.{}.weight", branch, module, part);
+      return fmt::format("{}{}Attention.{}.weight", branch, shape.cross ? "EncDec" : "Self", part);
     };
-    const std::int64_t width = spec.attention_width();
-    norm_weight(kind + "attention_gain", layer, branch + "layer_norm");
+    const std::int64_t width = std::int64_t{shape.heads} * shape.head_width;
+    norm(kind + "attention_gain", layer, branch + "layer_norm");
     visit({kind + "w_query", layer, 0, {name('q')}, {width, d}, true});
     visit({kind + "w_key_value", layer, 0, {name('k'), name('v')}, {width, d}, true});
     visit({kind + "w_attention_out", layer, 0, {name('o')}, {d, width}, true});
   }
 
-  void network(const std::string& kind, std::int32_t layer, std::int32_t expert,
-               const std::string& module, std::int64_t d_ff) const {
+  void network(const FeedForwardShape& shape, std::int32_t layer, std::int32_t expert,
+               const std::string& module) const {
+    const std::string kind = shape.is_moe() ? "" : "dense_";
     std::vector in{module + "wi.weight"};
-    if (inputs_of(spec.layer.activation) == 2)
-      in = {module + "wi_0.weight", module + "wi_1.weight"};
-    visit({kind + "w_in", layer, expert, in, {d_ff, d}, true});
-    visit({kind + "w_out", layer, expert, {module + "wo.weight"}, {d, d_ff}, true});
+    if (inputs_of(shape.activation) == 2) in = {module + "wi_0.weight", module + "wi_1.weight"};
+    visit({kind + "w_in", layer, expert, in, {shape.d_ff, d}, true});
+    visit({kind + "w_out", layer, expert, {module + "wo.weight"}, {d, shape.d_ff}, true});
   }
 
-  void feed_forward(std::int32_t block, const std::string& branch) const {
-    const std::int32_t layer = spec.depth.number_of(block);
+  void feed_forward(const FeedForwardShape& shape, std::int32_t layer,
+                    const std::string& branch) const {
     const std::string module = branch + (as_switch ? "mlp." : "DenseReluDense.");
-    if (!spec.depth.has_experts(block)) {
-      norm_weight("dense_gain", layer, branch + "layer_norm");
-      return network("dense_", layer, 0, module, spec.dense_d_ff);
-    }
-    norm_weight("gain", layer, branch + "layer_norm");
+    norm(shape.is_moe() ? "gain" : "dense_gain", layer, branch + "layer_norm");
+    if (!shape.is_moe()) return network(shape, layer, 0, module);
     visit({"router",
            layer,
            0,
            std::vector(as_switch ? 1 : 0, module + "router.classifier.weight"),
-           {spec.layer.experts, d},
+           {shape.experts, d},
            true});
-    for (std::int32_t e = 0; e < spec.layer.experts; ++e) {
-      network("", layer, e, as_switch ? fmt::format("{}experts.expert_{}.", module, e) : module,
-              spec.layer.d_ff);
-    }
+    for (std::int32_t e = 0; e < shape.experts; ++e)
+      network(shape, layer, e, as_switch ? fmt::format("{}experts.expert_{}.", module, e) : module);
   }
 
   void stack(Side side) const {
     const bool decoder = side == Side::decoder;
     const std::string name = decoder ? "decoder" : "encoder";
+    const std::int32_t first = model.first(side);
     visit({"position_bias",
            static_cast<std::int32_t>(side),
            0,
            {name + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight"},
-           {spec.buckets.count, spec.heads}});
-    for (std::int32_t block = spec.depth.first(side); block < spec.depth.end(side); ++block) {
-      const std::int32_t own = block - spec.depth.first(side);
-      const auto branch = [&](int i) { return fmt::format("{}.block.{}.layer.{}.", name, own, i); };
-      attention("", block, branch(0), "SelfAttention");
-      if (decoder) attention("cross_", own, branch(1), "EncDecAttention");
-      feed_forward(block, branch(decoder ? 2 : 1));
+           {model.buckets.count, model.blocks[first].attention.front().heads}});
+    for (std::int32_t block = first; block < model.end(side); ++block) {
+      int branches = 0;
+      const auto next_branch = [&] {
+        return fmt::format("{}.block.{}.layer.{}.", name, block - first, branches++);
+      };
+      for (const AttentionShape& shape : model.blocks[block].attention)
+        attention(shape, shape.cross ? block - first : block, next_branch());
+      feed_forward(model.blocks[block].feed_forward, model.layer_of(block), next_branch());
     }
-    norm_weight(decoder ? "final_gain" : "encoder_gain", 0, name + ".final_layer_norm");
+    norm(decoder ? "final_gain" : "encoder_gain", 0, name + ".final_layer_norm");
   }
 };
 
@@ -111,13 +109,13 @@ std::vector<float> T5Matrix::extract(std::size_t tensor, std::span<const float> 
   return values;
 }
 
-void for_each_t5_matrix(const ModelSpec& spec, bool as_switch,
+void for_each_t5_matrix(const Architecture& model, bool as_switch,
                         const std::function<void(T5Matrix)>& visit) {
-  const std::vector<std::int64_t> table{spec.vocabulary, spec.layer.d_model};
+  const std::vector<std::int64_t> table{model.vocabulary, model.d_model};
   visit({"embedding", 0, 0, {kSharedTensor}, table});
-  if (spec.encoder_embedding) visit({"encoder_embedding", 0, 0, {kEncoderTensor}, table});
-  for (const Side side : {Side::encoder, Side::decoder}) Namer{spec, as_switch, visit}.stack(side);
-  if (!spec.tied) visit({"unembedding", 0, 0, {kOutputTensor}, table, true});
+  if (model.encoder_embedding) visit({"encoder_embedding", 0, 0, {kEncoderTensor}, table});
+  for (const Side side : {Side::encoder, Side::decoder}) Namer{model, as_switch, visit}.stack(side);
+  if (!model.tied_embeddings) visit({"unembedding", 0, 0, {kOutputTensor}, table, true});
 }
 
 }  // namespace switchyard

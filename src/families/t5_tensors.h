@@ -3,10 +3,11 @@
 // What transformers calls each matrix of T5 and of Switch Transformers, and how it lays it out.
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "model/spec.h"
+#include "architecture/architecture.h"
 
 namespace switchyard {
 
@@ -30,7 +31,7 @@ inline constexpr const char* kDecoderTensor = "decoder.embed_tokens.weight";
 inline constexpr const char* kOutputTensor = "lm_head.weight";
 
 /// With `as_switch`, by Switch's names; otherwise by T5's, for a model with one expert.
-void for_each_t5_matrix(const ModelSpec& spec, bool as_switch,
+void for_each_t5_matrix(const Architecture& model, bool as_switch,
                         const std::function<void(T5Matrix)>& visit);
 
 }  // namespace switchyard

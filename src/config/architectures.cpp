@@ -1,0 +1,159 @@
+#include "config/architectures.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/blocks.h"
+#include "core/error.h"
+
+namespace switchyard {
+namespace {
+
+std::int32_t or_else(std::int32_t value, std::int32_t fallback) {
+  return value > 0 ? value : fallback;
+}
+
+Architecture around(std::vector<Block> blocks, const Settings& s, std::int32_t vocabulary) {
+  Architecture model{blocks.front().feed_forward.d_model, vocabulary, std::move(blocks),
+                     s.whole.tied_embeddings};
+  model.encoder_embedding = s.model.encoder_embedding && model.has_encoder();
+  model.buckets = s.model.buckets;
+  return model;
+}
+
+/// How many of `count` things fall to the i-th of `places`, if they are spread evenly.
+std::int64_t share_of(std::int64_t count, std::int64_t i, std::int64_t places) {
+  return (i + 1) * count / places - i * count / places;
+}
+
+/// `[model]`'s pattern at the depth of `[whole]` or, where that gives other counts, those counts
+/// spread evenly.
+std::vector<Block> full_blocks(const Settings& s, const BlockParts& parts) {
+  const std::int32_t moe_layers = s.whole.moe_layers;
+  const std::int32_t depth = moe_layers + s.whole.dense_layers;
+  Settings::Model m = s.model;
+  m.layers = moe_layers;
+  std::int32_t encoder = 0;
+  if (has_two_sides(m)) {
+    encoder = static_cast<std::int32_t>(std::int64_t{depth} * m.encoder_blocks /
+                                        (m.encoder_blocks + m.decoder_blocks));
+    m.encoder_blocks = encoder;
+    m.decoder_blocks = depth - encoder;
+  }
+  if (encoder > 0 || std::int64_t{moe_layers} * m.moe_every <= depth) {
+    std::vector<Block> blocks = blocks_of(m, parts);
+    if (std::ssize(blocks) == depth && Architecture{.blocks = blocks}.moe_layers() == moe_layers)
+      return blocks;
+  }
+  MoePattern even(depth);
+  for (std::int32_t i = 0; i < depth; ++i) even[i] = share_of(moe_layers, i, depth) > 0;
+  if (encoder == 0) return decoder_blocks(parts, even);
+  return t5_blocks(parts, {even.begin(), even.begin() + encoder},
+                   {even.begin() + encoder, even.end()});
+}
+
+/// Repeats or leaves out attention layers, evenly, until there are so many.
+void deal_attention(Architecture& model, std::int32_t layers) {
+  const std::int32_t usual = model.attention_layers();
+  std::int32_t i = 0;
+  for (Block& block : model.blocks) {
+    for (const AttentionShape& shape : std::exchange(block.attention, {}))
+      block.attention.insert(block.attention.end(), share_of(layers, i++, usual), shape);
+  }
+}
+
+}  // namespace
+
+bool is_among(std::span<const char* const> keys, std::string_view key) {
+  return std::ranges::count(keys, key) > 0;
+}
+
+bool has_two_sides(const Settings::Model& m) {
+  return m.kind == ModelKind::t5 && m.encoder_blocks > 0 && m.decoder_blocks > 0;
+}
+
+FeedForwardShape costed_layer(const Settings& s) {
+  const Settings::Model& m = s.model;
+  return {m.d_model,        m.d_ff,       m.experts,
+          m.shared_experts, m.activation, s.routing.noisy && s.mode == Mode::train};
+}
+
+FeedForwardShape executed_layer(const Settings& s) {
+  FeedForwardShape shape = costed_layer(s);
+  shape.d_model = s.execute.d_model;
+  shape.d_ff = s.execute.d_ff;
+  shape.noisy_router = s.routing.noisy;
+  return shape;
+}
+
+AttentionShape attention_of(const Settings::Model& m, std::int32_t d_model) {
+  const std::int32_t heads =
+      or_else(m.heads, m.head_width > 0 ? std::max(1, d_model / m.head_width)
+                                        : largest_divisor(d_model, d_model / 32));
+  const std::int32_t width = or_else(m.head_width, std::max(1, d_model / heads));
+  AttentionShape shape{d_model, heads, width, or_else(m.kv_heads, heads), m.query_rank, m.kv_rank};
+  if (shape.is_latent()) {
+    shape.value_width = or_else(m.value_width, width);
+    shape.rope_width = or_else(m.rope_width, std::max(1, width / 2));
+  }
+  return shape;
+}
+
+std::optional<ShapeFault> attention_fault(const AttentionShape& shape) {
+  if (std::int64_t{shape.heads} * shape.head_width > kMaxWidth) {
+    return {{"model.head_width", fmt::format(", times model.heads = {}, passes the limit of {}",
+                                             shape.heads, with_commas(kMaxWidth))}};
+  }
+  if (shape.heads % shape.kv_heads != 0) {
+    return {
+        {"model.kv_heads", fmt::format(" does not divide model.heads = {}; {} would", shape.heads,
+                                       largest_divisor(shape.heads, shape.kv_heads))}};
+  }
+  if (!shape.is_latent()) return std::nullopt;
+  if (shape.kv_heads != shape.heads)
+    return {
+        {"model.kv_heads", ", but with model.kv_rank every head has its own key; leave it out"}};
+  if (shape.rope_width >= shape.head_width)
+    return {{"model.rope_width",
+             fmt::format(" must be below model.head_width = {}", shape.head_width)}};
+  if (shape.value_width > shape.head_width)
+    return {{"model.value_width",
+             fmt::format(" must be at most model.head_width = {}", shape.head_width)}};
+  return std::nullopt;
+}
+
+bool has_too_many_blocks(const Settings::Model& m) {
+  return !has_two_sides(m) &&
+         (std::int64_t{m.layers} * m.moe_every > kMaxBlocks ||
+          std::ssize(decoder_pattern(m.layers, m.moe_every, m.dense_blocks)) > kMaxBlocks);
+}
+
+std::vector<Block> blocks_of(const Settings::Model& m, const BlockParts& parts) {
+  if (!has_two_sides(m))
+    return decoder_blocks(parts, decoder_pattern(m.layers, m.moe_every, m.dense_blocks));
+  return t5_blocks(parts, switch_pattern(m.encoder_blocks, m.moe_every),
+                   switch_pattern(m.decoder_blocks, or_else(m.decoder_moe_every, m.moe_every)));
+}
+
+Architecture executed_architecture(const Settings& s, std::int32_t vocabulary) {
+  const BlockParts parts{attention_of(s.model, s.execute.d_model), executed_layer(s),
+                         or_else(s.model.dense_d_ff, s.execute.d_ff)};
+  return around(blocks_of(s.model, parts), s, vocabulary);
+}
+
+Architecture full_architecture(const Settings& s) {
+  BlockParts parts{attention_of(s.model, s.model.d_model), costed_layer(s), s.whole.dense_d_ff};
+  const AttentionShape::Stated stated{static_cast<double>(s.whole.attention_width),
+                                      static_cast<double>(s.whole.attention_weights)};
+  if (std::floor(parts.attention.width()) != stated.width ||
+      parts.attention.gemm_weights() != stated.weights)
+    parts.attention = {
+        .d_model = s.model.d_model, .heads = parts.attention.heads, .stated = stated};
+
+  Architecture model = around(full_blocks(s, parts), s, s.whole.vocabulary);
+  deal_attention(model, s.whole.attention_layers);
+  return model;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,100 @@
+#include "config/specs.h"
+
+#include <algorithm>
+
+namespace switchyard {
+namespace {
+
+/// How many consecutive devices add up their counts for balancing.
+std::int32_t balance_scope(const Settings& s, const Topology& topology) {
+  if (s.balance.method == BalanceMethod::none) return 1;
+  const std::string scope = folded(s.balance.scope);
+  if (s.balance.method == BalanceMethod::bias || scope == "global") return s.devices;
+  if (scope == "local" || scope == "sequence") return 1;
+  const int tier = find_tier(topology, scope, topology.name, "balance.scope");
+  return std::min(topology.tiers[tier].devices, s.devices);
+}
+
+}  // namespace
+
+double most_peers(const Settings& s) {
+  const double choices = 1.0 * s.batch.tokens_per_device * s.routing.gate.top_k;
+  const double group = s.placement.ep_size;
+  return s.exchange.format == DispatchFormat::padded ? group : std::min(group, choices);
+}
+
+CostSpec cost_spec(const Settings& s, const Topology& topology) {
+  CostSpec spec{
+      .seed = static_cast<std::uint64_t>(s.seed),
+      .tokens = s.batch.tokens_per_device,
+      .top_k = s.routing.gate.top_k,
+      .shape = costed_layer(s),
+      .precision = s.model.precision,
+      .dispatch_precision = s.exchange.dispatch_precision,
+      .combine_precision = s.exchange.combine_precision,
+      .backward = s.execute.backward,
+      .exchange = {s.exchange.format, s.exchange.algorithm, s.devices, topology.node_size()},
+      .ep_size = s.placement.ep_size,
+      .pooled = s.capacity.pooled(),
+      .balance_scope = balance_scope(s, topology),
+      .rule = s.cost,
+      .stragglers = s.stragglers};
+  if (s.corrupts_spans()) {
+    const Architecture model = executed_architecture(s, 0);
+    const std::int32_t length = s.batch.sequence_length;
+    spec.first_decoder_layer = model.moe_layers_before(model.first(Side::decoder));
+    spec.decoder_length = 1.0 * s.batch.spans.filling(length).target() / length;
+  }
+  return spec;
+}
+
+FullModel full_model_of(const Settings& s, const Network& network) {
+  return {full_architecture(s), s.whole.layout, cost_spec(s, network.topology()), network,
+          s.batch.sequence_length};
+}
+
+LayerSpec layer_spec(const Settings& s, std::int32_t node_size) {
+  return {.seed = static_cast<std::uint64_t>(s.seed),
+          .tokens = s.batch.tokens_per_device,
+          .shape = executed_layer(s),
+          .dtype = s.execute.precision,
+          .backward = s.execute.backward && s.mode != Mode::plan,
+          .gate = s.routing.gate,
+          .capacity = s.capacity,
+          .exchange = {s.exchange.format, s.exchange.algorithm, s.devices, node_size},
+          .router_dtype = s.execute.router_precision};
+}
+
+Learning learning_of(const Settings& s, const Topology& topology) {
+  const Settings::Balance& balance = s.balance;
+  const std::string scope = balance.method == BalanceMethod::loss ? folded(balance.scope) : "";
+  const bool alone =
+      balance.method == BalanceMethod::none || scope == "local" || scope == "sequence";
+  // The losses are means over the layers and the micro-batches.
+  const double share = 1.0 / s.model.layers / s.train.micro_batches;
+  return {s.train.init_scale,
+          s.train.expert_dropout,
+          {.block = alone ? 0 : balance_scope(s, topology),
+           .sequence = scope == "sequence" ? s.batch.sequence_length : s.batch.tokens_per_device,
+           .weight = balance.method == BalanceMethod::loss ? balance.weight * share : 0,
+           .local_weight = balance.method == BalanceMethod::none ? 0 : balance.local_weight * share,
+           .z_weight = balance.z_weight * share,
+           .bias_rate = balance.method == BalanceMethod::bias ? balance.bias_rate : 0}};
+}
+
+ModelSpec model_spec(const Settings& s, const LayerSpec& layer, std::int32_t vocabulary) {
+  return {.architecture = executed_architecture(s, vocabulary),
+          .layer = layer,
+          .sequence_length = s.batch.sequence_length,
+          .target_length = s.batch.spans.filling(s.batch.sequence_length).target(),
+          .spans = s.batch.spans,
+          .start_token = s.model.start_token,
+          .end_token = s.model.end_token};
+}
+
+Sequences sequences_of(const Corpus& corpus, const Settings& s) {
+  return {corpus, static_cast<std::uint64_t>(s.seed), s.batch.domains, s.batch.tokens_per_device,
+          s.batch.sequence_length};
+}
+
+}  // namespace switchyard

@@ -1,0 +1,39 @@
+#pragma once
+
+// What `switchyard evaluate` finds out of a saved model, in one process.
+
+#include <optional>
+
+#include "evaluation/clusters.h"
+#include "evaluation/subsets.h"
+
+namespace switchyard {
+
+struct EvaluationRequest {
+  std::vector<std::int32_t> domains;  ///< of the corpus, in ascending order
+  std::int64_t tokens = 0;            ///< the most to score of each
+  std::int32_t clusters = 0;
+  std::uint64_t seed = 0;
+  std::optional<SubsetRule> rule = {};  ///< to score each domain again, with a subset of its own
+};
+
+struct Evaluation {
+  const SavedModel& model;
+  const Corpus& corpus;
+  std::vector<std::int32_t> domains;  ///< those that were scored
+  Validation full = {};
+  // With a subset. The lists are by the corpus's domain.
+  std::optional<SubsetRule> rule = {};
+  std::vector<ChosenSubset> chosen = {};
+  Validation kept = {};
+  std::optional<Clustering> clustering = {};
+};
+
+[[nodiscard]] Evaluation evaluate_model(const SavedModel& saved, const Corpus& corpus,
+                                        const EvaluationRequest& request, kernels::Threads threads);
+
+/// As a checkpoint without an optimiser's state. `command` is recorded in it.
+void save_subset(const SavedModel& saved, const Subset& subset, const std::filesystem::path& output,
+                 bool replace, const std::string& command, kernels::Threads threads);
+
+}  // namespace switchyard

@@ -1,0 +1,26 @@
+#pragma once
+
+// The attention kernel takes a key and a value of full width for every head: [keys | values]. These
+// bring grouped-query and latent attention into that form. Each is null where nothing need move.
+
+#include <memory>
+
+#include "architecture/architecture.h"
+#include "model/column_map.h"
+
+namespace switchyard {
+
+/// From the key-value GEMM's output. Latent keys leave room for their RoPE part, and values that
+/// are narrower than keys are filled up with zeros.
+[[nodiscard]] std::unique_ptr<ColumnMap> key_value_map(kernels::Backend& backend,
+                                                       const AttentionShape& shape);
+
+/// From latent attention's one RoPE key into every head's key, with zeros elsewhere.
+[[nodiscard]] std::unique_ptr<ColumnMap> rope_key_map(kernels::Backend& backend,
+                                                      const AttentionShape& shape);
+
+/// From the kernel's output to the heads' values, without those zeros.
+[[nodiscard]] std::unique_ptr<ColumnMap> output_map(kernels::Backend& backend,
+                                                    const AttentionShape& shape);
+
+}  // namespace switchyard

@@ -1,0 +1,108 @@
+#include "network/hold_out.h"
+
+#include <fnmatch.h>
+
+#include <cmath>
+#include <set>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "core/text.h"
+#include "network/validation.h"
+
+namespace switchyard {
+namespace {
+
+constexpr double kPoorFit = 0.15;
+
+std::vector<bool> named_by(const std::vector<std::string>& patterns, const char* flag,
+                           const std::vector<Measurement>& points) {
+  std::vector<bool> named(points.size());
+  for (const std::string& pattern : patterns) {
+    std::set<std::string> series;
+    bool any = false;
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      series.insert(points[i].series);
+      if (fnmatch(pattern.c_str(), points[i].series.c_str(), 0) == 0) named[i] = any = true;
+    }
+    if (any) continue;
+    refuse("{} {} names no series; {}", flag, pattern,
+           suggestion(pattern, std::vector(series.begin(), series.end())));
+  }
+  return named;
+}
+
+std::vector<Measurement> those(const std::vector<Measurement>& points,
+                               const std::vector<bool>& marks, bool marked) {
+  std::vector<Measurement> some;
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    if (marks[i] == marked) some.push_back(points[i]);
+  }
+  return some;
+}
+
+std::vector<std::string> notes_on(const CalibrationReport& report, const Topology& machine) {
+  std::vector<std::string> notes;
+  for (std::size_t t = 0; t < machine.tiers.size(); ++t) {
+    if (report.fit.topology.tiers[t].bandwidth == machine.tiers[t].bandwidth) continue;
+    notes.push_back(fmt::format(
+        "the measurements are faster than the {}/s of the tier {}, so its bandwidth was "
+        "raised; check the topology, the ranks a node and the collective",
+        format_bytes(machine.tiers[t].bandwidth.value), machine.tiers[t].name));
+  }
+  if (error_at(report.fitted, 0.5) > kPoorFit) {
+    notes.emplace_back(
+        "the fit is poor; check that all series are of this machine, and the ranks a node");
+  }
+  return notes;
+}
+
+}  // namespace
+
+CalibrationReport calibrate_topology(const Topology& machine, std::vector<Measurement> points,
+                                     const CalibrationRequest& request) {
+  if (!request.series.empty())
+    points = those(points, named_by(request.series, "--series", points), true);
+  std::erase_if(points, [](const Measurement& point) { return point.ranks == 1; });
+  if (points.empty())
+    refuse("every measurement has one rank, which uses no link; measure on several");
+  place_ranks(machine, request.per_node, points);
+
+  Calibrator calibrator(machine);
+  const bool held = !request.hold_out.empty();
+  const Split split =
+      held ? Split{named_by(request.hold_out, "--hold-out", points), joined(request.hold_out, ", ")}
+           : usual_split(calibrator, points);
+  const std::vector<Measurement> rest = those(points, split.left_out, false);
+  if (rest.empty()) refuse("--hold-out names every series; leave some to fit");
+  const Fit trial = calibrator.fit(rest);
+
+  CalibrationReport report;
+  report.fit = held || rest.size() == points.size() ? trial : calibrator.fit(points);
+  report.left_out_text =
+      split.description + (held ? ", never fitted" : ", predicted by a separate fit to the rest");
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const auto error = [&](const Fit& fit) {
+      return calibrator.predict(fit.topology, points[i]) / points[i].seconds - 1;
+    };
+    report.fitted.push_back(held && split.left_out[i] ? kNaN : error(report.fit));
+    report.left_out.push_back(split.left_out[i] ? error(trial) : kNaN);
+  }
+
+  std::vector<std::string> series;
+  for (const Measurement& point : held ? rest : points) {
+    if (std::ranges::count(series, point.series) == 0) series.push_back(point.series);
+  }
+  if (auto& record = report.fit.topology.calibration) record->source = joined(series, ", ");
+  report.points = std::move(points);
+  report.notes = notes_on(report, machine);
+  return report;
+}
+
+double error_at(std::vector<double> errors, double share) {
+  std::erase_if(errors, [](double error) { return std::isnan(error); });
+  for (double& error : errors) error = std::abs(error);
+  return quantile(errors, share);
+}
+
+}  // namespace switchyard

@@ -1,0 +1,33 @@
+#pragma once
+
+// A fit, and how well it predicts measurements that it has not seen.
+
+#include "network/calibration.h"
+
+namespace switchyard {
+
+struct CalibrationRequest {
+  /// Patterns, as a shell takes them. Each must name some series.
+  std::vector<std::string> series = {};    ///< the only ones to use; none for all
+  std::vector<std::string> hold_out = {};  ///< those never to fit; none for `usual_split`
+  std::int32_t per_node = 0;               ///< as for `place_ranks`
+};
+
+/// Errors are modelled over measured time, less one.
+struct CalibrationReport {
+  std::vector<Measurement> points;
+  Fit fit;
+  std::vector<double> fitted;    ///< of `fit`; NaN for a point that it never saw
+  std::vector<double> left_out;  ///< of a fit that did not see the point; otherwise NaN
+  std::string left_out_text;
+  std::vector<std::string> notes;
+};
+
+[[nodiscard]] CalibrationReport calibrate_topology(const Topology& machine,
+                                                   std::vector<Measurement> points,
+                                                   const CalibrationRequest& request);
+
+/// A quantile of the errors' sizes. NaN takes no part.
+[[nodiscard]] double error_at(std::vector<double> errors, double share);
+
+}  // namespace switchyard
