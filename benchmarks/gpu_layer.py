@@ -39,7 +39,7 @@ def least_seconds(shape: Shape, rows: int, found: Any) -> tuple[float, str]:
     """What the experts would take at the rate of dense cuBLAS or of a copy, whichever is slower."""
     weights = shape.d_model * (shape.pre_width + shape.d_ff)
     compute = 3 * 2 * rows * weights / found["dense_flops_per_second"]
-    # Each of the three products of a matrix touches it once, its gradient in float32, and both of
+    # Each of the three GEMMs of a matrix touches it once, its gradient in float32, and both of
     # its sides' rows. Nothing is allowed for the activation, as if it were fused.
     sides = 2 * shape.d_model + shape.pre_width + shape.d_ff
     moved = (2 + 2 + 4) * shape.experts * weights + 3 * 2 * rows * sides

@@ -78,7 +78,7 @@ def main() -> None:
     blas = " ".join(re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show()))
     print(f"PyTorch {torch.__version__} (BLAS: {blas}), {options.threads} threads")
     print("Median ms a step; the ratio is PyTorch's better form over switchyard.")
-    print("The last column is the products' operations over these threads' multiply-add peak.\n")
+    print("The last column is the GEMMs' operations over these threads' multiply-add peak.\n")
     print("| d_model, d_ff, experts, k, tokens | switchyard | loop | bmm | ratio | at peak |")
     print("|---|---|---|---|---|---|")
     peak = options.program.parent / "benchmarks/peak_benchmark"

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/placement.md: the optimiser beside greedy packing, and on real loads.
+"""Prints the manual's tables on placement: the optimiser beside greedy packing, and on real loads.
 
 The real loads are CSV files of one model, a row a layer, one for each kind of text.
 """

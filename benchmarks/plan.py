@@ -86,7 +86,7 @@ def rows(program: Path, folder: Path) -> Iterator[list[str]]:
         "those as one group with 65,536 experts, once": [
             *huge,
             "--set=model.experts=65536",
-            "--set=placement.group_size=131072",
+            "--set=parallel.expert=131072",
         ],
     }.items():
         seconds, peak = timed(*command)

@@ -13,7 +13,7 @@ class Shape(NamedTuple):
     tokens: int
 
     def flops(self) -> int:
-        """Of the router's and the experts' products, forward and backward, if nothing drops."""
+        """Of the router's and the experts' GEMMs, forward and backward, if nothing drops."""
         return 6 * self.tokens * self.d_model * (self.experts + 2 * self.top_k * self.d_ff)
 
     def settings(self, devices: int) -> dict[str, object]:

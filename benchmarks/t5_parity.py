@@ -70,7 +70,7 @@ def random_model(folder: Path, tokenizer: Path, family: str, **config: object) -
     model = getattr(transformers, family + "ForConditionalGeneration")(settings)
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            # As drawn, gains are all 1, and a tied model only repeats its start token.
+            # As drawn, norm weights are all 1, and a tied model only repeats its start token.
             if "layer_norm" in name:
                 weight.uniform_(0.5, 1.5)
             if name.endswith((".o.weight", ".wo.weight", "relative_attention_bias.weight")):

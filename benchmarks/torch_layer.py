@@ -37,8 +37,8 @@ def route(x: Tensor, router: Tensor, top_k: int, factor: float | None) -> Kept:
 
 
 class Layer:
-    """ReLU experts, or SwiGLU if `w_in` is twice as wide. `form` is "loop", a product an expert,
-    "bmm", one padded batched product, or "grouped", one ragged one."""
+    """ReLU experts, or SwiGLU if `w_in` is twice as wide. `form` is "loop", a GEMM for each expert,
+    "bmm", one padded batched GEMM, or "grouped", one ragged one."""
 
     def __init__(self, form: str, router: Tensor, w_in: Tensor, w_out: Tensor, top_k: int) -> None:
         def leaves(stacked: Tensor) -> list[Tensor]:
@@ -47,7 +47,7 @@ class Layer:
             return [part.clone().requires_grad_() for part in parts]
 
         self.top_k = top_k
-        self.gain = w_in.new_ones(router.shape[0]).requires_grad_()
+        self.norm_weight = w_in.new_ones(router.shape[0]).requires_grad_()
         self.router = router.clone().requires_grad_()
         self.w_in = leaves(w_in)
         self.w_out = leaves(w_out)
@@ -84,9 +84,9 @@ class Layer:
 
     def step(self, x: Tensor, grad: Tensor, factor: float | None) -> None:
         """Forward and backward of x + MoE(RMSNorm(x))."""
-        for parameter in (x, self.gain, self.router, *self.w_in, *self.w_out):
+        for parameter in (x, self.norm_weight, self.router, *self.w_in, *self.w_out):
             parameter.grad = None
-        normed = torch.nn.functional.rms_norm(x, self.gain.shape, self.gain, eps=1e-6)
+        normed = torch.nn.functional.rms_norm(x, self.norm_weight.shape, self.norm_weight, eps=1e-6)
         (x + self.moe(normed, factor)).backward(grad)
 
 

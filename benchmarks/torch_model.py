@@ -1,4 +1,4 @@
-"""The language model of docs/training.md in PyTorch: SwiGLU, dropless, balanced globally."""
+"""switchyard's language model in PyTorch: SwiGLU, dropless, balanced globally."""
 
 from pathlib import Path
 
@@ -24,9 +24,9 @@ class Model:
                     self.weights[name, layer] = [p.clone().requires_grad_() for p in parts]
         self.layers = 1 + max(layer for _, layer in self.weights)
 
-    def parameters(self, gains: bool) -> list[torch.Tensor]:
+    def parameters(self, norms: bool) -> list[torch.Tensor]:
         items = self.weights.items()
-        return [p for (name, _), parts in items if name.endswith("gain") == gains for p in parts]
+        return [p for (name, _), parts in items if name.endswith("gain") == norms for p in parts]
 
     def weight(self, name: str, layer: int = 0) -> torch.Tensor:
         return self.weights[name, layer][0]
@@ -73,7 +73,7 @@ class Model:
         return out.flatten(0, 1).index_select(0, slots)
 
     def moe(self, x: torch.Tensor, layer: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The output, and the unweighted balance loss."""
+        """The output, and the unweighted auxiliary loss."""
         scores = (x @ self.weight("router", layer)).softmax(-1)
         weights, chosen = scores.topk(self.top_k)
         ids, order = chosen.flatten().sort(stable=True)
@@ -84,7 +84,7 @@ class Model:
         return out, len(counts) * (counts / len(ids)) @ scores.mean(0)
 
     def losses(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """The cross-entropy, and the mean balance loss of the layers."""
+        """The cross-entropy, and the mean auxiliary loss of the layers."""
         ids, targets, places = map(torch.from_numpy, batch[:3])
         x = functional.embedding(ids, self.weight("embedding"))
         half = x.shape[-1] // self.heads // 2

@@ -61,9 +61,9 @@ class Contest:
     def peer(self, optimizer: str, steps: int, form: str) -> Iterator[tuple[float, float]]:
         """Each step's loss and seconds. Making its batch is not timed."""
         model = Model(self.start, form, HEADS, TOP_K)
-        gains, others = model.parameters(gains=True), model.parameters(gains=False)
+        norms, others = model.parameters(norms=True), model.parameters(norms=False)
         groups: Any = [
-            {"params": gains, "weight_decay": 0},
+            {"params": norms, "weight_decay": 0},
             {"params": others, "weight_decay": 0.01},
         ]
         if optimizer == "adamw":
@@ -78,7 +78,7 @@ class Contest:
             updater.zero_grad()
             loss, balance = model.losses(batch)
             (loss + BALANCE * balance).backward()
-            torch.nn.utils.clip_grad_norm_(gains + others, 1, foreach=True)
+            torch.nn.utils.clip_grad_norm_(norms + others, 1, foreach=True)
             updater.step()
             yield loss.item(), time.perf_counter() - start
 

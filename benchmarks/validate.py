@@ -1,4 +1,4 @@
-"""Prints the tables of docs/validation.md: predictions beside published measurements.
+"""Prints the tables of docs/reference/validation.md: predictions beside published measurements.
 
 The CSV file has the published nccl-tests series that the page names, with the columns series,
 gpus_per_node, ranks, bytes_per_rank and time_us. Without it, only the papers' figures are compared.
@@ -134,7 +134,11 @@ def gshard(study: Study) -> Iterator[Row]:
             topology.write_text(pod if "slices" in name else pod.replace("[32, 32]", size))
             settings = {"topology": str(topology), "devices": devices, "model.preset": "gshard"}
             settings |= {"model.experts": devices, "batch.tokens_per_device": 2048, "steps": 1}
-            settings |= {"capacity.factor": 1, "exchange.wire": "padded", "whole.vocabulary": 0}
+            settings |= {
+                "capacity.factor": 1,
+                "exchange.dispatch_format": "padded",
+                "whole.vocabulary": 0,
+            }
             run = study.run({**settings, "batch.sequence_length": 128})
             seconds[devices] = run["modelled_phase_seconds"]["dispatch"]
             share[devices] = run["modelled_whole"]["all_to_all_share"]
@@ -147,7 +151,9 @@ def switch(study: Study) -> Iterator[Row]:
         settings = {"topology": "tpu-v3-pod", "devices": 32, "model.preset": "switch-base"}
         settings |= {"batch.tokens_per_device": 2048, "batch.sequence_length": 512}
         settings |= {"routing.top_k": top_k, "capacity.factor": factor, "capacity.rule": rule}
-        run = study.run({**settings, "exchange.wire": "padded", "execute.backward": True})
+        run = study.run(
+            {**settings, "exchange.dispatch_format": "padded", "execute.backward": True}
+        )
         return float(run["modelled_whole"]["tokens_per_second"])
 
     for factor, (top_1, top_2) in SWITCH.items():

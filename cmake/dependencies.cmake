@@ -1,4 +1,4 @@
-# Everything comes from the system; nothing is downloaded. docs/install.md lists the versions.
+# Everything comes from the system; nothing is downloaded. docs/guides/install.md lists the versions.
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C HL)

@@ -4,8 +4,8 @@ target_include_directories(switchyard_options INTERFACE
 # Compilers may otherwise fuse a·b + c on some processors and not on others.
 target_compile_options(switchyard_options INTERFACE -ffp-contract=off)
 
-# For code in which no run spends its time: it compiles much faster at a lower level, and computes
-# the same bits.
+# For code in which no run spends its time: it compiles much faster at a lower level, and its
+# results are bitwise identical.
 function(switchyard_optimise_less target level)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
 endfunction()

@@ -37,7 +37,7 @@ def tables(rows: list[Row]) -> list[str]:
     lines = [
         [f"{t:g}", *(spread(seeds, 1) for seeds in along(rows, t))] for t in levels(rows, TAIL)
     ]
-    return [table("What jitter adds to the modelled step, in percent.", heading, lines)]
+    return [table("What random delays add to the modelled step, in percent.", heading, lines)]
 
 
 def draw(rows: list[Row]) -> Figure:

@@ -180,10 +180,10 @@ class Backend {
   virtual void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) = 0;
   virtual void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) = 0;
 
-  /// out = gain ⊙ x / √(mean(x²) + 10⁻⁶). `norm_weight` is one float32 row.
+  /// out = norm_weight ⊙ x / √(mean(x²) + 10⁻⁶). `norm_weight` is one float32 row.
   virtual void rms_norm(Matrix x, Matrix norm_weight, Matrix out) = 0;
   /// Adds the gradient of x to `grad_x`. The rows of `weight_terms` sum to the gradient of the
-  /// gain.
+  /// norm weight.
   virtual void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
                                  Matrix weight_terms) = 0;
 

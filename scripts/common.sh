@@ -27,7 +27,7 @@ need() {
   if ! is_debian; then
     say "this is not Debian or Ubuntu, so nothing is installed. This step needs the equivalents of:"
     say "  $*"
-    say "docs/install.md has the plain CMake route."
+    say "docs/guides/install.md has the plain CMake route."
     return
   fi
   for package in "$@"; do
@@ -37,7 +37,7 @@ need() {
   ((${#missing[@]})) || return 0
   if (($(id -u) != 0)); then
     if ! sudo -n true 2>/dev/null; then
-      say "packages are missing, and installing them needs root. Run this, or see docs/install.md:"
+      say "packages are missing, and installing them needs root. Run this, or see docs/guides/install.md:"
       say "  sudo apt-get install ${missing[*]}"
       return
     fi
@@ -56,7 +56,7 @@ build() {
   need "${BUILD_PACKAGES[@]}"
   say "building"
   if ! cmake --preset release --log-level=WARNING "$@" >/dev/null; then
-    say "CMake could not set up the build; see above for what is missing, and docs/install.md."
+    say "CMake could not set up the build; see above for what is missing, and docs/guides/install.md."
     exit 1
   fi
   cmake --build build --target "$target" --parallel "$(nproc)" >&2
@@ -79,5 +79,5 @@ python_environment() {
   need python3 python3-venv
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   .venv/bin/pip install --quiet --disable-pip-version-check 'pip>=25.1'
-  .venv/bin/pip install --quiet --disable-pip-version-check --group "$1"
+  .venv/bin/pip install --quiet --disable-pip-version-check --no-compile --group "$1"
 }

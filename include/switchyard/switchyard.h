@@ -30,8 +30,9 @@ struct GateOutput {
   std::span<float> weights;         ///< 1 / top_k, unless the gate changes them
 };
 
-/// Several threads call it at once. If it depends on its input alone, an experiment has the same
-/// bits on any number of ranks. What it throws ends the run, on all of them, with its message.
+/// Several threads call it at once. If it depends on its input alone, an experiment is bitwise
+/// reproducible on any number of ranks. What it throws ends the run, on all of them, with its
+/// message.
 using Gate = std::function<void(const GateInput&, const GateOutput&)>;
 
 /// For experiments with routing.source = "custom" and routing.custom = `name`.

@@ -36,7 +36,7 @@ bool can_be_listed(const GemmKind& kind, const Gemm& p) {
   return aligned(p.a, kind.factors) && aligned(p.b, kind.factors) && aligned(p.c, kind.result);
 }
 
-/// Products' addresses, in arrays on the GPU.
+/// The GEMMs' addresses, in arrays on the GPU.
 struct Addresses {
   void **b, **a, **c;
 };

@@ -2,7 +2,7 @@
 
 // A kernel's body is written once, for a warp. Its plain statements hold for all 32 lanes alike and
 // write nothing; the lanes part ways only inside `each` and `reduce`. A GPU runs those side by
-// side, and a host in turn, with the same bits.
+// side, and a host in turn, with bitwise identical results.
 
 #include <cstdint>
 

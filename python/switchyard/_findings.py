@@ -88,17 +88,30 @@ def factors_needed(runs: list[Run]) -> Iterator[str]:
     limited = [run for run in runs if has_factor(run)]
     if len({run.settings[FACTOR] for run in limited}) < 2:
         return
-    needs: dict[tuple[bool, float], list[Point]] = {}
+    # By the lowest factor that is enough or, if none is, by the range of those tried.
+    needs: dict[tuple[float, ...], list[Point]] = {}
     for series in points_of(limited, [FACTOR]):
         tried = {p.runs[0].settings[FACTOR]: p.mean("drop_rate") for p in points_of(series.runs)}
-        enough = [factor for factor, rate in tried.items() if rate <= FEW_DROPS]
-        needs.setdefault((not enough, min(enough, default=max(tried))), []).append(series)
-    parts = []
-    for (beyond, factor), group in sorted(needs.items()):
-        whose = named(group[0]) if len(group) == 1 else f" ({len(group)} settings)"
-        found = f"none, up to {factor:g}" if beyond else f"{factor:g}"
-        parts.append(found + whose * (len(needs) > 1))
-    yield f"The lowest capacity factor tried that drops at most 1% is {'; '.join(parts)}."
+        safe = [factor for factor, rate in tried.items() if rate <= FEW_DROPS]
+        needs.setdefault((min(safe),) if safe else (min(tried), max(tried)), []).append(series)
+
+    def whose(group: list[Point]) -> str:
+        if len(needs) == 1:
+            return ""
+        return f" with {group[0].label}" if len(group) == 1 else f" with {len(group)} settings"
+
+    enough = [f"{key[0]:g}{whose(needs[key])}" for key in sorted(needs) if len(key) == 1]
+    if enough:
+        yield (
+            "The lowest capacity factor tried that drops at most 1% of the tokens' choices is "
+            f"{'; '.join(enough)}."
+        )
+    for key in sorted(key for key in needs if len(key) == 2):
+        span = " to ".join(f"{factor:g}" for factor in sorted(set(key)))
+        yield (
+            f"Every capacity factor tried ({span}) drops more than 1% of the tokens' choices"
+            f"{whose(needs[key])}."
+        )
 
 
 def modelled(points: list[Point]) -> Iterator[str]:

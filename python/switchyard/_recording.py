@@ -28,7 +28,7 @@ class Recording:
         return self._writer.tokens
 
     def _add(self, taps: "list[Tap]", real: NDArray[np.bool_], document: NDArray[Any]) -> None:
-        """One pass of the stack that has these taps; its tokens never meet the other layers."""
+        """One pass of the stack that has these taps; its tokens never reach the other layers."""
         blocks = {"document": np.repeat(document, real.sum(axis=1))}
         for tap in taps:
             if tap.logits is None or len(tap.logits) != real.size:

@@ -1,4 +1,4 @@
-"""Writes a trace, a block of tokens at a time. docs/traces.md has the format."""
+"""Writes a trace, a block of tokens at a time. docs/reference/formats.md has the format."""
 
 import os
 import uuid

@@ -17,7 +17,7 @@ class Nccl {
   [[nodiscard]] static std::string version();
   [[nodiscard]] static NcclId make_nccl_id();
 
-  /// Collective, as is the destructor. All ranks pass one rank's invitation.
+  /// Collective, as is the destructor. All ranks pass one rank's NCCL id.
   Nccl(kernels::cuda::Stream& stream, const NcclId& nccl_id, RankId rank, std::int32_t ranks);
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;

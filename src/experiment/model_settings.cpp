@@ -128,7 +128,11 @@ void inherit_shape(Experiment& x, const SavedModel& saved) {
   inherit(x, theirs, name,
           {"model.d_model", "model.d_ff", "model.shared_experts", "model.activation",
            "batch.sequence_length", "whole.tied_embeddings"});
-  if (x.settings.has_model())
+  // As a gate it lends its attention to the full model, unless another is described.
+  const bool lends_attention =
+      x.settings.model.d_model == theirs.execute.d_model &&
+      std::ranges::none_of(kWidthKeys, [&](const char* key) { return x.places.contains(key); });
+  if (x.settings.has_model() || lends_attention)
     inherit(x, theirs, name,
             {"model.heads", "model.head_width", "model.kv_heads", "model.query_rank",
              "model.kv_rank", "model.rope_width", "model.value_width"});

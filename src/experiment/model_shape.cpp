@@ -171,7 +171,7 @@ void note_stand_in(Experiment& x) {
   x.notes.push_back(fmt::format(
       "traffic and time are those of the full model, with {} parameters; the model that runs has "
       "{}, with {}",
-      format_count(costed), format_count(own), joined(causes, " and ")));
+      format_count(costed), format_count(own), joined(causes, "; ")));
 }
 
 }  // namespace switchyard

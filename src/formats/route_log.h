@@ -1,6 +1,7 @@
 #pragma once
 
-// Logs with a line for each token and layer, in JSON Lines or CSV. docs/importing.md has the names.
+// Logs with a line for each token and layer, in JSON Lines or CSV. docs/reference/importing.md has
+// the names.
 
 #include "formats/recording.h"
 

@@ -63,7 +63,7 @@ void Dispatcher::write_metadata(std::span<const Routed> devices, std::span<const
   }
 }
 
-/// Finds each held ticket's next rank and the ticket whose row carries it, and counts both by rank.
+/// Finds each held token's next rank and the token whose row carries it, and counts both by rank.
 void Dispatcher::count_hop(int hop) {
   const std::vector<TokenMetadata>& held = scratch_.held;
   const auto stop = [&](const TokenMetadata& entry, int done) {
@@ -96,7 +96,7 @@ void Dispatcher::count_hop(int hop) {
   }
 }
 
-/// From `scratch_.new_row`, which is negative for a ticket that makes no row of its own.
+/// From `scratch_.new_row`, which is negative for a token that makes no row of its own.
 void Dispatcher::list_children(std::int64_t held_rows, RowMap& map) {
   Buckets& by_row = scratch_.buckets;
   by_row.sort(scratch_.held.size(), held_rows,
@@ -127,7 +127,7 @@ void Dispatcher::lay_out_hop(int number, std::int64_t held_rows) {
     const std::int64_t position =
         hop.metadata.start_to(rank) + scratch_.metadata_cursor[index(rank)]++;
     hop.map.position[i] = static_cast<std::int32_t>(position);
-    // In the post, a ticket counts its row from the start of the transfer.
+    // In the all-to-all buffer, a token's row is counted from the start of the transfer.
     TokenMetadata& entry = posted[position] = held[i];
     if (scratch_.carrier[i] == i) {
       entry.row = static_cast<std::int32_t>(scratch_.row_cursor[index(rank)]++);

@@ -12,7 +12,7 @@
 
 namespace switchyard {
 
-/// What a row is for. A ticket travels ahead of its row, and says where the row goes next.
+/// What a routed token is for. It travels ahead of the token's row, and says where that goes next.
 struct TokenMetadata {
   DeviceId source;
   DeviceId destination;
@@ -25,7 +25,7 @@ struct TokenMetadata {
 /// Whose choice an expert's row is.
 struct Origin {
   DeviceId source;
-  std::int32_t order;  ///< as in its ticket
+  std::int32_t order;  ///< as in its metadata
 };
 
 /// Memory that the dispatchers of all layers share.
@@ -82,7 +82,7 @@ class Dispatcher {
     std::vector<std::int32_t> from;      ///< for each new row, the held row that it copies
     std::vector<std::int32_t> children;  ///< the new rows of each held row, in choice order
     std::vector<std::int32_t> starts;    ///< of each held row's children
-    std::vector<std::int32_t> position;  ///< where each held ticket went
+    std::vector<std::int32_t> position;  ///< where each held token's metadata went
   };
   struct Hop {
     RowMap map;
@@ -102,7 +102,7 @@ class Dispatcher {
   std::vector<DeviceId> leaf_device_;
   std::vector<Hop> hops_;
   RowMap to_experts_;
-  std::vector<std::int32_t> assignment_;  ///< of each ticket issued; negative for padding
+  std::vector<std::int32_t> assignment_;  ///< of each routed token; negative for padding
   std::vector<std::int64_t> bounds_;
   std::vector<float> weights_;
   std::vector<Origin> origins_;

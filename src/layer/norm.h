@@ -5,7 +5,7 @@
 
 namespace switchyard {
 
-/// RMSNorm with a gain.
+/// RMSNorm with a learnt weight.
 class Norm {
  public:
   /// Collective.

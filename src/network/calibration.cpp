@@ -15,7 +15,7 @@ namespace switchyard {
 namespace {
 
 using Tiers = std::vector<Tier>;
-using Key = std::pair<int, FitParameter>;  // tier, knob
+using Key = std::pair<int, FitParameter>;  // tier, parameter
 using Keys = std::set<Key>;
 
 /// Errors well above this count for little more, so a protocol's quirk cannot bend the fit.

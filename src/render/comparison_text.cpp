@@ -22,7 +22,7 @@ bool differ(Runs runs, const Get& get) {
 }
 
 /// The columns that tell the runs apart, with a header row. A setting that only follows from the
-/// others, such as the default group size, is left to the JSON.
+/// others, such as the default EP size, is left to the JSON.
 std::vector<Row> labels_of(Runs runs) {
   std::vector<Row> rows(runs.size() + 1);
   const auto add = [&](const std::string& heading, const auto& get) {

@@ -6,7 +6,7 @@
 
 namespace switchyard {
 
-/// How a capacity factor becomes slots; docs/semantics.md has the formulas.
+/// How a capacity factor becomes slots; docs/reference/moe-layer.md has the formulas.
 enum class Rule : std::uint8_t { standard, switch_transformer, deepspeed, tutel, fairseq };
 /// Who shares a pool of slots.
 enum class Scope : std::uint8_t { source, expert, device };

@@ -34,7 +34,7 @@ Schema trace_schema(const std::filesystem::path& path, const TraceShape& shape, 
                 {}};
   const std::array<Dataset, 3> values = {
       {{kValues[0], Type::int32, axes, "1", "the experts that a token chose; -1 = none"},
-       {kValues[1], Type::float32, axes, "1", "NaN where a token does not meet the layer"},
+       {kValues[1], Type::float32, axes, "1", "NaN where a token does not reach the layer"},
        {kValues[2], Type::float64, axes, "assignments", "asked of each expert"}}};
   schema.datasets.push_back(values[static_cast<int>(shape.kind)]);
   if (shape.has_weights)

@@ -37,7 +37,7 @@ struct Counts {
   void check(const std::string& origin) const;
 };
 
-/// Recorded routing. docs/traces.md has the format.
+/// Recorded routing. docs/reference/formats.md has the format.
 class Trace {
  public:
   explicit Trace(const Input& input);

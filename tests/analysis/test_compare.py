@@ -15,7 +15,9 @@ def test_ranks_threads_and_paths_do_not_count(switchyard, tiny):
     copy = switchyard.folder / "moved.h5"
     copy.write_bytes((switchyard.folder / tiny["batch.corpus"]).read_bytes())
     a, b = switchyard.run(tiny), switchyard.run(tiny | {"batch.corpus": "moved.h5"}, ranks=3)
-    assert_says(switchyard("compare", a.path, b.path).stdout, "same experiment", "same bits")
+    assert_says(
+        switchyard("compare", a.path, b.path).stdout, "same experiment", "Bitwise identical"
+    )
 
 
 def test_it_finds_the_earliest_difference_and_its_size(switchyard):

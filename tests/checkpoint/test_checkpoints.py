@@ -70,7 +70,7 @@ def finish(switchyard, endless, ranks):
 
 
 @pytest.mark.parametrize("every", [1, 4, 1000])
-def test_a_killed_run_resumes_to_the_same_bits(switchyard, endless, every):
+def test_a_killed_run_resumes_bitwise(switchyard, endless, every):
     endless |= {"train.checkpoint_every": every}
     process = switchyard.start("run", switchyard.experiment(endless), "-o", "out.h5")
     wait_for_steps(process, switchyard.folder / "out.h5", 10)

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import t5_oracle
-from harness import assert_close, assert_equal, assert_same_bits, assert_says
+from harness import assert_bitwise_equal, assert_close, assert_equal, assert_says
 from language import T5, arrays, checkpoint_of
 from safetensors.numpy import load_file, save_file
 
@@ -110,7 +110,7 @@ def test_a_folder_trains_further_and_is_part_of_the_result(switchyard, tiny, fol
     switchyard.write("text.txt", "hen cow 1 + 2 Wave " * 50)
     switchyard("corpus", "text.txt", "--tokenizer=model", "-o", "own.h5")
     result = switchyard.run(settings | {"train.init": "model"}, ranks=2)
-    assert_same_bits(result, switchyard.run(settings | {"train.init": str(folder.result.path)}))
+    assert_bitwise_equal(result, switchyard.run(settings | {"train.init": str(folder.result.path)}))
     switchyard("run", result.path, "-o", "again.h5")
     folder.change({EXPERT: np.ones((12, 10), np.float32)})
     assert_says(switchyard.refused("run", result.path, "-o", "third.h5"), "has changed")

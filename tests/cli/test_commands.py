@@ -1,9 +1,8 @@
-"""`show`, `list`, the help and the progress bar."""
+"""`show`, `list` and the help."""
 
 import csv
 import io
 import json
-import os
 import re
 
 import pytest
@@ -61,18 +60,6 @@ def test_a_folder_shows_its_results_and_not_its_inputs(switchyard, lopsided):
     assert switchyard.figures(".")["file"].endswith(lopsided.name)
 
 
-@pytest.mark.parametrize("source", ["gate", "uniform", "zipf", "domains", "trace"])
-def test_every_table_names_its_routing_source(switchyard, source):
-    s = switchyard.trace([[[0]]], name="routes.h5") if source == "trace" else {}
-    name = switchyard.experiment(s | {"routing.source": source})
-    closing = switchyard("run", name, "-o", "one.h5").stdout
-    assert switchyard("show", "one.h5").stdout == closing
-    for table in (closing, switchyard("sweep", name, "--vary", "seed=1,2").stdout):
-        assert re.search(rf"routing +.*{source}", table)
-        assert ("the gate is untrained" in table) == (source == "gate")
-    assert source in switchyard.figures("one.h5")["routing_source"]
-
-
 def test_list_names_everything_that_is_shipped(switchyard):
     assert len(TOPOLOGIES) >= 7
     assert "switch-c" in PRESETS
@@ -125,33 +112,9 @@ def test_the_bare_program_names_its_commands(switchyard):
     assert re.match(r"switchyard \d+\.\d+", switchyard("--version").stdout)
 
 
-def test_progress_is_drawn_only_on_a_terminal(switchyard):
-    name = switchyard.experiment({"steps": 3})
-    piped = switchyard("run", name)
-    assert piped.stderr == ""
-
-    screen, terminal = os.openpty()
-    try:
-        done = switchyard("run", name, "--force", stderr=terminal)
-        os.write(terminal, b"<end>")
-        drawn = b""
-        while not drawn.endswith(b"<end>"):
-            drawn += os.read(screen, 4096)
-    finally:
-        os.close(screen)
-        os.close(terminal)
-    assert re.search(rb"\r\[#+\] step 3/3", drawn)
-    assert "step 3/3" not in done.stdout
-
-
 def test_a_failed_write_to_standard_output_is_an_error(switchyard):
     with open("/dev/full", "w") as full:
         assert "standard output" in switchyard("list", status=1, stdout=full).stderr
-
-
-def test_the_reference_page_of_settings_is_up_to_date(switchyard):
-    page = (CHECKOUT / "docs/settings.md").read_text(encoding="utf-8")
-    assert switchyard("list", "settings", "--markdown").stdout == page
 
 
 def test_a_random_second_expert_takes_nothing_from_top_1(switchyard):

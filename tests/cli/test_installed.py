@@ -13,8 +13,8 @@ from harness import (
     ENVIRONMENT,
     MPIRUN,
     PROGRAM,
+    assert_bitwise_equal,
     assert_equal,
-    assert_same_bits,
     assert_says,
     build_flags,
 )
@@ -82,7 +82,9 @@ def test_another_project_adds_a_gate(prefix, switchyard, corpus):
     ids = replay.Text(corpus, 0, 32).batch(0, 4).ids.ravel()
     expected = [np.bincount(np.r_[ids + n, ids + n + 1] % 8, minlength=8) for n in (0, 1)]
     assert_equal(switchyard.read("run.h5")["routing/demand"][0], expected)
-    assert_same_bits(switchyard.read("run.h5"), switchyard.read("plan.h5"), ("routing", "traffic"))
+    assert_bitwise_equal(
+        switchyard.read("run.h5"), switchyard.read("plan.h5"), ("routing", "traffic")
+    )
 
     assert switchyard.figures("run.h5")["routing_source"] == "custom gate by-id"
     assert_says(switchyard.refused("run", name), "add_gate")

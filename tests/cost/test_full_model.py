@@ -1,4 +1,4 @@
-"""What `show` says of the whole model: parameters, tokens a second and memory."""
+"""What `show` says of the full model: parameters, tokens a second and memory."""
 
 import pytest
 from harness import assert_close
@@ -23,9 +23,10 @@ PUBLISHED = {
 }
 
 WHOLE = {"whole.moe_layers": 4, "whole.dense_layers": 2, "whole.vocabulary": 50}
-# Six layers of attention, two dense, four routers, and the embedding and output projection.
+# Six layers of attention, two dense, four routers, the embedding and the output projection; and a
+# norm before each of those twelve layers and after the last.
 ATTENTION = 4 * D * D
-COMMON = 6 * ATTENTION + 2 * W + 4 * D * E + 2 * 50 * D
+COMMON = 6 * ATTENTION + 2 * W + 4 * D * E + 2 * 50 * D + 13 * D
 OWN = 4 * W  # one expert in each layer
 # Forward, at 2 FLOP a weight and token; scores and their sum take 4·d for each pair of tokens.
 DENSE_SECONDS = PS * (2 * T * (6 * ATTENTION + 2 * W + 50 * D) + 6 * 4 * D * T * T)
@@ -70,12 +71,12 @@ def test_tokens_a_second_forward(switchyard):
 
 
 @pytest.mark.parametrize(("stages", "batches"), [(1, 1), (1, 3), (2, 8)])
-def test_a_training_step_is_its_turns_and_one_sum_of_gradients(switchyard, stages, batches):
+def test_a_training_step_is_its_turns_and_one_gradient_all_reduce(switchyard, stages, batches):
     settings = {"whole.pipeline_stages": stages, "whole.micro_batches": batches}
     got, result = whole(switchyard, settings | {"execute.backward": True})
     routers = phases(result)["gradient_sum"][0]
     turn = (4 * (result["modelled/step_seconds"][0] - routers) + 3 * DENSE_SECONDS) / stages
-    others = 2 * 3 / 4 * 2 * (COMMON - 4 * D * E) * 1000 * PS  # a ring of four, in bf16
+    others = 2 * 3 / 4 * 2 * (COMMON - 4 * D * E - 4 * D) * 1000 * PS  # a ring of four, in bf16
     step = (batches + stages - 1) * turn + (4 * routers + others) / stages
     assert got["devices"] == 4 * stages
     assert_close(got["step_seconds"], step, 1e-9)
@@ -88,7 +89,7 @@ def test_a_training_step_is_its_turns_and_one_sum_of_gradients(switchyard, stage
         ({"whole.sharding": "none"}, 2 * (COMMON + OWN), 2 * (COMMON + OWN), 12 * (COMMON + OWN)),
         ({}, 2 * (COMMON + OWN), 2 * (COMMON + OWN), 12 * (COMMON / 4 + OWN)),
         (
-            {"whole.sharding": "gradients"},
+            {"whole.sharding": "zero-2"},
             2 * (COMMON + OWN),
             2 * (COMMON / 4 + OWN),
             12 * (COMMON / 4 + OWN),
@@ -125,7 +126,7 @@ def test_memory_by_hand(switchyard, settings, weights, gradients, optimizer):
 
 def test_a_first_stage_holds_a_batch_for_each_stage(switchyard):
     alone = whole(switchyard)[0]["activation_bytes"]
-    assert alone > 2 * T * (6 * D + 6 * FF)  # at least the inputs of the experts' two products
+    assert alone > 2 * T * (6 * D + 6 * FF)  # at least the inputs of the experts' two GEMMs
     for batches, share in ((8, 1), (1, 0.5)):
         got, _ = whole(switchyard, {"whole.pipeline_stages": 2, "whole.micro_batches": batches})
         # To within the input of the output projection, which belongs to no layer.

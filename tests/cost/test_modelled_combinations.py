@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import assert_same_bits, assert_says
+from harness import assert_bitwise_equal, assert_says
 
 PLAN = {"mode": "plan", "routing.source": "uniform", "capacity.factor": "dropless"}
 
@@ -32,10 +32,10 @@ def test_a_run_that_mostly_sums_gradients_is_not_called_calibrated(switchyard):
     assert figures(switchyard, settings)["modelled_basis"] == "calibrated"
     backward = figures(switchyard, settings | {"execute.backward": True})
     assert backward["modelled_basis"] == "extrapolated"
-    assert_says(backward["modelled_basis_reason"], "sum of gradients")
+    assert_says(backward["modelled_basis_reason"], "gradient all-reduce")
 
 
-def test_a_slow_lone_device_slows_the_whole_model_by_as_much(switchyard):
+def test_a_slow_lone_device_slows_the_full_model_by_as_much(switchyard):
     settings = {"devices": 1, "whole.attention_layers": 20}
     plain = figures(switchyard, settings)["modelled_whole"]
     switchyard("run", "experiment.toml", "--set", "stragglers={device=0,slowdown=4}", "-o", "s.h5")
@@ -105,4 +105,4 @@ def test_a_resumed_run_has_the_modelled_times_of_an_unbroken_one(switchyard):
     unbroken = switchyard.run(settings)
     switchyard.run(settings | {"steps": 2}, output="resumed.h5")
     resumed = switchyard.run(settings, "--resume", output="resumed.h5", ranks=2)
-    assert_same_bits(resumed, unbroken, ("routing", "modelled"))
+    assert_bitwise_equal(resumed, unbroken, ("routing", "modelled"))

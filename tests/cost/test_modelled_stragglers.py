@@ -4,8 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import assert_close, assert_equal, assert_same_bits, assert_says
-from network import GB, US, tier
+from harness import assert_bitwise_equal, assert_close, assert_equal, assert_says
 from timeline import (
     EVEN,
     LOADS,
@@ -20,6 +19,8 @@ from timeline import (
     phases,
     play,
 )
+
+from network import GB, US, tier
 
 EVEN_COMPUTE = ROUTE + 8 * ROW_IN_EXPERT + 2 * ROW * 4 * T * PS  # with the permutes
 SLOW = "[{device = 2, slowdown = 3.0}]"
@@ -141,7 +142,7 @@ def test_a_result_repeats_with_its_stragglers(switchyard):
     )
     first = play(switchyard, {"steps": 2, "stragglers": both, "cost.jitter": 0.1})
     switchyard("run", first.path, "-o", "again.h5")
-    assert_same_bits(switchyard.read("again.h5"), first, ("routing", "modelled"))
+    assert_bitwise_equal(switchyard.read("again.h5"), first, ("routing", "modelled"))
     assert switchyard.figures("again.h5")["settings"]["stragglers"][1]["steps"] == [1]
 
 

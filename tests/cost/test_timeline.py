@@ -1,9 +1,8 @@
-"""The modelled phases of a step, each derived by hand from the table in docs/cost-model.md."""
+"""The modelled phases of a step, derived by hand from docs/reference/cost-model.md."""
 
 import numpy as np
 import pytest
-from harness import assert_close, assert_equal, assert_same_bits
-from network import GB, MB, US, predict, tier, write_topology
+from harness import assert_bitwise_equal, assert_close, assert_equal
 from timeline import (
     EVEN,
     FF,
@@ -21,6 +20,8 @@ from timeline import (
     phases,
     play,
 )
+
+from network import GB, MB, US, predict, tier, write_topology
 
 BACKWARD = {"execute.backward": True}
 LATE = [tier(4, GB, latency=US)]
@@ -236,7 +237,7 @@ def test_the_model_adds_up_and_is_the_same_however_it_is_run(switchyard, mix):
     planned = switchyard.run(settings | {"mode": "plan"}, "--threads", 1)
     for mode, ranks, threads in (("plan", 3, 2), ("execute", 1, 2), ("execute", 2, 1)):
         other = switchyard.run(settings | {"mode": mode}, "--threads", threads, ranks=ranks)
-        assert_same_bits(other, planned, ("routing", "modelled"))
+        assert_bitwise_equal(other, planned, ("routing", "modelled"))
     seconds, step = planned["modelled/seconds"], planned["modelled/step_seconds"]
     assert (seconds >= 0).all()
     assert_close(planned["modelled/part_seconds"].sum(axis=1), step, 1e-9)

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import sentencepiece
-from harness import assert_equal, assert_same_bits, assert_says
+from harness import assert_bitwise_equal, assert_equal, assert_says
 
 WORDS = {
     "rail": "the train leaves a yard on track nine while wagons wait for their signal",
@@ -130,11 +130,11 @@ def test_text_gives_the_same_bits_on_any_ranks_and_in_a_plan(switchyard, corpus)
     s = {"batch.corpus": "corpus.h5", "steps": 20, "routing.top_k": 2}
     alone = switchyard.run(s)
     assert "times over" in alone.attrs["notes"]  # 2,560 tokens, from 36 short documents
-    assert_same_bits(switchyard.run(s, ranks=3), alone)
-    assert_same_bits(alone, switchyard.run(s | {"mode": "plan"}))
+    assert_bitwise_equal(switchyard.run(s, ranks=3), alone)
+    assert_bitwise_equal(alone, switchyard.run(s | {"mode": "plan"}))
     corpus.unlink()
     switchyard("run", alone.path, "-o", "again.h5")
-    assert_same_bits(switchyard.read("again.h5"), alone)
+    assert_bitwise_equal(switchyard.read("again.h5"), alone)
 
 
 BAD_TEXT = {

@@ -15,10 +15,10 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from harness import CHECKOUT, MPIRUN, PROGRAM, build_flags, topology_text
+from harness import CHECKOUT, MPIRUN, PROGRAM, assert_says, build_flags, topology_text
 from language import T5, TINY
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 SHORTER = "--set=steps=2 --set=batch.tokens_per_device=32"
 LAUNCH = " ".join([shutil.which("mpirun"), *MPIRUN[1:]])
 STAND_INS = {
@@ -52,6 +52,13 @@ CONFIG |= {"num_experts_per_tok": 2, "num_hidden_layers": 2}
 
 def blocks_of(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def save_experiments(switchyard, page):
+    """Those whose first line is a comment with their name."""
+    for text in blocks_of(page, "toml"):
+        if name := re.match(r"# (\S+\.toml)\n", text):
+            switchyard.write(name[1], text)
 
 
 def bring_files(switchyard, text):
@@ -102,6 +109,7 @@ def bring_files(switchyard, text):
 )
 def test_its_commands_work(switchyard, page):
     bring_files(switchyard, "".join(blocks_of(page, "(?:sh|python)")))
+    save_experiments(switchyard, page)
     for name, text in STAND_INS.items():
         switchyard.write(name, f"#!/bin/bash\n{text}\n").chmod(0o755)
     lines = "".join(blocks_of(page, "sh")).replace("\\\n", "").splitlines()
@@ -134,7 +142,9 @@ def test_its_commands_work(switchyard, page):
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, *sorted(CHECKOUT.glob("results/*.md"))], ids=lambda page: page.name
+    "page",
+    [*PAGES, CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("results/*.md"))],
+    ids=lambda page: page.name,
 )
 def test_its_links_lead_somewhere(page):
     for path, _, anchor in (
@@ -145,3 +155,32 @@ def test_its_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_tutorials_figures_are_those_that_its_commands_print(switchyard):
+    page = CHECKOUT / "docs/tutorial.md"
+    save_experiments(switchyard, page)
+    run, sweep, tuned = (
+        switchyard(*block.replace("\\\n", "").splitlines()[0].split()[1:]).stdout
+        for block in blocks_of(page, "sh")[:3]
+    )
+    assert_says(run, *blocks_of(page, "text")[0].splitlines())
+    rows = re.findall(r"^\| (\S+) \| (\S+%) \| (.+) \|$", page.read_text(), re.M)
+    assert len(rows) == 4
+    for factor, dropped, step in rows:
+        assert re.search(rf"^  {factor}(\.0)? +\S+ +{dropped} ", sweep, re.M)
+        assert re.search(rf"^  {factor}(\.0)? +{step} ", sweep, re.M)
+    assert re.search(r"the step +(.*)", tuned)[1] + ", with no drops" in page.read_text()
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [p.name for p in PAGES[1:] if f"({p.relative_to(CHECKOUT)})" not in readme] == []
+
+
+def test_the_files_that_a_contributor_is_sent_to_exist():
+    paths = re.findall(r"`(\w+/[\w/.-]*)`", (CHECKOUT / "CONTRIBUTING.md").read_text())
+    assert "config/declarations.cpp" in paths
+    assert [
+        p for p in paths if not any((CHECKOUT / root / p).exists() for root in (".", "src"))
+    ] == []

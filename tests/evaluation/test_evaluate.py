@@ -9,7 +9,7 @@ import model_oracle
 import numpy as np
 import pytest
 import sentencepiece
-from harness import Switchyard, assert_close, assert_equal, assert_same_bits, assert_says
+from harness import Switchyard, assert_bitwise_equal, assert_close, assert_equal, assert_says
 from language import TINY, WORDS, arrays, checkpoint_of, documents_of, write_corpus
 
 LEARNT = {"steps": 60, "model.experts": 12, "model.shared_experts": 1, "model.moe_every": 2}
@@ -45,7 +45,7 @@ def evaluate(switchyard, corpus):
     )
 
 
-def test_the_whole_model_has_its_runs_validation_loss(evaluate, model, by_domain):
+def test_the_full_model_has_its_runs_validation_loss(evaluate, model, by_domain):
     for trained in (model, by_domain):
         for path in (trained.path, trained.result.path):
             found = evaluate(path)["domains"]
@@ -63,8 +63,8 @@ def test_a_subset_is_chosen_on_other_documents_than_it_is_scored_on(
         assert len(set(domain["chosen_on_documents"])) == (0 if method == "random" else 3)
         for tokens, its_domain, held_out in (documents[i] for i in domain["chosen_on_documents"]):
             assert (its_domain, held_out) == (number, 0)
-            for passage in model_oracle.read(model.s, model.w, tokens):
-                for layer, g in enumerate(passage.layers):
+            for forward in model_oracle.read(model.s, model.w, tokens):
+                for layer, g in enumerate(forward.layers):
                     if method == "mean":
                         merit[layer] += g.shares.sum(0)
                         continue
@@ -79,12 +79,12 @@ def test_a_subset_is_chosen_on_other_documents_than_it_is_scored_on(
         if method != "random":
             assert_equal(domain["experts"], np.sort(np.argsort(-merit, kind="stable")[:, :3]), name)
 
-        bars = np.array([[~np.isin(range(12), kept)] for kept in domain["experts"]])
+        masks = np.array([[~np.isin(range(12), kept)] for kept in domain["experts"]])
         scored = [tokens for tokens, d, held_out in documents if held_out and d == number]
         losses = [
             p.losses
             for tokens in scored
-            for p in model_oracle.read(model.s, model.w, tokens, bars=bars)
+            for p in model_oracle.read(model.s, model.w, tokens, masks=masks)
         ]
         assert_close(domain["loss"], np.concatenate(losses).mean(), 1e-6, name)
 
@@ -139,14 +139,14 @@ def test_generate_prints_the_likeliest_continuation(switchyard, model, by_domain
         tokenizer = sentencepiece.SentencePieceProcessor(
             model_proto=file["tokenizer"][...].tobytes()
         )
-    for trained, more, bars in (
+    for trained, more, masks in (
         (model, (), None),
-        (by_domain, ("--domain", "sea"), model_oracle.block_bars(model.s, 3)),
+        (by_domain, ("--domain", "sea"), model_oracle.block_masks(model.s, 3)),
     ):
         ids = tokenizer.encode("Ship Fog")
         for _ in range(20):  # past the 12 tokens that it can see
-            (passage,) = model_oracle.read(trained.s, trained.w, np.array(ids[-12:]), 2, bars)
-            ids.append(int(passage.logits[0, -1].argmax()))
+            (forward,) = model_oracle.read(trained.s, trained.w, np.array(ids[-12:]), 2, masks)
+            ids.append(int(forward.logits[0, -1].argmax()))
         done = switchyard(
             "generate", trained.path, "--prompt", "Ship Fog", "--max-tokens", 20, *more
         )
@@ -163,7 +163,7 @@ def test_a_checkpoint_is_the_gate_of_plan_and_execute(switchyard, model, corpus,
         "capacity.factor": 1,
     }
     plan = switchyard.run(s | {"mode": "plan"}, "--threads", 1)
-    assert_same_bits(
+    assert_bitwise_equal(
         switchyard.run(s | {"execute.backward": True}, ranks=2),
         plan,
         ("routing", "traffic", "balance"),
@@ -173,8 +173,8 @@ def test_a_checkpoint_is_the_gate_of_plan_and_execute(switchyard, model, corpus,
     assert "trained with routing.top_k = 2" in plan.attrs["notes"]
 
     (batch,) = model_oracle.batches_of(figures["settings"], 1)
-    passage = model_oracle.Passage(model.s | {"routing.top_k": top_k}, model.w, batch)
-    for layer, gate in enumerate(passage.layers):
+    forward = model_oracle.Forward(model.s | {"routing.top_k": top_k}, model.w, batch)
+    for layer, gate in enumerate(forward.layers):
         counts = np.eye(12, dtype=int)[gate.ids].reshape(5, -1, 12).sum(1)
         assert_equal(plan["routing/demand"][1, layer], counts.sum(0))
         assert_equal(plan["routing/kept"][1, layer], np.minimum(counts, 40 * top_k).sum(0))

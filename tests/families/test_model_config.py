@@ -4,7 +4,7 @@ import json
 
 import pytest
 import transformers
-from harness import assert_same_bits, assert_says
+from harness import assert_bitwise_equal, assert_says
 
 UNSET = {"model.d_model": None, "model.d_ff": None, "model.experts": None}
 PLAN = UNSET | {"mode": "plan", "batch.tokens_per_device": 2, "model.config": "model"}
@@ -71,7 +71,7 @@ def test_keys_override_it_and_a_result_keeps_it(switchyard):
     assert '"new" is not a known one' in first.attrs["notes"]
     path.unlink()
     switchyard("run", first.path, "-o", "again.h5", "--set=seed=0")
-    assert_same_bits(switchyard.read("again.h5"), first)
+    assert_bitwise_equal(switchyard.read("again.h5"), first)
 
 
 @pytest.mark.parametrize(

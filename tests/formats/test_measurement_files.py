@@ -5,6 +5,7 @@ import json
 import pytest
 from harness import CHECKOUT, assert_close, assert_says
 from measurements import DATA_SHEET, calibrate
+
 from network import US, tier, write_topology
 
 TIMES = {2**16: 21.5, 2**20: 64.25, 2**24: 712.0, 2**28: 11250.0}  # microseconds, among 16 ranks

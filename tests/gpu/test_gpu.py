@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import CHECKOUT, PROGRAM, assert_close, assert_equal, assert_same_bits, assert_says
+from harness import CHECKOUT, PROGRAM, assert_bitwise_equal, assert_close, assert_equal, assert_says
 from language import arrays, assert_same_training, checkpoint_of
 
 MODULE = "libswitchyard_cuda.so"
@@ -58,7 +58,7 @@ def test_a_gpu_writes_the_result_of_the_cpu(switchyard, ranks, change):
         assert_equal(gpu[name], cpu[name], name)
     for name in (name for name in cpu if name.startswith("tensors/")):
         assert_close(gpu[name], cpu[name], 1e-5, name)
-    assert_same_bits(switchyard.run(s | CUDA, ranks=ranks), gpu)
+    assert_bitwise_equal(switchyard.run(s | CUDA, ranks=ranks), gpu)
     assert np.all(gpu["measured/seconds"] >= 0)
     assert_says(gpu.attrs["gpu_libraries"], "CUDA", "cuBLAS", "NCCL")
     assert switchyard.figures(gpu.path)["gpu"] == gpu.attrs["gpu"]

@@ -11,6 +11,7 @@ from language import T5, WORDS, arrays, checkpoint_of
 PROBE = {"train.learning_rate": 0, "train.beta1": 0, "train.clip": 0, "steps": 1}
 # Heavy penalties, so that an error in their gradients cannot hide behind the text's.
 HEAVY = {"balance.weight": 0.7, "balance.z_weight": 0.1}
+LATENT = {"model.kv_rank": 5, "model.head_width": 7, "model.rope_width": 4, "model.value_width": 3}
 MIXES = {
     "local": {},
     "sequence, dense blocks, odd heads": {"balance.scope": "sequence", "model.moe_every": 2}
@@ -42,6 +43,10 @@ MIXES = {
     "long sequences": {"batch.tokens_per_device": 300, "batch.sequence_length": 100, "devices": 3}
     | {"routing.pool": "random", "model.layers": 1},
     "tied, wide heads": {"whole.tied_embeddings": True, "model.head_width": 8},
+    "grouped queries, dense first": {"model.heads": 6, "model.kv_heads": 2, "model.head_width": 4}
+    | {"model.dense_blocks": [0, 1], "model.dense_d_ff": 7},
+    "latent attention": LATENT | {"model.query_rank": 6, "model.dense_blocks": [1]},
+    "latent keys, plain queries": LATENT | {"model.value_width": 7, "model.moe_every": 2},
     "t5": T5,
     "t5, tied, gated, sequence": T5
     | {"whole.tied_embeddings": True, "model.activation": "geglu", "balance.scope": "sequence"}
@@ -72,26 +77,26 @@ def probe(switchyard, settings, **options):
 
 
 @pytest.mark.parametrize("mix", MIXES)
-def test_the_whole_model_passes_finite_differences(switchyard, tiny, mix):
+def test_the_full_model_passes_finite_differences(switchyard, tiny, mix):
     settings = tiny | HEAVY | {"topology": switchyard.topology([2, 3])} | MIXES[mix]
-    # A few updates first, so that the gains and the spread of the noise are no longer uniform.
+    # A few updates first, so that the norm weights and the noise's scale are no longer uniform.
     start = switchyard.run(settings | {"train.learning_rate": 0.02, "steps": 3})
     settings = settings | PROBE | MIXES[mix] | {"train.init": str(checkpoint_of(start))}
     result, s, weights = probe(switchyard, settings, ranks=2)
     step = s["steps"] - 1
     oracle = t5_oracle if s["model.architecture"] == "t5" else model_oracle
     batches = oracle.batches_of(s, step)
-    bars = model_oracle.block_bars(s, len(WORDS)) if s["routing.domain_steps"] == "all" else None
+    masks = model_oracle.block_masks(s, len(WORDS)) if s["routing.domain_steps"] == "all" else None
 
     def step_with(w):
-        return model_oracle.training_step(s, w, batches, step, 2, bars, oracle.Passage)
+        return model_oracle.training_step(s, w, batches, step, 2, masks, oracle.Forward)
 
     expected = step_with(weights)
     assert_close(result["train/loss"][step], expected.loss, 1e-6)
     assert_close(result["train/balance_loss"][step], expected.balance, 1e-5)
     assert_close(result["train/z_loss"][step], expected.z, 1e-5)
     for layer in range(s["model.layers"]):
-        gates = [passage.layers[layer] for passage in expected.passages]
+        gates = [forward.layers[layer] for forward in expected.forwards]
         for name, ids in (
             ("demand", [g.ids.ravel() for g in gates]),
             ("kept", [g.ids[g.kept] for g in gates]),

@@ -13,9 +13,9 @@ import t5_oracle
 import tomli
 from harness import (
     Switchyard,
+    assert_bitwise_equal,
     assert_close,
     assert_equal,
-    assert_same_bits,
     assert_says,
     wait_for_steps,
 )
@@ -58,7 +58,7 @@ def test_ranks_change_no_bit(switchyard, tiny, precision):
         assert_same_training(switchyard.run(settings, ranks=ranks), alone)
 
 
-def test_a_stopped_run_resumes_to_the_same_bits(switchyard, tiny):
+def test_a_stopped_run_resumes_bitwise(switchyard, tiny):
     settings = tiny | T5 | {"steps": 150, "whole.tied_embeddings": True}
     process = switchyard.start("run", switchyard.experiment(settings), "-o", "cut.h5")
     wait_for_steps(process, switchyard.folder / "cut.h5", 2)
@@ -84,7 +84,7 @@ def test_validation_scores_each_held_out_excerpt_alone(switchyard, model):
         for at in range(0, len(tokens) - 1 if held_out else 0, length):
             stream = Stream(0, t5_oracle.SPANS, layer=1, owner=start + at)
             source, output = t5_oracle.corrupt(s, tokens[at : at + length], sentinel, stream)
-            losses = t5_oracle.Passage(s, model.w, t5_oracle.batch_of([source], [output])).losses
+            losses = t5_oracle.Forward(s, model.w, t5_oracle.batch_of([source], [output])).losses
             sums[:, domain] += losses.sum(), len(losses)
         start += len(tokens)
     assert_equal(model["validation/targets"], sums[1])
@@ -154,19 +154,19 @@ def test_infer_records_real_drops_and_a_trace_that_replays_them(switchyard, tiny
     settings |= {"capacity.factor": 0.7, "capacity.group_tokens": 12, "record.trace": True}
     result = switchyard.run(settings)
     s = switchyard.figures(result.path)["settings"]
-    expected = t5_oracle.Passage(s, model.w, t5_oracle.batches_of(s, 1)[0], step=1)
+    expected = t5_oracle.Forward(s, model.w, t5_oracle.batches_of(s, 1)[0], step=1)
     assert_close(result["infer/loss"][1], expected.losses.mean(), 1e-6)
     kept = [np.bincount(gate.ids[gate.kept], minlength=6) for gate in expected.layers]
     assert_equal(result["routing/kept"][1], kept)
     assert result["routing/kept"].sum() < result["routing/demand"].sum()
     assert not checkpoint_of(result).exists()
     groups = ("routing", "traffic", "execute", "infer", "modelled")
-    assert_same_bits(switchyard.run(settings, ranks=3), result, groups)
+    assert_bitwise_equal(switchyard.run(settings, ranks=3), result, groups)
 
     switchyard("export", result.path, "--as=trace", "-o", "trace.h5")
     replay = {"mode": "plan", "routing.checkpoint": None, "routing.source": "trace"}
     replayed = switchyard.run(settings | replay | {"routing.trace": "trace.h5"})
-    assert_same_bits(replayed, result, ("routing", "traffic"))
+    assert_bitwise_equal(replayed, result, ("routing", "traffic"))
 
 
 def test_without_drops_a_gate_routes_and_costs_as_the_model_does(switchyard, tiny, model):
@@ -174,12 +174,12 @@ def test_without_drops_a_gate_routes_and_costs_as_the_model_does(switchyard, tin
     inferred = switchyard.run(settings | {"mode": "infer"})
     for mode in ("plan", "execute"):
         gated = switchyard.run(settings | {"mode": mode}, ranks=2)
-        assert_same_bits(gated, inferred, ("routing", "traffic", "balance", "modelled"))
+        assert_bitwise_equal(gated, inferred, ("routing", "traffic", "balance", "modelled"))
         wholes = [switchyard.figures(result.path)["modelled_whole"] for result in (gated, inferred)]
         assert wholes[0] == wholes[1]
 
 
-def test_the_whole_model_counts_the_decoders_fewer_tokens(switchyard, tiny):
+def test_the_full_model_counts_the_decoders_fewer_tokens(switchyard, tiny):
     topology = switchyard.topology([1])
     path = switchyard.folder / topology
     path.write_text(path.read_text().replace("1 TB/s", "1e9 TB/s"))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from harness import assert_close, assert_says
 from measurements import DATA_SHEET, FABRIC, NODE, SIZES, as_csv, calibrate, measure, true_seconds
+
 from network import US, predict, write_topology
 
 

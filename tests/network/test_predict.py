@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import assert_close, assert_says
+
 from network import GB, MB, US, messages, predict, tier, write_topology
 
 NODE = tier(4, 100 * GB, private=True)

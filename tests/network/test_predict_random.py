@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import assert_close
+
 from network import (
     GB,
     MB,

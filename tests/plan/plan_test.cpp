@@ -55,7 +55,7 @@ Outcome planned(const std::vector<Choices>& tokens, int experts, const Capacity&
           rows};
 }
 
-/// The worked example of docs/semantics.md.
+/// The worked example of docs/reference/moe-layer.md.
 Outcome example(Scope scope, Priority priority, DispatchFormat format) {
   return planned({{{0, 1}, {0, 2}, {0, 1}, {1, 0}}, {{2, 3}, {0, 3}, {3, 2}, {0, 1}}}, 4,
                  {1.0, Rule::standard, scope, priority}, format);

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import switchyard as package
-from harness import MPIRUN, SMALL, assert_close, assert_equal, assert_same_bits
+from harness import MPIRUN, SMALL, assert_bitwise_equal, assert_close, assert_equal
 from switchyard import figures
 
 PLAN = {"mode": "plan", "routing.source": "zipf", "steps": 2}
@@ -65,7 +65,7 @@ def test_run_takes_files_and_settings_and_reports_errors(switchyard, monkeypatch
     package.run(switchyard.experiment(PLAN), "-a.h5", {"routing": {"top_k": 2}, "stragglers": slow})
     data = package.run(SMALL | PLAN | {"routing.top_k": 2}, "b.h5", ranks=2, mpirun=MPIRUN)
     assert data.ranks == 2
-    assert_same_bits(switchyard.read("-a.h5"), switchyard.read("b.h5"))
+    assert_bitwise_equal(switchyard.read("-a.h5"), switchyard.read("b.h5"))
     assert package.open("-a.h5").settings["stragglers"] == slow
     with pytest.raises(package.Error, match="already exists"):
         package.run(SMALL, "b.h5")

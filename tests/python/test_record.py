@@ -6,7 +6,7 @@ import transformers
 from harness import assert_equal
 from switchyard import record
 
-torch = pytest.importorskip("torch", reason="PyTorch is not installed; see docs/install.md")
+torch = pytest.importorskip("torch", reason="PyTorch is not installed; see CONTRIBUTING.md")
 
 SMALL = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 3, "vocab_size": 50}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tomli
 import xarray
-from harness import PROGRAM, assert_equal, assert_same_bits, assert_says, write_trace
+from harness import PROGRAM, assert_bitwise_equal, assert_equal, assert_says, write_trace
 
 FULL = {"steps": 3, "model.layers": 2, "record.tensors": True, "execute.backward": True}
 FULL |= {"record.matrix_steps": [0, 2]}
@@ -43,7 +43,7 @@ AXES = {
 
 def test_attributes_say_what_ran_and_where(switchyard):
     attrs = switchyard.run({"capacity.factor": 1.1}, "--set", "seed=7", ranks=2).attrs
-    assert (attrs["format"], attrs["format_version"]) == ("switchyard-result", 1)
+    assert (attrs["format"], attrs["format_version"]) == ("switchyard-result", 2)
     experiment = tomli.loads(attrs["experiment"])
     assert (experiment["seed"], experiment["capacity"]["factor"]) == (7, 1.1)
     assert experiment["capacity"]["rule"] == "standard"  # defaults are written out
@@ -87,7 +87,7 @@ def test_it_opens_in_xarray(switchyard, engine):
 def test_recording_less_leaves_the_rest_as_it_was(switchyard):
     less = switchyard.run({"record.matrix_steps": [], "record.per_device": False})
     assert not {"traffic/matrix", "traffic/sent", "traffic/received", "tensors/input"} & set(less)
-    assert_same_bits(switchyard.run(), less)
+    assert_bitwise_equal(switchyard.run(), less)
 
 
 def test_an_output_is_replaced_only_by_force(switchyard):
@@ -115,14 +115,14 @@ def test_a_result_repeats_without_its_small_inputs(switchyard):
     first.path.unlink()
     switchyard("run", "second.h5", "-o", "third.h5")
     for name in ("second.h5", "third.h5"):
-        assert_same_bits(
+        assert_bitwise_equal(
             switchyard.read(name), first, ("routing", "traffic", "placement", "execute")
         )
 
 
 def test_a_repeat_takes_new_settings(switchyard):
     switchyard("run", switchyard.run().path, "--set", "model.d_model=24", "-o", "wider.h5")
-    assert_same_bits(switchyard.read("wider.h5"), switchyard.run({"model.d_model": 24}))
+    assert_bitwise_equal(switchyard.read("wider.h5"), switchyard.run({"model.d_model": 24}))
 
 
 def test_a_large_input_is_checked_by_its_hash(switchyard):
@@ -131,7 +131,7 @@ def test_a_large_input_is_checked_by_its_hash(switchyard):
     first = switchyard.run({"routing.source": "trace", "routing.trace": "large.h5"})
     assert first.path.stat().st_size < 1 << 20
     switchyard("run", first.path, "-o", "same.h5")
-    assert_same_bits(switchyard.read("same.h5"), first)
+    assert_bitwise_equal(switchyard.read("same.h5"), first)
 
     with h5py.File(trace, "r+") as file:
         file["expert_ids"][-1] = (file["expert_ids"][-1] + 1) % 8
@@ -153,7 +153,7 @@ def test_a_dry_run_prints_an_experiment_and_writes_nothing(switchyard):
     assert_says(text, "memory needed", "file size")
     assert [path.name for path in switchyard.folder.iterdir()] == ["experiment.toml"]
     switchyard("run", switchyard.write("resolved.toml", text), "-o", "resolved.h5")
-    assert_same_bits(switchyard.read("resolved.h5"), switchyard.run(FULL))
+    assert_bitwise_equal(switchyard.read("resolved.h5"), switchyard.run(FULL))
 
 
 # A child's peak starts at its parent's size, so a small process stands between pytest and it.

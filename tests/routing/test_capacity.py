@@ -5,7 +5,7 @@ from math import ceil, exp, lgamma, log, sqrt
 
 import numpy as np
 import pytest
-from harness import ROW, assert_close, assert_equal, assert_same_bits
+from harness import ROW, assert_bitwise_equal, assert_close, assert_equal
 
 PADDING = -1
 
@@ -157,7 +157,9 @@ def test_padding_changes_no_count(switchyard, scope, wire):
     s = {"capacity.factor": 0.8, "capacity.scope": scope, "exchange.wire": wire}
     plain = switchyard.run(s | switchyard.trace(choices))
     assert plain["routing/dropped"].sum() > 0
-    assert_same_bits(switchyard.run(s | switchyard.trace(padded)), plain, ("routing", "traffic"))
+    assert_bitwise_equal(
+        switchyard.run(s | switchyard.trace(padded)), plain, ("routing", "traffic")
+    )
 
 
 def test_rerouting_fills_free_slots(switchyard):

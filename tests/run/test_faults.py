@@ -9,7 +9,7 @@ import time
 
 import h5py
 import pytest
-from harness import TIMEOUT, Result, assert_same_bits, assert_says, ranks_of
+from harness import TIMEOUT, Result, assert_bitwise_equal, assert_says, ranks_of
 from language import RECORDS, assert_same_training, checkpoint_of
 
 KILLS = int(os.environ.get("SWITCHYARD_KILLS", 4))  # of each kind of job
@@ -40,7 +40,7 @@ def assert_finished_steps_are(stopped, unbroken):
     with h5py.File(unbroken.path) as file:
         by_step = [n for n in unbroken if n.startswith(RECORDS) and file[n].dims[0].label == "step"]
     steps = int(stopped["steps_done"])
-    assert_same_bits(stopped, {name: unbroken[name] for name in by_step}, RECORDS, steps)
+    assert_bitwise_equal(stopped, {name: unbroken[name] for name in by_step}, RECORDS, steps)
 
 
 @pytest.mark.parametrize("kind", JOBS)
@@ -79,7 +79,7 @@ def test_a_rank_killed_at_any_moment_costs_nothing(switchyard, tiny, kind):
         assert resumed.keys() == unbroken.keys()
         assert not list(folder.glob(".*.partial"))
         for file, result in resumed.items():
-            assert_same_bits(result, unbroken[file], (*RECORDS, "placement"))
+            assert_bitwise_equal(result, unbroken[file], (*RECORDS, "placement"))
             if kind == "training":
                 assert_same_training(result, unbroken[file])
         if (kills := kills + 1) == KILLS:

@@ -5,7 +5,14 @@ import resource
 import signal
 
 import pytest
-from harness import ENVIRONMENT, TIMEOUT, assert_same_bits, assert_says, ranks_of, wait_for_steps
+from harness import (
+    ENVIRONMENT,
+    TIMEOUT,
+    assert_bitwise_equal,
+    assert_says,
+    ranks_of,
+    wait_for_steps,
+)
 
 # The delay makes it last 100 s unless it is stopped, however fast the machine.
 ENDLESS = {"steps": 2000, "execute.delay": "50 ms", "execute.backward": True}
@@ -24,7 +31,7 @@ def finished_steps(switchyard):
     done = int(stopped["steps_done"])
     assert 3 <= done < ENDLESS["steps"]
     unbroken = switchyard.run(ENDLESS | {"steps": done, "execute.delay": None})
-    assert_same_bits(stopped, unbroken, SERIES, done)
+    assert_bitwise_equal(stopped, unbroken, SERIES, done)
     return done
 
 
@@ -96,7 +103,7 @@ def test_resuming_lengthens_a_finished_run_on_other_ranks(switchyard):
     longer = switchyard.run(s | {"steps": 5}, "--resume", output="out.h5", ranks=2)
     assert longer["steps_done"] == 5
     groups = ("routing", "traffic", "balance", "execute", "placement", "tensors")
-    assert_same_bits(longer, switchyard.run(s | {"steps": 5}), groups)
+    assert_bitwise_equal(longer, switchyard.run(s | {"steps": 5}), groups)
 
 
 @pytest.mark.parametrize("change", ["seed=1", "capacity.factor=2", "steps=1"])

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 
-from harness import assert_same_bits, assert_says, wait_for_steps
+from harness import assert_bitwise_equal, assert_says, wait_for_steps
 
 LONG = {"steps": 20, "execute.delay": "100 ms"}
 
@@ -20,7 +20,7 @@ def test_a_file_has_one_writer_until_that_dies(switchyard):
     first.kill()
     first.wait()
     assert_says(switchyard(*words).stdout, "2 of 2 points finished")
-    assert_same_bits(switchyard.read("out/seed=0.h5"), switchyard.run(LONG))
+    assert_bitwise_equal(switchyard.read("out/seed=0.h5"), switchyard.run(LONG))
     assert sorted(os.listdir(switchyard.folder / "out")) == [
         "seed=0.h5",
         "seed=1.h5",

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import ROW, assert_close, assert_equal, assert_same_bits, assert_says
+from harness import ROW, assert_bitwise_equal, assert_close, assert_equal, assert_says
 from language import arrays, assert_same_training, checkpoint_of
 
 AGAIN = {"placement.slots": 12, "placement.every": 2}
@@ -42,7 +42,7 @@ def test_ranks_and_resuming_change_no_placement(switchyard, change):
     assert whole["placement/moved_bytes"].sum() > 0
     for steps, ranks in ((3, 3), (4, 1), (7, 2)):
         parts = switchyard.run(s | {"steps": steps}, "--resume", output="parts.h5", ranks=ranks)
-    assert_same_bits(parts, whole, GROUPS)
+    assert_bitwise_equal(parts, whole, GROUPS)
 
 
 def test_placement_changes_no_output(switchyard):

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import oracle
 import pytest
-from harness import assert_equal, assert_same_bits, write_trace
+from harness import assert_bitwise_equal, assert_equal, write_trace
 
 
 def divisors(n):
@@ -134,7 +134,7 @@ def test_plan_and_execute_match_the_oracle(switchyard, seed):
             at = np.s_[step, :, :, layer]
             for name, expected in oracle.layer_counts(s, sizes, ids[at], weights[at], held).items():
                 assert_equal(plan[name][step, layer], expected, f"{name}[{step}, {layer}] of {s}")
-    assert_same_bits(executed, plan, ("routing", "traffic", "placement"))
+    assert_bitwise_equal(executed, plan, ("routing", "traffic", "placement"))
 
 
 @pytest.mark.parametrize("source", ["gate", "uniform", "zipf", "domains"])
@@ -143,4 +143,4 @@ def test_plan_and_execute_draw_the_same_assignments(switchyard, source):
     s |= {"devices": 10, "exchange.wire": "per-device", "exchange.algorithm": "two-level"}
     plan = switchyard.run(s | {"mode": "plan"})
     assert plan["routing/kept"].sum() < plan["routing/demand"].sum()
-    assert_same_bits(switchyard.run(s), plan, ("routing", "traffic", "balance"))
+    assert_bitwise_equal(switchyard.run(s), plan, ("routing", "traffic", "balance"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import assert_equal, assert_same_bits
+from harness import assert_bitwise_equal, assert_equal
 from language import RECORDS, T5, assert_same_training
 
 CASES = int(os.environ.get("SWITCHYARD_CASES", 24))
@@ -98,12 +98,12 @@ def test_nothing_is_lost_and_neither_ranks_nor_modes_matter(switchyard, tiny, se
     alone = switchyard.run(s, "--threads=2")
     assert_conserved(alone, s)
     spread = switchyard.run(s, ranks=draw.choice([2, 3, 4]))
-    assert_same_bits(spread, alone, (*RECORDS, "placement", "trace"))
+    assert_bitwise_equal(spread, alone, (*RECORDS, "placement", "trace"))
     if trains:
         assert_same_training(spread, alone)
     else:
         plan = switchyard.run(s | {"mode": "plan"})
-        assert_same_bits(alone, plan, (*RECORDS, "placement", "trace"))
+        assert_bitwise_equal(alone, plan, (*RECORDS, "placement", "trace"))
 
 
 @pytest.mark.skipif(not OTHER, reason="SWITCHYARD_OTHER names no second build to compare with")
@@ -115,6 +115,6 @@ def test_another_build_gives_the_same_bits(switchyard, tiny, monkeypatch, seed):
     own = switchyard.run(s)
     monkeypatch.setattr("harness.PROGRAM", Path(OTHER).resolve())
     other = switchyard.run(s, "--threads=3")
-    assert_same_bits(other, own, (*RECORDS, "placement", "trace"))
+    assert_bitwise_equal(other, own, (*RECORDS, "placement", "trace"))
     if trains:
         assert_same_training(other, own)

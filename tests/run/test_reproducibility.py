@@ -1,7 +1,7 @@
 """How a job is spread over ranks, threads and vector code changes no bit of its result."""
 
 import pytest
-from harness import assert_equal, assert_same_bits
+from harness import assert_bitwise_equal, assert_equal
 
 # Odd widths leave a tail in every vector loop. Nodes of 5 leave a short last node.
 TWELVE = {"devices": 12, "steps": 2, "model.layers": 2, "execute.backward": True}
@@ -34,7 +34,7 @@ def test_ranks_and_threads_change_no_bit(switchyard, mix):
     for ranks, threads in [(1, 1), (1, 2), (2, 2), (3, 1), (5, 2), (12, 1)]:
         spread = switchyard.run(mix, "--threads", threads, ranks=ranks)
         assert (spread.attrs["ranks"], spread.attrs["threads"]) == (ranks, threads)
-        assert_same_bits(spread, alone)
+        assert_bitwise_equal(spread, alone)
 
 
 def test_instruction_sets_change_no_bit(switchyard, mix):
@@ -44,7 +44,7 @@ def test_instruction_sets_change_no_bit(switchyard, mix):
     for name in names:
         result = switchyard.run(mix, "--instruction-set", name)
         assert result.attrs["instruction_set"] == name
-        assert_same_bits(result, fastest)
+        assert_bitwise_equal(result, fastest)
 
 
 def test_checksum_depends_on_what_is_computed(switchyard):

@@ -4,7 +4,7 @@ import csv
 import signal
 
 import pytest
-from harness import TIMEOUT, assert_same_bits, assert_says, wait_for_steps
+from harness import TIMEOUT, assert_bitwise_equal, assert_says, wait_for_steps
 
 GRID = '[sweep]\n"capacity.factor" = [1.0, 2.0, "dropless"]\n"routing.top_k" = [1, 2]\n'
 SWEEP = ("sweep", "grid.toml", "-o", "out")
@@ -37,7 +37,7 @@ def test_each_point_is_the_run_of_its_settings(switchyard, out):
     assert points == [(factor, k) for factor in ("1.0", "2.0", "dropless") for k in (1, 2)]
     for row, (factor, k) in zip(rows, points, strict=True):
         alone = switchyard.run({"routing.top_k": k}, "--set", f"capacity.factor={factor}")
-        assert_same_bits(switchyard.read(out / row["file"]), alone)
+        assert_bitwise_equal(switchyard.read(out / row["file"]), alone)
         dropped = 1 - alone["routing/kept"].sum() / (4 * 32 * k)
         assert float(row["drop_rate"]) == pytest.approx(dropped)
 
@@ -76,7 +76,7 @@ def test_an_interrupted_sweep_goes_on_from_its_last_step(switchyard):
     switchyard(*command)
     resumed = switchyard.read("out/seed=1.h5")
     assert resumed.attrs["first_step"] >= 2
-    assert_same_bits(resumed, switchyard.run({"steps": 40, "seed": 1}))
+    assert_bitwise_equal(resumed, switchyard.run({"steps": 40, "seed": 1}))
 
 
 def test_a_file_with_other_settings_is_not_a_finished_point(switchyard, out):

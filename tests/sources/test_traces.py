@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from harness import Result, assert_close, assert_equal, assert_same_bits, assert_says
+from harness import Result, assert_bitwise_equal, assert_close, assert_equal, assert_says
 
 REPLAY = {"mode": "plan", "routing.source": "trace", "routing.trace": "t.h5", "record.trace": True}
 
@@ -30,7 +30,7 @@ def test_logits_are_routed_again(switchyard, k):
     shares = np.bincount(best[real, 0].ravel(), minlength=8) / (127 * k)
     by_device = np.mean([part.mean(axis=0) for part in np.split(scores, [31, 63, 95])], axis=0)
     assert result["balance/global"][0, 0] == pytest.approx(8 * shares @ by_device, 1e-5)
-    assert_same_bits(
+    assert_bitwise_equal(
         switchyard.run(s | {"mode": "execute"}, ranks=3), result, ("routing", "balance")
     )
 
@@ -82,7 +82,7 @@ def test_a_small_trace_is_stretched_by_whole_documents(switchyard):
             assert tokens[: len(whole)] == whole[: len(tokens)]
             tokens = tokens[len(whole) :]
     assert np.all(abs(np.bincount(first[:, 0])[[0, 1, 5]] - 2048 / 3) < 90)
-    assert_same_bits(switchyard.run(s | {"routing.resample": True}, ranks=3), result)
+    assert_bitwise_equal(switchyard.run(s | {"routing.resample": True}, ranks=3), result)
 
 
 @pytest.mark.parametrize("mode", ["plan", "execute", "train"])

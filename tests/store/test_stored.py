@@ -1,6 +1,7 @@
 """Files of each format version, which every later release must open whole.
 
-A folder of tests/stored is never changed. A new format version adds one.
+A folder of tests/stored is never changed. A new format version adds one. `1-preset` was also
+written by the release of format 1.
 """
 
 import json
@@ -10,16 +11,18 @@ import h5py
 import numpy as np
 import pytest
 import switchyard as package
-from harness import CHECKOUT, assert_close, assert_equal, assert_same_bits
-from language import assert_same_training
+from harness import CHECKOUT, assert_bitwise_equal, assert_close, assert_equal
+from language import arrays, assert_same_training
 
 
-@pytest.fixture(params=sorted(path.name for path in (CHECKOUT / "tests/stored").iterdir()))
-def stored(request, switchyard):
-    shutil.copytree(
-        CHECKOUT / "tests/stored" / request.param, switchyard.folder, dirs_exist_ok=True
-    )
+def bring(switchyard, folder):
+    shutil.copytree(CHECKOUT / "tests/stored" / folder, switchyard.folder, dirs_exist_ok=True)
     return switchyard
+
+
+@pytest.fixture(params=sorted(path.name for path in CHECKOUT.glob("tests/stored/[0-9]")))
+def stored(request, switchyard):
+    return bring(switchyard, request.param)
 
 
 @pytest.mark.parametrize("name", ["replay", "training", "t5"])
@@ -31,13 +34,13 @@ def test_a_result_opens_and_repeats_from_itself(stored, name):
             assert data[dataset].to_numpy().tobytes() == result[dataset].tobytes(), dataset
     assert_close(data.drop_rate, 1 - result["routing/kept"].sum() / result["routing/demand"].sum())
     stored("run", result.path, "-o", "again.h5")
-    assert_same_bits(stored.read("again.h5"), result)
+    assert_bitwise_equal(stored.read("again.h5"), result)
 
 
 def test_an_experiment_runs_on_its_topology_trace_and_placement(stored):
     stored("run", "replay.toml", "-o", "again.h5")
     result = stored.read("again.h5")
-    assert_same_bits(result, stored.read("replay.h5"))
+    assert_bitwise_equal(result, stored.read("replay.h5"))
     (slots,) = json.loads((stored.folder / "placement.json").read_text())["phy2log"]
     assert_equal(np.sort(result["placement/expert"][0]), np.sort(np.reshape(slots, (4, -1))))
     with h5py.File(stored.folder / "trace.h5") as trace:
@@ -60,6 +63,49 @@ def test_a_checkpoint_has_the_loss_that_its_run_recorded(stored, name):
     result = stored.read(f"{name}.h5")
     recorded = np.average(result["validation/loss"], weights=result["validation/targets"])
     assert_close(json.loads(stored(*words).stdout)["loss"], recorded, 1e-5)
+
+
+def test_only_format_1_has_its_full_model_estimated_afresh(stored):
+    old = stored.figures("replay.h5")
+    afresh = stored.read("replay.h5").attrs["format_version"] == 1
+    assert any("estimated afresh" in note for note in old["notes"]) == afresh
+    assert ("estimated afresh" in stored("show", "replay.h5").stdout) == afresh
+
+
+def test_a_fresh_estimate_is_what_a_new_run_stores(switchyard):
+    bring(switchyard, "1")
+    for name in ("replay.h5", "training.h5", "t5.h5"):
+        switchyard("run", name, "-o", "again.h5", "--force")
+        old, new = (switchyard.figures(path)["modelled_whole"] for path in (name, "again.h5"))
+        assert old == pytest.approx(new, 1e-9)
+
+
+class TestAPresetOfFormat1:
+    """Llama 4 Maverick, when a preset still trained with the default heads and no dense blocks."""
+
+    @pytest.fixture(autouse=True)
+    def files(self, switchyard):
+        bring(bring(switchyard, "1"), "1-preset")
+
+    def test_it_repeats_with_its_recorded_shape(self, switchyard):
+        for more in ([], ["--set=seed=0"]):
+            switchyard("run", "preset.h5", "-o", "again.h5", "--force", *more)
+            assert_bitwise_equal(switchyard.read("again.h5"), switchyard.read("preset.h5"))
+
+    def test_its_experiment_resumes_it_with_that_shape(self, switchyard):
+        switchyard("run", "preset.h5", "-o", "unbroken.h5", "--set=steps=3")
+        switchyard("run", "preset.toml", "-o", "preset.h5", "--set=steps=3", "--resume")
+        assert_bitwise_equal(switchyard.read("preset.h5"), switchyard.read("unbroken.h5"))
+
+    def test_its_checkpoint_keeps_that_shape_under_the_preset(self, switchyard):
+        switchyard("run", "preset.toml", "-o", "more.h5", "--set=train.init=preset.ckpt")
+        old, new = (arrays(switchyard.folder / name) for name in ("preset.ckpt", "more.ckpt"))
+        assert {name: w.shape for name, w in new.items()} == {n: w.shape for n, w in old.items()}
+
+    def test_a_new_run_has_the_presets_shape(self, switchyard):
+        switchyard("run", "preset.toml", "-o", "new.h5")
+        assert "dense_w_in" not in arrays(switchyard.folder / "preset.ckpt")
+        assert "dense_w_in" in arrays(switchyard.folder / "new.ckpt")
 
 
 def test_measurements_calibrate(stored):

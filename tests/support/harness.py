@@ -189,7 +189,7 @@ def assert_close(got, expected, tolerance=1e-4, what=""):
     assert error <= tolerance * np.max(np.abs(expected)), f"{what}: off by {error}"
 
 
-def assert_same_bits(
+def assert_bitwise_equal(
     got, expected, groups=("routing", "traffic", "balance", "execute"), steps=None
 ):
     """Two results agree on everything in these groups, or on its first so many steps."""

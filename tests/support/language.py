@@ -5,7 +5,7 @@ import random
 
 import h5py
 import numpy as np
-from harness import assert_same_bits
+from harness import assert_bitwise_equal
 
 WORDS = {
     "farm": "hen cow barn hay egg mud plough oat",
@@ -59,7 +59,7 @@ def step_of(checkpoint):
 
 
 def assert_same_training(got, expected):
-    assert_same_bits(got, expected, RECORDS)
+    assert_bitwise_equal(got, expected, RECORDS)
     for dataset in ("value", "first_moment", "second_moment", "row_squares", "column_squares"):
         ours, theirs = arrays(checkpoint_of(got), dataset), arrays(checkpoint_of(expected), dataset)
         assert ours.keys() == theirs.keys()

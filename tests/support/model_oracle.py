@@ -26,8 +26,8 @@ def sigmoid(z):
     return 1 / (1 + np.exp(-z))
 
 
-def norm(x, gain):
-    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gain[0, 0]
+def norm(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight[0, 0]
 
 
 def activate(kind, pre):
@@ -52,8 +52,8 @@ def normals(stream, count):
 
 
 def attention(s, w, block, x, places):
-    def heads(y):
-        return y.reshape(*y.shape[:2], s["model.heads"], -1).swapaxes(1, 2)
+    def heads(y, count=s["model.heads"]):
+        return y.reshape(*y.shape[:2], count, -1).swapaxes(1, 2)
 
     def rotated(y):
         n = y.shape[-1] // 2
@@ -62,21 +62,39 @@ def attention(s, w, block, x, places):
         )
         return np.concatenate([turned.real, turned.imag, y[..., 2 * n :]], -1)
 
+    def latent(of):
+        return norm(x @ w[f"w_{of}_down"][block, 0], w[f"{of}_gain"][block])
+
     x = norm(x, w["attention_gain"][block])
-    keys, values = map(heads, np.split(x @ w["w_key_value"][block, 0], 2, -1))
-    scores = rotated(heads(x @ w["w_query"][block, 0])) @ rotated(keys).swapaxes(2, 3)
+    queries = heads((latent("query") if s["model.query_rank"] else x) @ w["w_query"][block, 0])
+    if s["model.kv_rank"]:
+        # DeepSeek-V2, equations 14 to 18, with each head's RoPE part first.
+        rope, own = s["model.rope_width"], s["model.head_width"] - s["model.rope_width"]
+        both = latent("key_value") @ w["w_key_value"][block, 0]
+        keys, values = map(heads, np.split(both, [s["model.heads"] * own], -1))
+        shared = rotated(heads(x @ w["w_key_rope"][block, 0], 1))
+        keys = np.concatenate([shared.repeat(s["model.heads"], 1), keys], -1)
+        queries = np.concatenate([rotated(queries[..., :rope]), queries[..., rope:]], -1)
+    else:
+        groups = s["model.kv_heads"] or s["model.heads"]
+        keys, values = (
+            heads(half, groups).repeat(s["model.heads"] // groups, 1)
+            for half in np.split(x @ w["w_key_value"][block, 0], 2, -1)
+        )
+        queries, keys = rotated(queries), rotated(keys)
+    scores = queries @ keys.swapaxes(2, 3)
     behind = np.subtract.outer(*[np.arange(x.shape[1])] * 2)
     seen = ((behind >= 0) & (behind <= places[..., None]))[:, None]
     mixed = softmax(np.where(seen, scores / np.sqrt(keys.shape[-1]), -np.inf)) @ values
     return mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1) @ w["w_attention_out"][block, 0]
 
 
-class Passage:
+class Forward:
     """One batch through the model. Without a `step` it is not training, and is one device's."""
 
-    def __init__(self, s, w, batch, step=None, micro_batch=0, bars=None):
+    def __init__(self, s, w, batch, step=None, micro_batch=0, masks=None):
         self.s, self.w, self.batch, self.step, self.micro_batch = s, w, batch, step, micro_batch
-        self.bars = bars  # [layer, domain, expert], true where an expert may not be used
+        self.masks = masks  # [layer, domain, expert], true where an expert may not be used
         self.devices = 1 if step is None else s["devices"]
         self.layers = []
         x = norm(self.last_stream(), w["final_gain"][0])
@@ -90,14 +108,16 @@ class Passage:
     def last_stream(self):
         s, w, batch = self.s, self.w, self.batch
         x = w["embedding"][0, 0][batch.ids]
-        every = s["model.moe_every"]
-        for block in range(s["model.layers"] * every):
+        dense, block, layer = s["model.dense_blocks"] or [], 0, 0
+        while layer < s["model.layers"] or block in dense:
             x = x + attention(s, w, block, x, batch.places)
-            if (block + 1) % every == 0:
-                x = x + self.moe(block // every, x.reshape(-1, x.shape[-1])).reshape(x.shape)
+            if (block + 1) % s["model.moe_every"] == 0 and block not in dense:
+                x = x + self.moe(layer, x.reshape(-1, x.shape[-1])).reshape(x.shape)
+                layer += 1
             else:
-                n = block - block // every
+                n = block - layer
                 x = x + self.network(norm(x, w["dense_gain"][n]), "dense_", n)
+            block += 1
         return x
 
     def network(self, x, prefix, layer):
@@ -118,13 +138,13 @@ class Passage:
         scores = softmax(logits) if self.s["routing.score"] == "softmax" else sigmoid(logits)
         return scores, scores / scores.sum(-1, keepdims=True)
 
-    def barred(self, layer, logits):
-        barred = np.zeros(logits.shape, bool)
+    def masked(self, layer, logits):
+        masked = np.zeros(logits.shape, bool)
         pool, k, experts = self.s["routing.pool"], self.s["routing.top_k"], logits.shape[1]
-        if self.bars is not None:
-            return self.bars[layer][self.batch.domains.ravel()]
+        if self.masks is not None:
+            return self.masks[layer][self.batch.domains.ravel()]
         if self.step is None or pool == "none":
-            return barred
+            return masked
         words = [stream.words() for stream in self.streams(replay.POOL_SIZE, layer)]
         starts = np.flatnonzero(self.batch.places.ravel() == 0)
         for rows in np.split(np.arange(len(logits)), starts[1:]):
@@ -135,8 +155,8 @@ class Passage:
                 else pool
             )
             order = np.argsort(-self.shares(logits[rows])[1].sum(0), kind="stable")
-            barred[np.ix_(rows, order[size:])] = True
-        return barred
+            masked[np.ix_(rows, order[size:])] = True
+        return masked
 
     def gate(self, layer, x):
         s, w, training = self.s, self.w, self.step is not None
@@ -150,11 +170,11 @@ class Passage:
         if training and s["routing.noisy"]:
             spread = np.logaddexp(0, x @ w["router_noise"][layer, 0])
             logits = logits + spread * self.draw(normals, replay.GATE_NOISE, layer, logits.shape)
-        barred = self.barred(layer, logits)
-        logits = np.where(barred, -700, logits)
+        masked = self.masked(layer, logits)
+        logits = np.where(masked, -700, logits)
         scores, shares = self.shares(logits)
         keys = np.where(
-            barred, -np.inf, scores + (w["router_bias"][layer, 0, 0] if "router_bias" in w else 0)
+            masked, -np.inf, scores + (w["router_bias"][layer, 0, 0] if "router_bias" in w else 0)
         )
         groups = keys.reshape(len(x), s["routing.expert_groups"], -1)
         worst = np.argsort(-np.sort(groups)[..., -2:].sum(-1), kind="stable")[
@@ -228,25 +248,25 @@ def balance_loss(gates, parts, block):
     return experts * (counts / counts.sum(1, keepdims=True) * mean_scores).sum(1).mean()
 
 
-def training_step(s, w, batches, step, node=8, bars=None, kind=Passage):
+def training_step(s, w, batches, step, node=8, masks=None, kind=Forward):
     """The cross-entropy, the unweighted losses by layer, and the `total` that training lowers."""
-    passages = [kind(s, w, batch, step, i, bars) for i, batch in enumerate(batches)]
+    forwards = [kind(s, w, batch, step, i, masks) for i, batch in enumerate(batches)]
     devices, method = s["devices"], s["balance.method"]
     scope = {"bias": "global", "none": "local", "loss": s["balance.scope"]}[method]
     parts = len(batches[0].ids) if scope == "sequence" else devices
     block = {"sequence": 0, "local": 0, "global": devices}.get(scope, node)
     balance, local, z = np.zeros((3, s["model.layers"]))
     for layer in range(s["model.layers"]):
-        gates = [passage.layers[layer] for passage in passages]
+        gates = [forward.layers[layer] for forward in forwards]
         for i, gate in enumerate(gates):
             balance[layer] += balance_loss(gates[: i + 1], parts, block) / len(gates)
             local[layer] += balance_loss([gate], devices, 0) / len(gates)
             z[layer] += np.mean(logsumexp(gate.logits) ** 2) / len(gates)
-    loss = np.concatenate([passage.losses for passage in passages]).mean()
+    loss = np.concatenate([forward.losses for forward in forwards]).mean()
     total = loss + s["balance.z_weight"] * z.mean()
     total += s["balance.weight"] * balance.mean() if method == "loss" else 0
     total += s["balance.local_weight"] * local.mean() if method != "none" else 0
-    return SimpleNamespace(loss=loss, balance=balance, z=z, total=total, passages=passages)
+    return SimpleNamespace(loss=loss, balance=balance, z=z, total=total, forwards=forwards)
 
 
 def batches_of(s, step):
@@ -256,17 +276,17 @@ def batches_of(s, step):
     return [text.batch(step * count + i, sequences) for i in range(count)]
 
 
-def read(s, w, tokens, domain=0, bars=None):
+def read(s, w, tokens, domain=0, masks=None):
     """A document, a sequence at a time."""
     targets = np.append(tokens[1:], -1)
     for first in range(0, len(tokens), s["batch.sequence_length"]):
         at = np.arange(first, min(len(tokens), first + s["batch.sequence_length"]))[None]
-        yield Passage(
-            s, w, Batch(tokens[at], targets[at], at - first, np.full(at.shape, domain)), bars=bars
+        yield Forward(
+            s, w, Batch(tokens[at], targets[at], at - first, np.full(at.shape, domain)), masks=masks
         )
 
 
-def block_bars(s, domains):
+def block_masks(s, domains):
     """Each domain may use one block of consecutive experts."""
     experts = np.arange(s["model.experts"])
     return np.array(

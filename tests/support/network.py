@@ -1,7 +1,7 @@
 """Routes, link loads and max-min fair sharing, a message at a time.
 
-It follows docs/topologies.md and docs/cost-model.md, and shares nothing with the program. A tier
-is a dict of its keys, with `bandwidth` in bytes a second and times in seconds.
+It follows the manual's pages on topologies and the cost model, and shares nothing with the program.
+A tier is a dict of its keys, with `bandwidth` in bytes a second and times in seconds.
 """
 
 import json

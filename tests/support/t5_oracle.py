@@ -95,7 +95,7 @@ def has_experts(s, side, block):
     return every == 1 or block % every == 1
 
 
-class Passage(model_oracle.Passage):
+class Forward(model_oracle.Forward):
     def attend(self, kind, number, x, memory=None, bias=0):
         def heads(y):
             return y.reshape(*y.shape[:2], self.s["model.heads"], -1).swapaxes(1, 2)
@@ -149,4 +149,4 @@ class Passage(model_oracle.Passage):
 
 def logits(s, w, prompt, tokens):
     """Of each of the decoder's tokens, given those before it."""
-    return Passage(s, w, batch_of([prompt], [[s["model.start_token"], *tokens]])).logits[0]
+    return Forward(s, w, batch_of([prompt], [[s["model.start_token"], *tokens]])).logits[0]

@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+
 from network import GB, tier, write_topology
 
 # The harness's device has 1 TFLOP/s, half that in fp32, and 1 TB/s. So at full efficiency a FLOP

@@ -1,6 +1,7 @@
 """`advise`, against a sweep of every combination."""
 
 import json
+import resource
 
 import pytest
 from harness import assert_says
@@ -54,6 +55,15 @@ def test_memory_and_fixed_keys_bind(switchyard):
     )
     assert int(found["trials"][0]["settings"]["placement.group_size"]) >= 4
     assert {trial["settings"]["exchange.wire"] for trial in found["trials"]} == {"exact"}
+
+
+def test_it_writes_no_file_but_the_advice(switchyard):
+    def forbid_large_files():  # an HDF5 result has tens of kilobytes
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    name = switchyard.experiment(BASE | {"parallel.expert": 4, "batch.tokens_per_device": 16})
+    switchyard("advise", name, "-o", "best.toml", preexec_fn=forbid_large_files)
+    assert sorted(path.name for path in switchyard.folder.iterdir()) == ["best.toml", name]
 
 
 def test_what_cannot_be_met_is_refused(switchyard):

@@ -6,6 +6,7 @@ from itertools import pairwise, permutations
 import pytest
 from harness import assert_close, assert_says
 from measurements import DATA_SHEET, calibrate
+
 from network import write_topology
 
 

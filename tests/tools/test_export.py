@@ -4,7 +4,7 @@ from collections import Counter
 import h5py
 import numpy as np
 import pytest
-from harness import assert_equal, assert_same_bits, assert_says
+from harness import assert_bitwise_equal, assert_equal, assert_says
 
 SKEWED = {"routing.source": "zipf", "model.layers": 2, "steps": 3, "capacity.factor": "dropless"}
 
@@ -36,7 +36,7 @@ def test_a_placement_comes_back_as_it_was(switchyard):
     text, _ = exported(switchyard, result.path, "phy2log")
     assert_equal(json.loads(text)["phy2log"], result["placement/expert"].reshape(2, -1))
     again = SKEWED | {"devices": 8, "placement.policy": "file", "placement.file": "out"}
-    assert_same_bits(switchyard.run(again), result)
+    assert_bitwise_equal(switchyard.run(again), result)
     moving = switchyard.run(s | {"placement.every": 2})
     last = json.loads(exported(switchyard, moving.path, "sglang")[0])
     assert last == {
@@ -52,7 +52,7 @@ def test_a_timeline_has_every_phases_time_and_no_overlap(switchyard, of, group, 
     result = switchyard.run(s | {"batch.tokens_per_device": 2000}, ranks=2)
     events = json.loads(exported(switchyard, result.path, "timeline", "--of", of)[0])["traceEvents"]
     assert events[0]["args"]["name"] == f"{group} {of}"
-    lanes = {
+    tracks = {
         e["tid"]: int(e["args"]["name"].split()[1]) for e in events if e["name"] == "thread_name"
     }
     with h5py.File(result.path) as file:
@@ -61,7 +61,7 @@ def test_a_timeline_has_every_phases_time_and_no_overlap(switchyard, of, group, 
     for e in (e for e in events if e["ph"] == "X"):
         assert round(e["ts"] * 1e3) >= ends[e["tid"]]
         ends[e["tid"]] = round(e["ts"] * 1e3) + round(e["dur"] * 1e3)
-        at = e["args"]["step"], e["args"]["layer"], lanes[e["tid"]], phases.index(e["name"])
+        at = e["args"]["step"], e["args"]["layer"], tracks[e["tid"]], phases.index(e["name"])
         totals[at] += e["dur"] / 1e6
         if e["name"] == "combine" and at[:2] == (0, 0):
             starts.add(round(e["ts"], 1))
@@ -71,6 +71,19 @@ def test_a_timeline_has_every_phases_time_and_no_overlap(switchyard, of, group, 
         assert max(ends.values()) / 1e9 == pytest.approx(
             result["modelled/step_seconds"].sum(), 1e-4
         )
+
+
+@pytest.mark.parametrize("of", ["ranks", "devices"])
+def test_a_timeline_draws_the_phases_in_the_order_in_which_they_run(switchyard, of):
+    s = SKEWED | {"execute.backward": True, "model.shared_experts": 1, "steps": 1}
+    result = switchyard.run(s | {"model.layers": 1}, ranks=2)
+    text = exported(switchyard, result.path, "timeline", "--of", of, "--tracks=1")[0]
+    forward = ["route", "dispatch", "experts", "combine", "shared"]
+    # The shared experts' gradient is added to the one that has come back from the routed experts.
+    backward = ["combine", "experts", "dispatch", "shared", "route"]
+    order = [*forward, *(f"backward_{name}" for name in backward), "gradient_sum"]
+    events = sorted((e["ts"], e["name"]) for e in json.loads(text)["traceEvents"] if e["ph"] == "X")
+    assert [name for _, name in events if name in order] == order
 
 
 def test_what_a_result_lacks_is_named(switchyard):

@@ -118,7 +118,7 @@ def traffic_matrix(source: Source, layer: int = 0) -> Any:
 
 
 def bytes_by_tier(source: Source) -> Any:
-    """By the outermost tier that a row crosses."""
+    """By the outermost tier that a token crosses."""
     return stacked_bars(
         having(source, lambda run: True, "a finished step"),
         lambda run: run.figures["tier_bytes"],
