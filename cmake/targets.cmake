@@ -35,6 +35,30 @@ function(switchyard_folder name)
     switchyard_optimise_less(switchyard_${name} -O1)
   endif()
   set(earlier_folders switchyard_${name} PARENT_SCOPE)
+  set(folder_targets ${folder_targets} switchyard_${name} PARENT_SCOPE)
+endfunction()
+
+# clang-tidy spends most of its time in library headers. So compile_commands.json has these targets'
+# sources as one unit, which nothing builds, and it reads those headers once.
+function(switchyard_lint_together name)
+  if(SWITCHYARD_BARE OR NOT SWITCHYARD_TESTS OR NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL)
+  foreach(target IN LISTS ARGN)
+    get_target_property(folder ${target} SOURCE_DIR)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources EXCLUDE REGEX "^/")  # the generated ones
+    list(TRANSFORM sources PREPEND ${folder}/)
+    target_sources(${name} PRIVATE ${sources})
+    target_include_directories(${name} SYSTEM PRIVATE
+      $<FILTER:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,EXCLUDE,^${PROJECT_SOURCE_DIR}>)
+    target_compile_definitions(${name} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endforeach()
+  foreach(folder IN ITEMS . src include tests)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/${folder})
+  endforeach()
 endfunction()
 
 # Writes a source that defines shipped_<folder>(), with the text of each TOML file in that folder,

@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 export CCACHE_BASEDIR=$PWD  # so that build folders share their objects
+unset PYTHONDONTWRITEBYTECODE  # pip compiles nothing here; Python does, once, what it really imports
 
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhdf5-dev

@@ -70,6 +70,8 @@ target_link_libraries(switchyard_mpi PUBLIC switchyard_comm PRIVATE MPI::MPI_CXX
 add_library(switchyard_entry OBJECT cli/library.cpp)
 target_link_libraries(switchyard_entry PUBLIC switchyard_cli)
 
+switchyard_lint_together(lint_source ${folder_targets} switchyard_mpi switchyard_entry)
+
 # The run paths are where the CUDA module is looked for.
 add_executable(switchyard cli/main.cpp)
 target_link_libraries(switchyard PRIVATE switchyard_entry)

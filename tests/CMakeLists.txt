@@ -19,7 +19,7 @@ function(switchyard_tests name)
   add_executable(${name} ${arg_SOURCES})
   target_compile_definitions(${name} PRIVATE SWITCHYARD_BUILD="${PROJECT_BINARY_DIR}")
   target_link_libraries(${name} PRIVATE switchyard_test_cases GTest::gmock rapidcheck ${arg_LIBRARIES})
-  switchyard_optimise_less(${name} -O0)
+  switchyard_optimise_less(${name} -Og)
 endfunction()
 
 function(switchyard_add_test name)

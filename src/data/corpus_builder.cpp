@@ -24,9 +24,9 @@ std::uint64_t hash_of(std::string_view text) { return hash(std::as_bytes(std::sp
 
 /// Which of a domain's text is held out: the documents with the lowest hashes, so that copies of a
 /// document fall on the same side. A domain that is one document gives up its end instead.
-class Split {
+class HeldOutSplit {
  public:
-  Split(const Domain& domain, double share) : domain_(&domain), share_(share) {
+  HeldOutSplit(const Domain& domain, double share) : domain_(&domain), share_(share) {
     std::vector<std::uint64_t> hashes;
     for (const auto& file : domain.files) {
       read_documents(file, [&](std::string_view text) {
@@ -69,10 +69,10 @@ class Split {
 };
 
 /// Learns from an equal amount of each domain, and from nothing that is held out.
-Tokenizer learn_tokenizer(std::span<const Split> splits, std::int32_t vocabulary) {
+Tokenizer learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t vocabulary) {
   std::vector<std::string> lines;
   RandomStream stream(0, Purpose::tokenizer_sample);
-  for (const Split& split : splits) {
+  for (const HeldOutSplit& split : splits) {
     const double chance = kSampleBytes / static_cast<double>(splits.size()) / split.bytes();
     split.read([&](std::string_view text, bool held_out) {
       while (!held_out && !text.empty()) {
@@ -85,7 +85,7 @@ Tokenizer learn_tokenizer(std::span<const Split> splits, std::int32_t vocabulary
   return Tokenizer::train(lines, vocabulary);
 }
 
-void encode_domain(const Split& split, std::int32_t domain, const Tokenizer& tokenizer,
+void encode_domain(const HeldOutSplit& split, std::int32_t domain, const Tokenizer& tokenizer,
                    const kernels::Threads& threads, CorpusWriter& writer) {
   struct Pending {
     std::string text;
@@ -155,7 +155,7 @@ CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& 
                              : read_file(path, kTokenizerLimit),
                       path.string());
   }
-  std::vector<Split> splits;
+  std::vector<HeldOutSplit> splits;
   std::vector<std::string> names;
   for (const Domain& domain : request.domains) {
     splits.emplace_back(domain, request.held_out);

@@ -61,10 +61,11 @@ double mean_largest_share(std::span<const std::int64_t> starts, std::int32_t cou
   return sum / static_cast<double>(starts.size() - 1);
 }
 
-using Counts = std::map<std::int32_t, double>;
+using TokenCounts = std::map<std::int32_t, double>;
 
 /// Ranks ids by their count in the cluster times the logarithm of how much commoner they are there.
-std::vector<std::int32_t> typical_of(const Counts& inside, const Counts& everywhere, double share) {
+std::vector<std::int32_t> typical_of(const TokenCounts& inside, const TokenCounts& everywhere,
+                                     double share) {
   std::vector<std::pair<double, std::int32_t>> ranked;
   for (const auto& [id, count] : inside)
     ranked.emplace_back(-count * logarithm(count / everywhere.at(id) / share), id);
@@ -100,8 +101,8 @@ Clustering cluster_tokens(Transformer& model, const Corpus& corpus,
       std::ssize(cluster), std::ssize(sample.starts) - 1,
       mean_largest_share(sample.starts, count, [&](std::int64_t i) { return cluster[i]; }),
       mean_largest_share(sample.starts, count, [&](std::int64_t i) { return cluster[dealt(i)]; })};
-  Counts everywhere;
-  std::vector<Counts> inside(count);
+  TokenCounts everywhere;
+  std::vector<TokenCounts> inside(count);
   for (std::size_t i = 0; i < cluster.size(); ++i) {
     ++found.clusters[cluster[i]].tokens;
     ++found.clusters[cluster[i]].by_domain[sample.domain[i]];

@@ -12,7 +12,7 @@
 namespace switchyard {
 namespace {
 
-constexpr std::size_t kMaxPoints = 20'000;
+constexpr std::size_t kMaxMeasurements = 20'000;
 
 /// The rows of a table, by the names in its header.
 class Columns {
@@ -120,9 +120,9 @@ std::vector<Measurement> read_measurements(const std::filesystem::path& file) {
         "columns ranks, bytes_per_rank and time_us",
         file.string());
   }
-  if (points.size() > kMaxPoints) {
+  if (points.size() > kMaxMeasurements) {
     refuse("{}: has more than the limit of {}; give medians", file.string(),
-           counted(kMaxPoints, "measurement"));
+           counted(kMaxMeasurements, "measurement"));
   }
   return points;
 }

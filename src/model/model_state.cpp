@@ -15,7 +15,7 @@ std::int64_t floats_in(const Parameter& parameter, const Updater& updater) {
   return size;
 }
 
-bool holds(const Placement& placement, ExpertId expert, DeviceRange devices) {
+bool has_copy(const Placement& placement, ExpertId expert, DeviceRange devices) {
   return placement.copies_before(expert, index(devices.first)) <
          placement.copies_before(expert, devices.end());
 }
@@ -34,7 +34,7 @@ void fetch_new_experts(const ExecutionContext& exec, const Placement& before,
     const RankId owner = exec.hosting.rank_of(before.copy(expert, 0));
     const auto lacks = [&](RankId rank) {
       const DeviceRange devices = exec.hosting.devices_of(rank);
-      return holds(after, expert, devices) && !holds(before, expert, devices);
+      return has_copy(after, expert, devices) && !has_copy(before, expert, devices);
     };
     if (lacks(exec.transport.rank())) receives.push_back({owner, memory_of(expert), 1});
     for (std::int32_t r = 0; owner == exec.transport.rank() && r < exec.transport.ranks(); ++r) {

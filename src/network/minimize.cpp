@@ -5,17 +5,17 @@
 namespace switchyard {
 namespace {
 
-using Objective = std::function<double(const std::vector<double>&)>;
+using LossFunction = std::function<double(const std::vector<double>&)>;
 using Vertex = std::pair<double, std::vector<double>>;
 
 /// The point `share` of the way from `a` to `b`.
-Vertex along(const Objective& f, std::vector<double> a, const std::vector<double>& b,
+Vertex along(const LossFunction& f, std::vector<double> a, const std::vector<double>& b,
              double share) {
   for (std::size_t i = 0; i < a.size(); ++i) a[i] += share * (b[i] - a[i]);
   return {f(a), std::move(a)};
 }
 
-Vertex descend(const Objective& f, const Vertex& start, double step) {
+Vertex descend(const LossFunction& f, const Vertex& start, double step) {
   const std::size_t n = start.second.size();
   std::vector simplex(n + 1, start);
   for (std::size_t i = 0; i < n; ++i) {
@@ -48,7 +48,7 @@ Vertex descend(const Objective& f, const Vertex& start, double step) {
 
 }  // namespace
 
-double minimize(const Objective& f, std::vector<double>& x) {
+double minimize(const LossFunction& f, std::vector<double>& x) {
   Vertex best{f(x), x};
   // A simplex can flatten short of the minimum; a fresh one then goes on.
   for (const double step : {0.2, -0.1, 0.03}) best = descend(f, best, step);

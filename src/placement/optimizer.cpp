@@ -16,7 +16,7 @@ constexpr std::size_t kMostSplits = 3000;
 
 /// The expert groups of one island, in ascending order, and those of all islands.
 using Groups = std::vector<std::int32_t>;
-using Split = std::vector<Groups>;
+using GroupsByNode = std::vector<Groups>;
 
 Balanced balance(std::span<const double> loads, Shelves shelves, bool fill) {
   const double bound = least_busiest(loads, shelves);
@@ -60,13 +60,13 @@ class Islands {
   }
 
   /// Packs the groups as if they were experts.
-  [[nodiscard]] Split even_split(bool improved) const {
+  [[nodiscard]] GroupsByNode even_split(bool improved) const {
     std::vector<double> sums(groups_);
     for (std::size_t e = 0; e < loads_.size(); ++e) sums[e / ep_size_] += loads_[e];
     Packing packing(sums, {count_, groups_ / count_, false});
     if (improved) packing.improve(0);
     const SlotTable table = packing.table();
-    Split split(count_);
+    GroupsByNode split(count_);
     for (std::int32_t slot = 0; slot < groups_; ++slot)
       split[slot / table.slots()].push_back(index(table.experts[slot]));
     for (Groups& groups : split) std::ranges::sort(groups);
@@ -74,11 +74,11 @@ class Islands {
   }
 
   /// None if there are too many.
-  [[nodiscard]] std::vector<Split> all_splits() const {
-    std::vector<Split> splits{Split(count_)};
+  [[nodiscard]] std::vector<GroupsByNode> all_splits() const {
+    std::vector<GroupsByNode> splits{GroupsByNode(count_)};
     for (std::int32_t group = 0; group < groups_ && splits.size() <= kMostSplits; ++group) {
-      std::vector<Split> longer;
-      for (const Split& split : splits) {
+      std::vector<GroupsByNode> longer;
+      for (const GroupsByNode& split : splits) {
         for (std::int32_t i = 0; i < count_ && (i == 0 || !split[i - 1].empty()); ++i) {
           if (std::ssize(split[i]) < groups_ / count_)
             longer.emplace_back(split)[i].push_back(group);
@@ -86,12 +86,12 @@ class Islands {
       }
       splits = std::move(longer);
     }
-    return splits.size() <= kMostSplits ? splits : std::vector<Split>();
+    return splits.size() <= kMostSplits ? splits : std::vector<GroupsByNode>();
   }
 
   /// None if the table does not keep the groups apart.
-  [[nodiscard]] std::optional<Split> split_of(const SlotTable& table) const {
-    Split split;
+  [[nodiscard]] std::optional<GroupsByNode> split_of(const SlotTable& table) const {
+    GroupsByNode split;
     for (std::int32_t i = 0; i < count_; ++i) {
       std::set<std::int32_t> groups;
       for (const ExpertId expert : slots_of(table, i)) {
@@ -104,7 +104,8 @@ class Islands {
   }
 
   /// One island of a table, with its experts numbered as in `loads_of`.
-  [[nodiscard]] SlotTable part(const SlotTable& table, const Split& split, std::int32_t i) const {
+  [[nodiscard]] SlotTable part(const SlotTable& table, const GroupsByNode& split,
+                               std::int32_t i) const {
     SlotTable own{shelves_.devices, {}};
     for (const ExpertId expert : slots_of(table, i)) {
       const auto place = std::ranges::find(split[i], index(expert) / ep_size_) - split[i].begin();
@@ -117,7 +118,7 @@ class Islands {
 
   /// The other way: table_of(i) is island i's.
   template <class TableOf>
-  [[nodiscard]] SlotTable join(const Split& split, const TableOf& table_of) const {
+  [[nodiscard]] SlotTable join(const GroupsByNode& split, const TableOf& table_of) const {
     SlotTable all{shelves_.devices * count_, {}};
     for (std::int32_t i = 0; i < count_; ++i) {
       const SlotTable own = table_of(i);
@@ -146,7 +147,7 @@ class Islands {
 
 SlotTable place_greedy(std::span<const double> loads, const SlotRule& rule) {
   const Islands islands(loads, rule);
-  const Split split = islands.even_split(false);
+  const GroupsByNode split = islands.even_split(false);
   return islands.join(split, [&](std::int32_t i) {
     return Packing(islands.loads_of(split[i]), islands.shelves()).table();
   });
@@ -155,7 +156,7 @@ SlotTable place_greedy(std::span<const double> loads, const SlotRule& rule) {
 Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
   const Islands islands(loads, rule);
   std::map<Groups, Balanced> known;  // the table is empty while there is only a bound
-  const auto bound_of = [&](const Split& split) {
+  const auto bound_of = [&](const GroupsByNode& split) {
     double bound = 0;
     for (const Groups& groups : split) {
       const auto [entry, fresh] = known.try_emplace(groups);
@@ -166,7 +167,7 @@ Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
   };
   SlotTable best = place_greedy(loads, rule);
   std::size_t solved = 0;
-  const auto attempt = [&](const Split& split) {
+  const auto attempt = [&](const GroupsByNode& split) {
     const SlotTable table = islands.join(split, [&](std::int32_t i) {
       Balanced& own = known[split[i]];
       if (own.table.experts.empty()) {
@@ -178,7 +179,7 @@ Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
     if (busiest_load(table, loads) <= busiest_load(best, loads)) best = table;
   };
 
-  std::vector<Split> splits = islands.all_splits();
+  std::vector<GroupsByNode> splits = islands.all_splits();
   if (splits.empty()) {
     attempt(islands.even_split(true));
     return {best, least_busiest(loads, rule.shelves)};
@@ -186,7 +187,7 @@ Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
   // The most promising split first. Small islands are quick, so more of those are tried.
   std::ranges::stable_sort(splits, {}, bound_of);
   const std::size_t most = best.experts.size() <= 48 ? 600 : best.experts.size() + 1;
-  for (const Split& split : splits) {
+  for (const GroupsByNode& split : splits) {
     if (solved < most && (solved == 0 || bound_of(split) < busiest_load(best, loads)))
       attempt(split);
   }
@@ -198,7 +199,7 @@ SlotTable place_again(std::span<const double> loads, const SlotRule& rule,
   SlotTable fresh = place_balanced(loads, rule).table;
   const double target = kNotWorthMoving * busiest_load(fresh, loads);
   const Islands islands(loads, rule);
-  const std::optional<Split> split = islands.split_of(earlier);
+  const std::optional<GroupsByNode> split = islands.split_of(earlier);
   if (!split) return fresh;
   if (busiest_load(earlier, loads) <= target) return earlier;
   SlotTable best = std::move(fresh);

@@ -18,7 +18,7 @@ constexpr std::array kAxes = {"[token, layer, choice]", "[token, layer, expert]"
                               "[step, layer, expert]"};
 constexpr const char* kWeights = "gate_weights";
 constexpr const char* kDocument = "document";
-constexpr const char* kBias = "router_bias";
+constexpr const char* kBiasDataset = "router_bias";
 constexpr double kMostCounts = 1 << 27;
 
 const char* values_of(TraceKind kind) { return kValues[static_cast<int>(kind)]; }
@@ -118,7 +118,7 @@ Trace::Trace(const Input& input) : file_(input, "a trace") {
             kind == TraceKind::ids && has(kWeights, sizes),
             kind != TraceKind::counts && file_.has(kDocument) && file_.holds_integers(kDocument) &&
                 has(kDocument, {sizes[0]})};
-  if (kind == TraceKind::logits) has(kBias, {sizes[1], sizes[2]});
+  if (kind == TraceKind::logits) has(kBiasDataset, {sizes[1], sizes[2]});
   label_ = {kind == TraceKind::ids ? file_.integer("experts").value_or(0) : sizes[2],
             file_.integer("top_k").value_or(kind == TraceKind::ids && is_labelled() ? sizes[2] : 0),
             file_.text("config").value_or(""), file_.text("model").value_or("")};
@@ -137,8 +137,8 @@ std::vector<std::int64_t> Trace::documents(std::int64_t first, std::int64_t coun
 }
 
 std::vector<float> Trace::bias() const {
-  if (shape_.kind != TraceKind::logits || !file_.has(kBias)) return {};
-  std::vector<float> bias = file_.read_at<float>(kBias);
+  if (shape_.kind != TraceKind::logits || !file_.has(kBiasDataset)) return {};
+  std::vector<float> bias = file_.read_at<float>(kBiasDataset);
   if (!std::ranges::all_of(bias, [](float x) { return std::isfinite(x); }))
     refuse("{}: router_bias has a value that is not finite", name());
   return bias;

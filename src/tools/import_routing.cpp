@@ -165,6 +165,7 @@ ImportReport import_logs(const ImportRequest& request) {
   const std::vector<std::string>& files = request.files;
   const TraceRequest trace = trace_request(request);
   std::vector<Recording> recordings;
+  recordings.reserve(files.size());
   for (const std::string& file : files) recordings.push_back(read_route_log(file, request.output));
   return trace_report(and_others(files[0] + ": a route log", files.size()),
                       write_trace(recordings, trace, request.output));

@@ -40,6 +40,7 @@ def endless(tiny):
     return tiny | {"steps": 5000, "execute.delay": "10 ms", "balance.method": "bias"}
 
 
+@pytest.mark.slow
 def test_ranks_threads_and_instruction_sets_change_no_bit(switchyard, mix):
     alone = switchyard.run(mix, "--threads", 1)
     for ranks, threads in [(1, 3), (2, 1), (5, 2)]:
@@ -48,6 +49,7 @@ def test_ranks_threads_and_instruction_sets_change_no_bit(switchyard, mix):
         assert_same_training(switchyard.run(mix, "--instruction-set", name), alone)
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_be_made_longer_on_other_ranks(switchyard, mix):
     switchyard.run(mix | {"steps": 2}, output="out.h5", ranks=2)
     assert_same_training(

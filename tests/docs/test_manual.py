@@ -107,6 +107,7 @@ def bring_files(switchyard, text):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks_of(p, "(?:sh|python)")], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_its_commands_work(switchyard, page):
     bring_files(switchyard, "".join(blocks_of(page, "(?:sh|python)")))
     save_experiments(switchyard, page)

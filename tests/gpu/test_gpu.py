@@ -165,6 +165,7 @@ def headers_read(build):
     return "".join(path.read_text() for path in build.rglob("*.o.d"))
 
 
+@pytest.mark.slow
 def test_gpu_check_builds_with_no_other_library(built):
     done = subprocess.run(
         [CHECKOUT / "scripts/gpu-check", "--simulated"], capture_output=True, text=True

@@ -63,6 +63,7 @@ def test_a_sweep_on_ranks(switchyard, look):
     )
 
 
+@pytest.mark.slow
 def test_training_whose_names_stay_text(switchyard, look, tiny):
     write_corpus(switchyard)
     switchyard(
@@ -88,6 +89,7 @@ def test_training_whose_names_stay_text(switchyard, look, tiny):
     assert not any(cell.startswith("=") for row in csv.reader(io.StringIO(rows)) for cell in row)
 
 
+@pytest.mark.slow
 def test_a_killed_run_beside_another_kind(switchyard, look, tiny):
     process = switchyard.start(
         "run", switchyard.experiment(tiny | {"steps": 50000}), "-o", "all/cut.h5"

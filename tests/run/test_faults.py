@@ -44,6 +44,7 @@ def assert_finished_steps_are(stopped, unbroken):
 
 
 @pytest.mark.parametrize("kind", JOBS)
+@pytest.mark.slow
 def test_a_rank_killed_at_any_moment_costs_nothing(switchyard, tiny, kind):
     settings, (command, *flags) = JOBS[kind]
     name = switchyard.experiment((tiny if kind == "training" else {}) | settings)
@@ -88,6 +89,7 @@ def test_a_rank_killed_at_any_moment_costs_nothing(switchyard, tiny, kind):
 
 
 @pytest.mark.parametrize("left", [0, 8, 40, 200])
+@pytest.mark.slow
 def test_a_full_disk_leaves_what_resumes_elsewhere(switchyard, tiny, left):
     """A small file system of its own fills up, but for so many KiB, once a checkpoint is on it."""
     private = ["unshare", "--map-root-user", "--mount"]

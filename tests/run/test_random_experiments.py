@@ -97,6 +97,7 @@ def recorded_placement(result, layer):
 
 
 @pytest.mark.parametrize("seed", range(120))
+@pytest.mark.slow
 def test_plan_and_execute_match_the_oracle(switchyard, seed):
     rng = random.Random(seed)
     sizes = rng.choice([[1], [5], [1, 4], [2, 3], [4, 3], [3, 4], [6, 2], [2, 2, 3], [3, 1, 3]])

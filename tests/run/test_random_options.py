@@ -91,6 +91,7 @@ def assert_conserved(result, s):
 
 
 @pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.slow
 def test_nothing_is_lost_and_neither_ranks_nor_modes_matter(switchyard, tiny, seed):
     draw, trains = random.Random(seed), seed % 2 == 1
     s = (tiny if trains else {}) | draw_settings(draw, trains)

@@ -19,6 +19,7 @@ def conduct(name, folder, *options):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_summarys_tables_are_those_of_its_rows(tmp_path, name):
     for suffix in (".csv", ".md"):
         shutil.copy(CHECKOUT / f"results/{name}{suffix}", tmp_path)
