@@ -16,10 +16,9 @@ Usage advise_usage() {
   return {
       "advise",
       "[EXPERIMENT.toml] --model M --topology T [--drops SHARE] [-o BEST.toml] [OPTIONS]",
-      "Searches capacity factor and scope, dispatch format, all-to-all algorithm, EP size "
-      "and\nplacement for "
-      "the shortest modelled step of the full model that fits a device's memory. An\nexperiment "
-      "may give the model, the topology and the routing.",
+      "Searches capacity factor and scope, dispatch format, all-to-all algorithm, EP size and\n"
+      "placement for the shortest modelled step of the full model that fits a device's memory. An\n"
+      "experiment may give the model, the topology and the routing.",
       {{"model", "M", "a preset, or a Hugging Face config.json or its folder"},
        {"topology", "T", "a shipped name, or a path"},
        {"devices", "N", "the first N of it (default: all)"},

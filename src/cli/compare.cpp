@@ -74,7 +74,9 @@ std::string comparison_text(const Comparison& found, const Result& a, const Resu
     if (a.text(key) != b.text(key))
       rows.push_back({key, a.text(key).value_or("none"), b.text(key).value_or("none")});
   }
-  return rows.empty() ? text : text + "What ran them differs too.\n" + columns(rows, "l");
+  return rows.empty()
+             ? text
+             : text + "They also come from different builds or GPUs.\n" + columns(rows, "l");
 }
 
 Json comparison_json(const Comparison& found) {

@@ -9,6 +9,9 @@
 #include "config/settings.h"
 #include "core/error.h"
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a member's name
+#define FIELD(member) [](auto& settings) -> auto& { return settings.member; }
+
 namespace switchyard::codecs {
 
 template <class Field>

@@ -1,133 +1,19 @@
 // Every setting, declared once. Defaults are those of `Settings`, unless a fourth entry says what
 // they are derived from; src/experiment derives them.
 
-#include <algorithm>
 #include <limits>
 
-#include "config/architectures.h"
 #include "config/codecs.h"
-#include "core/error.h"
+#include "config/special_codecs.h"
 #include "routing/assignments.h"
 #include "topology/topology.h"
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a member's name
-#define FIELD(member) [](auto& settings) -> auto& { return settings.member; }
 
 namespace switchyard {
 namespace {
 
 using namespace codecs;
 
-constexpr std::int64_t kMaxSteps = 10'000'000;
 constexpr std::int64_t kMaxTokens = 1 << 22;
-constexpr double kMaxFactor = 65536;
-
-template <class Field>
-Setting::Codec capacity_factor(Field field) {
-  const auto parse = [](const Node& node) -> std::optional<double> {
-    if (node.is<std::string>() && folded(node.text()) == "dropless") return std::nullopt;
-    const bool numeric = node.is<double>() || node.is<std::int64_t>();
-    const double most = std::numeric_limits<double>::infinity();
-    if (!numeric || node.number(-most, most) <= 0) {
-      refuse("{} must be a number above 0, or \"dropless\" for no limit, not {}", node.subject(),
-             node.toml());
-    }
-    return node.number(0, kMaxFactor);
-  };
-  return codec("above 0, to 65536; or dropless", field, parse, [](std::optional<double> factor) {
-    return factor ? Setting::Value(*factor) : Setting::Value(std::string("dropless"));
-  });
-}
-
-Setting::Codec delay() {
-  const auto parse = [](const Node& node) {
-    const Seconds time = parse_time(node.bare(), node.subject());
-    if (time.count() > 10) refuse("{} must be at most 10 s, not {}", node.subject(), node.bare());
-    return time;
-  };
-  return codec("a time, such as \"20 ms\", to 10 s", FIELD(execute.delay), parse,
-               [](Seconds time) { return fmt::format("{} s", time.count()); });
-}
-
-using Indices = std::vector<std::int64_t>;
-
-/// Sorted, each once, and each below `end`.
-Indices read_indices(const Node& node, std::int64_t end) {
-  Indices indices;
-  for (const Node& index : node.is<std::int64_t>() ? std::vector{node} : node.list()) {
-    indices.push_back(index.integer(0, end - 1));
-  }
-  std::ranges::sort(indices);
-  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
-  return indices;
-}
-
-Indices read_steps(const Node& node) { return read_indices(node, kMaxSteps); }
-
-Setting::Value listed(const Indices& indices) {
-  Node::List list;
-  for (const std::int64_t index : indices) list.items.push_back({index});
-  return list;
-}
-
-std::optional<Indices> read_steps_or_all(const Node& node) {
-  if (node.is<std::string>() && folded(node.text()) == "all") return std::nullopt;
-  return read_steps(node);
-}
-
-Setting::Codec random_delay_steps() {
-  return codec("a list of steps; or all", FIELD(cost.random_delay.steps), read_steps_or_all,
-               [](const std::optional<Indices>& steps) {
-                 return steps ? listed(*steps) : Setting::Value(std::string("all"));
-               });
-}
-
-/// A number alone is refused: "3" could mean block 3, or the first three.
-Setting::Codec dense_blocks() {
-  const auto parse = [](const Node& node) {
-    if (!node.is<Node::List>()) {
-      refuse("{} must list the blocks, such as [0, 1, 2] for the first three, not {}",
-             node.subject(), node.toml());
-    }
-    return read_indices(node, kMaxBlocks);
-  };
-  return codec("a list of blocks", FIELD(model.dense_blocks), parse, [](const Indices& blocks) {
-    return blocks.empty() ? std::nullopt : std::optional(listed(blocks));
-  });
-}
-
-Straggler read_straggler(const Node& table) {
-  table.allow_only(std::vector<std::string>{"device", "slowdown", "tier", "steps"});
-  Straggler straggler{
-      static_cast<std::int32_t>(table.require("device", "device = 3").integer(0, kMaxDevices - 1)),
-      table.require("slowdown", "slowdown = 2.0").number(1, 1e6)};
-  if (const Node* tier = table.find("tier")) straggler.tier = tier->text();
-  if (const Node* steps = table.find("steps")) straggler.steps = read_steps_or_all(*steps);
-  return straggler;
-}
-
-Setting::Codec stragglers() {
-  const auto parse = [](const Node& node) {
-    std::vector<Straggler> all;
-    for (const Node& table : node.is<Node::Table>() ? std::vector{node} : node.list()) {
-      all.push_back(read_straggler(table));
-    }
-    return all;
-  };
-  const auto print = [](const std::vector<Straggler>& all) {
-    Node::List list;
-    for (const Straggler& one : all) {
-      Node::Table table{
-          {{std::int64_t{one.device}, "stragglers.device"}, {one.slowdown, "stragglers.slowdown"}}};
-      if (!one.tier.empty()) table.entries.push_back({one.tier, "stragglers.tier"});
-      if (one.steps) table.entries.push_back({listed(*one.steps), "stragglers.steps"});
-      list.items.push_back({table, "stragglers"});
-    }
-    return list;
-  };
-  return codec("tables with device, slowdown (from 1), and optionally tier and steps",
-               FIELD(stragglers), parse, print);
-}
 
 std::vector<Setting> declare() {
   const std::vector<std::string> precisions = {"fp32", "bf16", "fp8"};
@@ -277,9 +163,9 @@ std::vector<Setting> declare() {
     {"routing.domain_steps", integer_or(FIELD(routing.domain_steps), kMaxSteps, {"all"}, {kMaxSteps + 1}),
      "Number of first training steps in which a document may use only its domain's experts."},
 
-    {"capacity.factor", capacity_factor(FIELD(capacity.factor)),
+    {"capacity.factor", capacity_factor(),
      "Expert capacity, as a multiple of an even share of the tokens."},
-    {"capacity.eval_factor", capacity_factor(FIELD(eval_factor)),
+    {"capacity.eval_factor", eval_factor(),
      "The capacity factor during a training run's validation."},
     {"capacity.rule", choice(FIELD(capacity.rule), {"standard", "switch", "deepspeed", "tutel", "fairseq"}),
      "Which framework's formula turns the capacity factor into slots."},
@@ -413,7 +299,7 @@ std::vector<Setting> declare() {
     {"whole.sharding", choice(FIELD(whole.layout.zero_stage), {"none", "zero-1", "zero-2"}, "whole.sharding"),
      "ZeRO stage: `zero-1` shards the optimiser's state over the data-parallel copies, and `zero-2` the gradients too."},
 
-    {"record.matrix_steps", codec("a list of steps", FIELD(record.matrix_steps), read_steps, listed),
+    {"record.matrix_steps", matrix_steps(),
      "Steps for which the full device-to-device traffic matrix is stored.", "[0]; [] where that passes 256 MiB"},
     {"record.per_device", flag(FIELD(record.per_device)),
      "Stores the series that have a value for each device.", "true; false where they pass 1 GiB"},

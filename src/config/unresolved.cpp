@@ -69,7 +69,13 @@ std::set<std::string> keys_in(const Result& result, const std::string& attribute
   return released;
 }
 
-/// Whether a new value of this key makes another model of a repeated result.
+UnresolvedConfig stored_experiment(const File& result) {
+  return UnresolvedConfig::parse(result.required("experiment"), result.name() + " (its experiment)",
+                                 {});
+}
+
+}  // namespace
+
 bool reshapes(const std::string& key) {
   constexpr std::array kSources = {"mode",          "model.preset",    "model.config",
                                    "model.layers",  "model.d_model",   "model.d_ff",
@@ -77,13 +83,6 @@ bool reshapes(const std::string& key) {
                                    "routing.trace", "routing.source",  "routing.checkpoint"};
   return shapes_the_model(key) || is_among(kSources, key);
 }
-
-UnresolvedConfig stored_experiment(const File& result) {
-  return UnresolvedConfig::parse(result.required("experiment"), result.name() + " (its experiment)",
-                                 {});
-}
-
-}  // namespace
 
 bool names_a_file(const std::string& topology) {
   return topology.find('/') != std::string::npos || folded(topology).ends_with(".toml");
@@ -224,9 +223,10 @@ void UnresolvedConfig::add_axis(SweepAxis axis, const std::string& where) {
 
 void UnresolvedConfig::set(const Node& value) {
   // What a repeated result derived may depend on this key, so it is derived afresh. Its model keeps
-  // the recorded shape, even if a preset has changed since, unless this key is about that.
+  // the recorded shape, even if a preset has changed since, unless this changes the shape.
   const std::string key = released_name(value.key);
-  keeps_shape_ = keeps_shape_ && !reshapes(key);
+  const bool unchanged = given_.contains(key) && given_.at(key).toml() == value.toml();
+  keeps_shape_ = keeps_shape_ && (unchanged || !reshapes(key));
   std::erase_if(derived_, [&](const std::string& other) {
     const bool stays =
         keeps_shape_ && (shapes_the_model(other) ||
@@ -240,8 +240,6 @@ void UnresolvedConfig::set(const Node& value) {
 }
 
 void UnresolvedConfig::keep_shape_of(const Result& result) {
-  // Since format 1, presets and configs have come to shape more of the model.
-  if (result.stores_full_model()) return;
   const UnresolvedConfig recorded = stored_experiment(result);
   keeps_shape_ = true;
   for (const std::string& key : derived_keys(result)) {

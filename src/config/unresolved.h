@@ -41,7 +41,7 @@ class UnresolvedConfig {
   void vary(std::string_view assignment);
   /// Overrides one key with a value that `sweep` holds.
   void set(const Node& value);
-  /// To continue a result of format 1: takes the shape that a preset or other keys gave its model.
+  /// To continue a result: takes the shape that a preset or other keys then gave its model.
   void keep_shape_of(const Result& result);
   /// Leaves a key to its default.
   void unset(const std::string& key) { given_.erase(released_name(key)); }
@@ -102,5 +102,8 @@ inline const std::map<std::string, std::string> kInputNames = {
 [[nodiscard]] bool names_a_file(const std::string& topology);
 /// The same as a user types it, where a name that is not shipped may be a file in `folder`.
 [[nodiscard]] bool names_a_file(const std::string& topology, const std::filesystem::path& folder);
+
+/// Whether a key, by its released name, can change the shape of the model.
+[[nodiscard]] bool reshapes(const std::string& key);
 
 }  // namespace switchyard

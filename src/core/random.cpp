@@ -14,15 +14,15 @@ namespace {
 /// Two blocks' words. Each is the low half of a lane, and the high half is ignored.
 using Pair [[gnu::vector_size(16)]] = std::uint64_t;
 
-std::uint64_t times(std::uint64_t word, std::uint32_t factor) {
+std::uint64_t wide_product(std::uint64_t word, std::uint32_t factor) {
   return (word & 0xFFFFFFFF) * factor;
 }
 
-Pair times(Pair words, std::uint32_t factor) {
+Pair wide_product(Pair words, std::uint32_t factor) {
 #ifdef __SSE2__  // compilers do not find this instruction
   return Pair(_mm_mul_epu32(__m128i(words), _mm_set1_epi64x(factor)));
 #else
-  return Pair{times(words[0], factor), times(words[1], factor)};
+  return Pair{wide_product(words[0], factor), wide_product(words[1], factor)};
 #endif
 }
 
@@ -33,8 +33,8 @@ void philox(std::array<std::uint32_t, 2> key, Word (&counters)[kCounters][4]) {
 #pragma GCC unroll 10
   for (int round = 0; round < 10; ++round, key[0] += 0x9E3779B9, key[1] += 0xBB67AE85) {
     for (auto& words : counters) {
-      const Word first = times(words[0], 0xD2511F53);
-      const Word second = times(words[2], 0xCD9E8D57);
+      const Word first = wide_product(words[0], 0xD2511F53);
+      const Word second = wide_product(words[2], 0xCD9E8D57);
       words[0] = second >> 32 ^ words[1] ^ key[0];
       words[2] = first >> 32 ^ words[3] ^ key[1];
       words[1] = second;

@@ -3,6 +3,7 @@
 #include "core/blocks.h"
 #include "core/error.h"
 #include "experiment/checks.h"
+#include "experiment/model_shape.h"
 #include "formats/tokenizer.h"
 
 namespace switchyard {
@@ -27,7 +28,9 @@ void derive_t5_blocks(Experiment& x, bool is_new) {
   if (is_new && !given && (m.encoder_blocks == 0 || x.was_given("model.layers"))) {
     const auto half = static_cast<std::int32_t>(divide_up(m.layers, 2) * m.moe_every);
     x.derive_anew("model.encoder_blocks", m.encoder_blocks, std::min(half, 2048));
-    x.derive_anew("model.decoder_blocks", m.decoder_blocks, m.encoder_blocks);
+    const bool odd = x.was_given("model.layers") && m.layers % 2 == 1;
+    x.derive_anew("model.decoder_blocks", m.decoder_blocks,
+                  odd ? std::max(1, m.encoder_blocks - m.moe_every) : m.encoder_blocks);
   }
   x.derive("model.encoder_blocks", m.encoder_blocks, std::max(m.encoder_blocks, m.decoder_blocks));
   x.derive("model.decoder_blocks", m.decoder_blocks, std::max(m.encoder_blocks, m.decoder_blocks));
@@ -67,13 +70,7 @@ void derive_attention(Experiment& x) {
     x.derive("model.rope_width", m.rope_width, shape.rope_width);
     x.derive("model.value_width", m.value_width, shape.value_width);
   }
-  if (const auto fault = attention_fault(shape)) refuse("{}{}", x.cite(fault->key), fault->reason);
-  if (m.kind == ModelKind::t5 && !shape.is_multi_head()) {
-    refuse("{}, but T5 has only multi-head attention; leave it out",
-           x.cite(shape.is_latent()  ? "model.kv_rank"
-                  : m.query_rank > 0 ? "model.query_rank"
-                                     : "model.kv_heads"));
-  }
+  check_attention(x, shape);
 }
 
 /// Of a decoder's first so many blocks.
@@ -88,6 +85,8 @@ void inherit_routing(Experiment& x, const SavedModel& saved) {
            "model.dense_blocks", "routing.top_k", "routing.score", "routing.normalize",
            "routing.scale", "routing.weight_on", "routing.expert_groups", "routing.groups_kept",
            "routing.second_threshold", "routing.reroute_rounds", "routing.group_score"});
+  // Having no dense blocks is a shape too, which a preset's must not replace.
+  x.places.emplace("model.dense_blocks", saved.file().name());
 }
 
 void derive_training(Experiment& x) {

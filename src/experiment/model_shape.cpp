@@ -60,10 +60,11 @@ struct WholeFiller {
     }
     x.derive("whole.attention_width", whole.attention_width,
              static_cast<std::int32_t>(shape.width()));
+    // Plain attention follows a width that was stated.
+    const AttentionShape counted_as =
+        shape.is_multi_head() ? AttentionShape{shape.d_model, 1, whole.attention_width} : shape;
     x.derive("whole.attention_weights", whole.attention_weights,
-             shape.is_multi_head()
-                 ? std::int64_t{4} * shape.d_model * whole.attention_width
-                 : static_cast<std::int64_t>(std::min(shape.gemm_weights(), 0x1p40)));
+             static_cast<std::int64_t>(std::min(counted_as.gemm_weights(), 0x1p40)));
   }
 
   void take_dense_width(std::int32_t d_ff) const {
@@ -75,10 +76,7 @@ struct WholeFiller {
 void take_named_depth(const WholeFiller& fill, Settings::Model named, bool runs) {
   const Experiment& x = fill.x;
   const Settings::Model& own = x.settings.model;
-  const bool repatterned =
-      gave_any(x, {"model.moe_every", "model.decoder_moe_every", "model.dense_blocks"});
-  if (runs && (repatterned || (x.was_given("model.architecture") && own.kind != named.kind)))
-    return;
+  if (runs && x.was_given("model.architecture") && own.kind != named.kind) return;
   if (x.was_given("model.moe_every")) named.moe_every = own.moe_every;
   if (x.was_given("model.decoder_moe_every")) named.decoder_moe_every = own.decoder_moe_every;
   if (x.was_given("model.dense_blocks")) named.dense_blocks = own.dense_blocks;
@@ -86,6 +84,17 @@ void take_named_depth(const WholeFiller& fill, Settings::Model named, bool runs)
 }
 
 }  // namespace
+
+void check_attention(const Experiment& x, const AttentionShape& shape) {
+  const Settings::Model& m = x.settings.model;
+  if (const auto fault = attention_fault(shape)) refuse("{}{}", x.cite(fault->key), fault->reason);
+  if (m.kind == ModelKind::t5 && !shape.is_multi_head()) {
+    refuse("{}, but T5 has only multi-head attention; leave it out",
+           x.cite(shape.is_latent()  ? "model.kv_rank"
+                  : m.query_rank > 0 ? "model.query_rank"
+                                     : "model.kv_heads"));
+  }
+}
 
 bool takes_width(const Experiment& x, const Settings::Model& named, const std::string& key) {
   const Settings::Model& own = x.settings.model;
@@ -109,7 +118,9 @@ void fit_named_shape(Experiment& x, const Settings::Model& named) {
 
   // The user's heads decide, and what the named model has beside them follows.
   const AttentionShape shape = attention_of(m, s.has_model() ? s.execute.d_model : m.d_model);
-  if (m.kv_heads > 0 && shape.heads != named.heads)
+  if (m.kv_heads > 0 && m.kv_rank > 0)
+    x.derive_anew("model.kv_heads", m.kv_heads, shape.heads);
+  else if (m.kv_heads > 0 && shape.heads != named.heads)
     x.derive_anew("model.kv_heads", m.kv_heads, std::gcd(m.kv_heads, shape.heads));
   if (m.kv_rank > 0 && m.rope_width >= shape.head_width)
     x.derive_anew("model.rope_width", m.rope_width, std::max(1, shape.head_width / 2));
@@ -130,10 +141,15 @@ void derive_full_model(Experiment& x, const std::optional<Settings::Model>& name
   // [model]'s own widths are costed, unless they are those of a narrowed stand-in.
   const bool describes_heads =
       own.head_width > 0 || own.kv_heads > 0 || own.kv_rank > 0 || own.query_rank > 0;
+  if (!s.has_model() && describes_heads) check_attention(x, attention_of(own, own.d_model));
   if (s.has_model() ? s.execute.d_model == own.d_model : describes_heads) fill.take_attention(own);
   if (!s.has_model() || (s.execute.d_ff == own.d_ff && (s.whole.dense_layers > 0 || !named)))
     fill.take_dense_width(own.dense_d_ff);
-  if (named && named->heads > 0) fill.take_attention(*named);
+  if (named && named->heads > 0) {
+    Settings::Model full = *named;
+    if (x.was_given("model.kv_heads") && own.heads == full.heads) full.kv_heads = own.kv_heads;
+    fill.take_attention(full);
+  }
   if (named) fill.take_dense_width(named->dense_d_ff);
   if (runs) {
     const Settings& ran = s.has_model() ? s : saved->settings();
@@ -152,7 +168,19 @@ void derive_full_model(Experiment& x, const std::optional<Settings::Model>& name
 
 void note_stand_in(Experiment& x) {
   const Settings& s = x.settings;
+  if (x.was_given("model.dense_blocks") && !s.model.dense_blocks.empty() &&
+      s.model.dense_blocks.back() >= s.whole.moe_layers + s.whole.dense_layers) {
+    x.notes.push_back(fmt::format("model.dense_blocks names block {}, but the model has only {}",
+                                  s.model.dense_blocks.back(),
+                                  counted(s.whole.moe_layers + s.whole.dense_layers, "block")));
+  }
   if (!s.has_model()) return;
+  if (s.execute.d_model != s.model.d_model && !x.was_given("whole.attention_weights") &&
+      gave_any(x, {"model.query_rank", "model.kv_rank", "model.rope_width", "model.value_width"})) {
+    x.notes.emplace_back(
+        "the latent widths that you set are those of the narrowed model that runs; they do not "
+        "change the full model's attention, which whole.attention_weights does");
+  }
   const Architecture runs = executed_architecture(s, x.vocabulary);
   const Architecture full = full_architecture(s);
   const double own = count_parameters(runs).total();
@@ -170,8 +198,8 @@ void note_stand_in(Experiment& x) {
   if (causes.empty()) causes.emplace_back("other layers than [whole] states");
   x.notes.push_back(fmt::format(
       "traffic and time are those of the full model, with {} parameters; the model that runs has "
-      "{}, with {}",
-      format_count(costed), format_count(own), joined(causes, "; ")));
+      "{}, because it has {}",
+      format_count(costed), format_count(own), joined(causes, ", and ")));
 }
 
 }  // namespace switchyard

@@ -24,4 +24,7 @@ void derive_full_model(Experiment& experiment, const std::optional<Settings::Mod
 /// Adds a note if the model that runs is not the one that is costed.
 void note_stand_in(Experiment& experiment);
 
+/// Refuses attention that no model could have.
+void check_attention(const Experiment& experiment, const AttentionShape& shape);
+
 }  // namespace switchyard

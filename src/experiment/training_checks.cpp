@@ -36,7 +36,12 @@ void check_experts(const Experiment& x, const SavedModel& saved) {
 void check_upcycling(const Experiment& x, const SavedModel& saved) {
   const Settings::Model& m = x.settings.model;
   const Architecture theirs = saved.architecture();
-  if (std::ssize(blocks_of(m)) != theirs.depth()) {
+  if (const std::int64_t depth = std::ssize(blocks_of(m));
+      depth != theirs.depth() && !m.dense_blocks.empty()) {
+    refuse("{} and model.layers = {} make {}, but {} has {}; change one of them",
+           x.cite("model.dense_blocks"), m.layers, counted(depth, "block"), saved.file().name(),
+           theirs.depth());
+  } else if (depth != theirs.depth()) {
     refuse("{}, times model.layers = {}, must make the {} of {}", x.cite("model.moe_every"),
            m.layers, counted(theirs.depth(), "block"), saved.file().name());
   }
@@ -107,7 +112,7 @@ void check_t5(const Experiment& x) {
   }
 }
 
-/// Pools and domains bar experts; these rules would reach for the masked ones.
+/// Pools and domains mask experts; these rules would reach for the masked ones.
 void check_can_mask(const Experiment& x, const std::string& why) {
   const GateRule& gate = x.settings.routing.gate;
   if (gate.reroute_rounds > 0) {
@@ -192,8 +197,10 @@ void note_start(Experiment& x) {
   if (const Settings::Model& ran = saved.settings().model;
       (costed.d_model != ran.d_model || costed.d_ff != ran.d_ff) &&
       s.model.d_model == ran.d_model && s.model.d_ff == ran.d_ff) {
-    x.notes.push_back(fmt::format("train.init was costed at {} × {}, and this run is at {} × {}",
-                                  costed.d_model, costed.d_ff, ran.d_model, ran.d_ff));
+    x.notes.push_back(
+        fmt::format("train.init was costed at {} × {}, and this run is at {} × {}; to keep those "
+                    "widths, name its preset or set them in [model]",
+                    costed.d_model, costed.d_ff, ran.d_model, ran.d_ff));
   }
 }
 

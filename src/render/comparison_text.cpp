@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "config/architectures.h"
 #include "core/error.h"
 #include "render/phrases.h"
 #include "render/summary_text.h"
@@ -31,7 +32,11 @@ std::vector<Row> labels_of(Runs runs) {
     for (std::size_t i = 0; i < runs.size(); ++i) rows[i + 1].push_back(get(runs[i]));
   };
   for (const Setting& setting : declared_settings()) {
-    const auto chosen = [&](const Summary& run) { return !run.derived.contains(setting.key); };
+    const auto chosen = [&](const Summary& run) {
+      // An older release left unset what a preset now says of the shape.
+      return !run.derived.contains(setting.key) &&
+             !(shapes_the_model(setting.key) && is_default(run.settings, setting.key));
+    };
     if (setting.key == "routing.source" || std::ranges::none_of(runs, chosen)) continue;
     add(preferred_name(setting.key), [&](const Summary& run) {
       const std::string value = shown_value(run.settings, setting.key);

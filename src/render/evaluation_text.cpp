@@ -22,7 +22,7 @@ std::vector<std::string> typical_texts(const ModelText& tokenizer, const TokenCl
 }
 
 std::string loss_table(const Evaluation& found) {
-  std::vector<Row> rows = {{"domain", "tokens", found.rule ? "full" : "loss"}};
+  std::vector<Row> rows = {{"domain", "tokens", found.rule ? "all experts" : "loss"}};
   if (found.rule) rows[0].insert(rows[0].end(), {"subset", "added"});
   const auto add = [&](const std::string& name, std::int64_t targets, double full, double kept) {
     rows.push_back({name, with_commas(targets), nats(full)});
@@ -120,7 +120,7 @@ std::string describe_evaluation(const Evaluation& found) {
   std::string text =
       printable(found.model.file().name()) + '\n' + columns(head, "l") + loss_table(found);
   if (found.domains.size() > 1) {
-    text += "\nThe full model's routing\n" +
+    text += "\nRouting with all experts\n" +
             columns(specialisation_rows(domain_bits(found.full, s.model.layers),
                                         unused_experts(found.full, s.model.layers),
                                         found.domains.size()),

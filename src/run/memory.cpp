@@ -315,8 +315,7 @@ std::string to_shrink(const Footprint& need, const Settings& s) {
            "keep no trace";
   }
   if (most == need.costing) {
-    return "Most is for the cost model: lower model.layers, devices or parallel.expert, or "
-           "use "
+    return "Most is for the cost model: lower model.layers, devices or parallel.expert, or use "
            "cost.network = \"bottleneck\"";
   }
   if (s.mode == Mode::infer && most != need.routing) {

@@ -38,9 +38,13 @@ std::vector<std::string> labels_of(const SweepAxis& axis) {
 
 }  // namespace
 
-Experiment Point::resolve(UnresolvedConfig base) const {
+UnresolvedConfig Point::applied_to(UnresolvedConfig base) const {
   for (const Node& value : values) base.set(value);
-  return switchyard::resolve(base);
+  return base;
+}
+
+Experiment Point::resolve(const UnresolvedConfig& base) const {
+  return switchyard::resolve(applied_to(base));
 }
 
 std::vector<Point> sweep_points(const UnresolvedConfig& unresolved) {
@@ -108,9 +112,39 @@ Sweep::Status Sweep::status_of(const Point& point, const Experiment& experiment)
   return status;
 }
 
+void Sweep::keep_recorded_shape() {
+  const auto needs_it = [&](const Point& point) {
+    if (!std::filesystem::exists(file(point))) return false;
+    if (inspect(point, point.resolve(unresolved_)).status != Status::foreign) return false;
+    try {
+      UnresolvedConfig kept = point.applied_to(unresolved_);
+      kept.keep_shape_of(Result(file(point)));
+      return inspect(point, resolve(kept)).status != Status::foreign;
+    } catch (const Error& error) {
+      if (error.cause() != Cause::bad_input) throw;
+      return false;  // `status_of` says what is wrong with the file
+    }
+  };
+  const auto first =
+      job_.transport.is_root() ? std::ranges::find_if(points_, needs_it) : points_.end();
+  const std::int64_t found = broadcast(job_.transport, first - points_.begin());
+  if (found == std::ssize(points_)) return;
+
+  const auto axis = std::ranges::find_if(unresolved_.sweep(), reshapes, &SweepAxis::released_key);
+  if (axis == unresolved_.sweep().end())
+    return unresolved_.keep_shape_of(Result(file(points_[found])));
+  if (replace_) return;
+  refuse(
+      "{} is from a release in which its model had another shape, and new points "
+      "over {} would not be comparable. Its results still open, repeat and resume with `switchyard "
+      "run`; name another folder with -o for a new sweep",
+      file(points_[found]).string(), axis->key);
+}
+
 std::int64_t Sweep::prepare(Shard shard, bool replace) {
   Transport& transport = job_.transport;
   replace_ = replace;
+  keep_recorded_shape();
   for (auto i = static_cast<std::size_t>(shard.index); i < points_.size(); i += shard.count) {
     const Experiment experiment = points_[i].resolve(unresolved_);
     const Status status = status_of(points_[i], experiment);

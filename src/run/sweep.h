@@ -14,7 +14,8 @@ struct Point {
   std::vector<Node> values;  ///< one for each axis
   std::string name;          ///< "capacity.factor=1.25,routing.top_k=2": safe as a file's name
 
-  [[nodiscard]] Experiment resolve(UnresolvedConfig base) const;
+  [[nodiscard]] UnresolvedConfig applied_to(UnresolvedConfig base) const;
+  [[nodiscard]] Experiment resolve(const UnresolvedConfig& base) const;
 };
 
 /// Every combination, the last axis varying fastest.
@@ -56,6 +57,8 @@ class Sweep {
     std::string reason = {};  ///< why it diverged, or is foreign
   };
 
+  /// Collective. A sweep that began when its preset gave another shape goes on with that shape.
+  void keep_recorded_shape();
   [[nodiscard]] Found inspect(const Point& point, const Experiment& experiment);
   /// Collective. Refuses a foreign file that may not be replaced.
   [[nodiscard]] Status status_of(const Point& point, const Experiment& experiment);

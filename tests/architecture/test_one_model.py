@@ -106,5 +106,34 @@ def test_a_narrowed_preset_keeps_its_dense_blocks_and_says_what_it_is(
         ({"model.architecture": "t5", "model.kv_heads": 1}, "only multi-head attention"),
     ],
 )
-def test_a_shape_that_cannot_run_is_refused(switchyard, tiny, change, words):
-    assert_says(switchyard.refused("run", switchyard.experiment(tiny | change)), words)
+@pytest.mark.parametrize("mode", ["train", "plan"])
+def test_a_shape_that_cannot_run_is_refused(switchyard, tiny, change, words, mode):
+    name = switchyard.experiment(tiny | change | {"mode": mode})
+    assert_says(switchyard.refused("run", name), words)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model.preset": "deepseek-v3", "model.dense_blocks": [0, 1, 2]},
+        {"model.preset": "llama4-maverick", "model.moe_every": 2},
+        {"model.preset": "olmoe", "model.dense_blocks": [0], "model.kv_heads": 2},
+        {"model.preset": "gshard"},
+    ],
+)
+def test_training_and_planning_cost_the_same_full_model(switchyard, tiny, change):
+    settings = tiny | CLEARED | {"model.layers": 1, "model.experts": 16} | change
+    settings |= {"execute.d_model": 16, "execute.d_ff": 4}
+    trained, planned = (
+        switchyard.run(settings | {"mode": mode})["modelled/whole_parameters"][0]
+        for mode in ("train", "plan")
+    )
+    # Behind a narrowed model, attention is known only by its GEMMs, and so without latents' norms.
+    latent_norms = 61 * (1536 + 512) if change["model.preset"] == "deepseek-v3" else 0
+    assert trained + latent_norms == planned > 1e9
+
+
+def test_keys_that_do_not_reach_the_full_model_get_a_note(switchyard, tiny):
+    settings = tiny | {"model.d_model": 64, "execute.d_model": 12}
+    result = switchyard.run(settings | {"model.kv_rank": 4, "model.dense_blocks": [7]})
+    assert_says(result.attrs["notes"], "narrowed model that runs", "names block 7")

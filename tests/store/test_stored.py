@@ -88,17 +88,32 @@ class TestAPresetOfFormat1:
         bring(bring(switchyard, "1"), "1-preset")
 
     def test_it_repeats_with_its_recorded_shape(self, switchyard):
-        for more in ([], ["--set=seed=0"]):
+        for more in ([], ["--set=seed=0"], ["--set=model.layers=1"]):
             switchyard("run", "preset.h5", "-o", "again.h5", "--force", *more)
             assert_bitwise_equal(switchyard.read("again.h5"), switchyard.read("preset.h5"))
 
     def test_its_experiment_resumes_it_with_that_shape(self, switchyard):
-        switchyard("run", "preset.h5", "-o", "unbroken.h5", "--set=steps=3")
-        switchyard("run", "preset.toml", "-o", "preset.h5", "--set=steps=3", "--resume")
+        switchyard("run", "preset.h5", "-o", "unbroken.h5", "--set=steps=4")
+        for steps in (3, 4):  # the second time, it is of the present format
+            switchyard("run", "preset.toml", "-o", "preset.h5", f"--set=steps={steps}", "--resume")
         assert_bitwise_equal(switchyard.read("preset.h5"), switchyard.read("unbroken.h5"))
 
-    def test_its_checkpoint_keeps_that_shape_under_the_preset(self, switchyard):
-        switchyard("run", "preset.toml", "-o", "more.h5", "--set=train.init=preset.ckpt")
+    def test_its_sweep_goes_on_with_that_shape(self, switchyard):
+        old = switchyard.folder / "preset.h5"
+        switchyard("run", old, "-o", "other.h5", "--set=seed=1")
+        for name in ("seeds/seed=0.h5", "depths/model.layers=1.h5"):
+            shutil.copy(old, switchyard.write(name, ""))
+        done = switchyard("sweep", "preset.toml", "--vary=seed=0,1", "-o", "seeds", ranks=2)
+        assert "model.heads" not in done.stdout
+        assert (switchyard.folder / "seeds/seed=0.h5").read_bytes() == old.read_bytes()
+        assert_bitwise_equal(switchyard.read("seeds/seed=1.h5"), switchyard.read("other.h5"))
+        words = ("sweep", "preset.toml", "--vary=model.layers=1,2", "-o", "depths")
+        assert "would not be comparable" in switchyard.refused(*words, ranks=2)
+
+    @pytest.mark.parametrize("preset", ["llama4-maverick", "deepseek-v3"])
+    def test_its_checkpoint_keeps_that_shape_under_a_preset(self, switchyard, preset):
+        more = ("--set=train.init=preset.ckpt", f"--set=model.preset={preset}")
+        switchyard("run", "preset.toml", "-o", "more.h5", *more)
         old, new = (arrays(switchyard.folder / name) for name in ("preset.ckpt", "more.ckpt"))
         assert {name: w.shape for name, w in new.items()} == {n: w.shape for n, w in old.items()}
 

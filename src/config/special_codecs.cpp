@@ -1,0 +1,132 @@
+#include "config/special_codecs.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "config/architectures.h"
+#include "config/codecs.h"
+#include "topology/topology.h"
+
+namespace switchyard::codecs {
+namespace {
+
+constexpr double kMaxFactor = 65536;
+
+template <class Field>
+Setting::Codec factor(Field field) {
+  const auto parse = [](const Node& node) -> std::optional<double> {
+    if (node.is<std::string>() && folded(node.text()) == "dropless") return std::nullopt;
+    const bool numeric = node.is<double>() || node.is<std::int64_t>();
+    const double most = std::numeric_limits<double>::infinity();
+    if (!numeric || node.number(-most, most) <= 0) {
+      refuse("{} must be a number above 0, or \"dropless\" for no limit, not {}", node.subject(),
+             node.toml());
+    }
+    return node.number(0, kMaxFactor);
+  };
+  return codec("above 0, to 65536; or dropless", field, parse, [](std::optional<double> value) {
+    return value ? Setting::Value(*value) : Setting::Value(std::string("dropless"));
+  });
+}
+
+using Indices = std::vector<std::int64_t>;
+
+/// Sorted, each once, and each below `end`.
+Indices read_indices(const Node& node, std::int64_t end) {
+  Indices indices;
+  for (const Node& index : node.is<std::int64_t>() ? std::vector{node} : node.list()) {
+    indices.push_back(index.integer(0, end - 1));
+  }
+  std::ranges::sort(indices);
+  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
+  return indices;
+}
+
+Indices read_steps(const Node& node) { return read_indices(node, kMaxSteps); }
+
+Setting::Value listed(const Indices& indices) {
+  Node::List list;
+  for (const std::int64_t index : indices) list.items.push_back({index});
+  return list;
+}
+
+std::optional<Indices> read_steps_or_all(const Node& node) {
+  if (node.is<std::string>() && folded(node.text()) == "all") return std::nullopt;
+  return read_steps(node);
+}
+
+Straggler read_straggler(const Node& table) {
+  table.allow_only(std::vector<std::string>{"device", "slowdown", "tier", "steps"});
+  Straggler straggler{
+      static_cast<std::int32_t>(table.require("device", "device = 3").integer(0, kMaxDevices - 1)),
+      table.require("slowdown", "slowdown = 2.0").number(1, 1e6)};
+  if (const Node* tier = table.find("tier")) straggler.tier = tier->text();
+  if (const Node* steps = table.find("steps")) straggler.steps = read_steps_or_all(*steps);
+  return straggler;
+}
+
+}  // namespace
+
+Setting::Codec capacity_factor() { return factor(FIELD(capacity.factor)); }
+
+Setting::Codec eval_factor() { return factor(FIELD(eval_factor)); }
+
+Setting::Codec matrix_steps() {
+  return codec("a list of steps", FIELD(record.matrix_steps), read_steps, listed);
+}
+
+Setting::Codec delay() {
+  const auto parse = [](const Node& node) {
+    const Seconds time = parse_time(node.bare(), node.subject());
+    if (time.count() > 10) refuse("{} must be at most 10 s, not {}", node.subject(), node.bare());
+    return time;
+  };
+  return codec("a time, such as \"20 ms\", to 10 s", FIELD(execute.delay), parse,
+               [](Seconds time) { return fmt::format("{} s", time.count()); });
+}
+
+Setting::Codec random_delay_steps() {
+  return codec("a list of steps; or all", FIELD(cost.random_delay.steps), read_steps_or_all,
+               [](const std::optional<Indices>& steps) {
+                 return steps ? listed(*steps) : Setting::Value(std::string("all"));
+               });
+}
+
+/// A number alone is refused: "3" could mean block 3, or the first three.
+Setting::Codec dense_blocks() {
+  const auto parse = [](const Node& node) {
+    if (!node.is<Node::List>()) {
+      refuse("{} must list the blocks, such as [0, 1, 2] for the first three, not {}",
+             node.subject(), node.toml());
+    }
+    return read_indices(node, kMaxBlocks);
+  };
+  return codec("a list of blocks", FIELD(model.dense_blocks), parse, [](const Indices& blocks) {
+    return blocks.empty() ? std::nullopt : std::optional(listed(blocks));
+  });
+}
+
+Setting::Codec stragglers() {
+  const auto parse = [](const Node& node) {
+    std::vector<Straggler> all;
+    for (const Node& table : node.is<Node::Table>() ? std::vector{node} : node.list()) {
+      all.push_back(read_straggler(table));
+    }
+    return all;
+  };
+  const auto print = [](const std::vector<Straggler>& all) {
+    Node::List list;
+    for (const Straggler& one : all) {
+      Node::Table table{
+          {{std::int64_t{one.device}, "stragglers.device"}, {one.slowdown, "stragglers.slowdown"}}};
+      if (!one.tier.empty()) table.entries.push_back({one.tier, "stragglers.tier"});
+      if (one.steps) table.entries.push_back({listed(*one.steps), "stragglers.steps"});
+      list.items.push_back({table, "stragglers"});
+    }
+    return list;
+  };
+  return codec("tables with device, slowdown (from 1), and optionally tier and steps",
+               FIELD(stragglers), parse, print);
+}
+
+}  // namespace switchyard::codecs
