@@ -2,6 +2,8 @@
 
 // The multiply-add peak. What includes this is built for the host's widest vectors.
 
+#include "kernels/cpu/vector_targets.h"
+
 #include <hwy/highway.h>
 
 #include <chrono>

@@ -5,11 +5,9 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/cpu/vector_targets.h"
 #include "kernels/update.h"
 
-// SVE vectors cannot be held in arrays, and SSE has no fused multiply-add to be faster with.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_SSSE3 | HWY_SSE4)
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/vector_code.cpp"
