@@ -219,6 +219,14 @@ void check_combinations(const Experiment& experiment) {
   require_divisor(experiment, "placement.group_size", s.placement.ep_size, "devices", s.devices);
 }
 
+void note_idle(Experiment& experiment, std::initializer_list<const char*> keys,
+               const char* because) {
+  for (const std::string key : keys) {
+    if (experiment.was_given(key) && !is_default(experiment.settings, key))
+      experiment.notes.push_back(fmt::format("{} does nothing, because {}", key, because));
+  }
+}
+
 void note_surprises(Experiment& experiment) {
   const Settings& s = experiment.settings;
   const auto note = [&](bool holds, const char* text) {

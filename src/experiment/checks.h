@@ -24,6 +24,10 @@ struct Gap {
 /// Refuses settings that are each valid but cannot hold together.
 void check_combinations(const Experiment& experiment);
 
+/// Adds a note for each of the keys that the user moved from its default, that it does nothing.
+void note_idle(Experiment& experiment, std::initializer_list<const char*> keys,
+               const char* because);
+
 /// Adds a note for each setting that does less than a user may think.
 void note_surprises(Experiment& experiment);
 

@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "experiment/checks.h"
 #include "experiment/model_shape.h"
-#include "formats/tokenizer.h"
+#include "experiment/t5_settings.h"
 
 namespace switchyard {
 namespace {
@@ -20,40 +20,6 @@ void inherit(Experiment& x, const Settings& theirs, const std::string& where,
     x.places[key] = where;
     x.derived.push_back(key);
   }
-}
-
-void derive_t5_blocks(Experiment& x, bool is_new) {
-  Settings::Model& m = x.settings.model;
-  const bool given = x.was_given("model.encoder_blocks") || x.was_given("model.decoder_blocks");
-  if (is_new && !given && (m.encoder_blocks == 0 || x.was_given("model.layers"))) {
-    const auto half = static_cast<std::int32_t>(divide_up(m.layers, 2) * m.moe_every);
-    x.derive_anew("model.encoder_blocks", m.encoder_blocks, std::min(half, 2048));
-    const bool odd = x.was_given("model.layers") && m.layers % 2 == 1;
-    x.derive_anew("model.decoder_blocks", m.decoder_blocks,
-                  odd ? std::max(1, m.encoder_blocks - m.moe_every) : m.encoder_blocks);
-  }
-  x.derive("model.encoder_blocks", m.encoder_blocks, std::max(m.encoder_blocks, m.decoder_blocks));
-  x.derive("model.decoder_blocks", m.decoder_blocks, std::max(m.encoder_blocks, m.decoder_blocks));
-  const std::int32_t layers = Architecture{.blocks = blocks_of(m)}.moe_layers();
-  if (layers == 0) {
-    refuse("{} gives the second block the first experts, and neither side has one; add blocks",
-           x.cite("model.moe_every"));
-  }
-  if (x.settings.has_model()) x.derive_anew("model.layers", m.layers, layers);
-}
-
-void derive_marks(Experiment& x, const Corpus& corpus) {
-  const auto specials = Tokenizer(corpus.tokenizer(), corpus.name()).specials();
-  if (specials.end < 0 && !x.places.contains("model.end_token")) {
-    refuse("{}: its tokenizer has no token for the end of a text; name one in model.end_token",
-           corpus.name());
-  }
-  Settings::Model& m = x.settings.model;
-  x.derive("model.end_token", m.end_token, specials.end);
-  x.derive("model.start_token", m.start_token,
-           specials.pad >= 0     ? specials.pad
-           : specials.begin >= 0 ? specials.begin
-                                 : m.end_token);
 }
 
 void derive_attention(Experiment& x) {
@@ -147,8 +113,7 @@ void derive_model(Experiment& x, const SavedModel* saved) {
                      ? saved->file().vocabulary()
                      : corpus.vocabulary() + (s.corrupts_spans() ? Marks::kSentinels : 0);
   if (s.corrupts_spans()) {
-    derive_t5_blocks(x, saved == nullptr);
-    derive_marks(x, corpus);
+    derive_t5(x, corpus, saved == nullptr);
   } else if (saved != nullptr && s.mode == Mode::train) {
     x.derive_anew("model.layers", s.model.layers,
                   std::max(1, moe_layers_among(saved->architecture().depth(), s.model)));

@@ -3,6 +3,7 @@
 #include "checkpoint/saved_model.h"
 #include "core/error.h"
 #include "experiment/checks.h"
+#include "experiment/t5_settings.h"
 
 namespace switchyard {
 namespace {
@@ -20,7 +21,7 @@ void check_same(const Experiment& x, const SavedModel& saved, const std::string&
 void check_blocks(const Experiment& x, const SavedModel& saved) {
   saved.check_tokenizer(Corpus(x.inputs.at("batch.corpus")));
   check_same(x, saved, "model.architecture", "model.architecture");
-  if (!x.settings.corrupts_spans()) return;
+  if (!saved.spec().has_encoder()) return;
   for (const char* key : {"model.encoder_blocks", "model.decoder_blocks", "model.position_buckets",
                           "model.position_distance", "model.encoder_embedding"})
     check_same(x, saved, key, key);
@@ -76,40 +77,6 @@ void check_weights(const Experiment& x, const SavedModel& saved) {
   if (x.settings.mode == Mode::train && saved.is_dense()) return check_upcycling(x, saved);
   check_experts(x, saved);
   check_same(x, saved, "model.layers", "model.layers");
-}
-
-void check_t5(const Experiment& x) {
-  const Settings& s = x.settings;
-  const std::int32_t length = s.batch.sequence_length;
-  if (length < SpanRule::kLeastInput) {
-    refuse("{} has no room for a token, a sentinel and the end; use 3 or more",
-           x.cite("batch.sequence_length"));
-  }
-  const std::int32_t spans = s.batch.spans.filling(length).spans;
-  if (spans > std::min(Marks::kSentinels, x.vocabulary)) {
-    refuse("{} makes {}, but there are only {}; shorten it, or raise batch.mean_span",
-           x.cite("batch.sequence_length"), counted(spans, "span"),
-           counted(std::min(Marks::kSentinels, x.vocabulary), "sentinel"));
-  }
-  if (s.capacity.group_tokens % length != 0) {
-    refuse("{}, but T5's groups are whole sequences; use a multiple of batch.sequence_length = {}",
-           x.cite("capacity.group_tokens"), length);
-  }
-  if (s.model.buckets.max_distance <= s.model.buckets.count / 2) {
-    refuse("{} must be above half of model.position_buckets = {}",
-           x.cite("model.position_distance"), s.model.buckets.count);
-  }
-  if (std::max(s.model.start_token, s.model.end_token) >= x.vocabulary) {
-    refuse("{}, but the last id is {}",
-           x.cite(s.model.end_token >= x.vocabulary ? "model.end_token" : "model.start_token"),
-           x.vocabulary - 1);
-  }
-  if (const std::int32_t layers = executed_architecture(s, 0).moe_layers();
-      s.has_model() && layers != s.model.layers) {
-    refuse("{}, but {} + {} blocks with model.moe_every = {} have {}; leave it out",
-           x.cite("model.layers"), s.model.encoder_blocks, s.model.decoder_blocks,
-           s.model.moe_every, counted(layers, "MoE layer"));
-  }
 }
 
 /// Pools and domains mask experts; these rules would reach for the masked ones.
@@ -236,10 +203,7 @@ void note_training(Experiment& x) {
     if (holds) x.notes.push_back(text);
   };
   const auto idle = [&](bool holds, std::initializer_list<const char*> keys, const char* because) {
-    for (const std::string key : keys) {
-      note(holds && x.was_given(key) && !is_default(s, key),
-           fmt::format("{} does nothing, because {}", key, because));
-    }
+    if (holds) note_idle(x, keys, because);
   };
   if (x.inputs.contains("routing.checkpoint")) {
     const SavedModel saved(x.inputs.at("routing.checkpoint"));
@@ -248,7 +212,7 @@ void note_training(Experiment& x) {
     note(s.routing.gate.top_k != trained.routing.gate.top_k,
          fmt::format("the checkpoint was trained with routing.top_k = {}",
                      trained.routing.gate.top_k));
-    note(s.corrupts_spans() && s.model.layers < trained.model.layers,
+    note(saved.spec().has_encoder() && s.model.layers < trained.model.layers,
          "the layers left out include the decoder's, which have fewer tokens, so the full model's "
          "time is too long");
     note(s.batch.sequence_length > trained.batch.sequence_length,
@@ -259,22 +223,10 @@ void note_training(Experiment& x) {
            s.batch.sequence_length < std::min(s.batch.tokens_per_device, usual_length(x)) / 2,
        fmt::format("sequences have only {}, since they must divide batch.tokens_per_device",
                    counted(s.batch.sequence_length, "token")));
-  idle(!has_two_sides(s.model),
-       {"model.encoder_blocks", "model.decoder_blocks", "model.decoder_moe_every"},
-       "no model with model.architecture = \"t5\" runs");
-  idle(!s.corrupts_spans(),
-       {"model.position_buckets", "model.position_distance", "model.start_token", "model.end_token",
-        "model.encoder_embedding", "batch.noise_density", "batch.mean_span"},
-       "no model with model.architecture = \"t5\" runs");
-  idle(s.corrupts_spans(), {"model.dense_blocks"}, "T5's experts follow model.moe_every alone");
+  note_t5(x);
   idle(s.model.kv_rank == 0, {"model.rope_width", "model.value_width"},
        "without model.kv_rank attention is not latent");
-  idle(!s.has_model() && !s.has_trained_gate() && !has_two_sides(s.model), {"model.architecture"},
-       "no language model runs");
   idle(!s.has_routers(), {"execute.router_precision"}, "the layers have no routers");
-  note(s.corrupts_spans() &&
-           x.vocabulary < Corpus(x.inputs.at("batch.corpus")).vocabulary() + Marks::kSentinels,
-       "the model's vocabulary has no room for 100 sentinels, so some share their ids with text");
   idle(!x.inputs.contains("batch.corpus"), {"batch.domains"}, "no corpus is read");
   if (s.mode != Mode::train) {
     constexpr const char* kIdle = "nothing learns in this mode";

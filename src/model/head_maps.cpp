@@ -44,7 +44,6 @@ std::unique_ptr<ColumnMap> key_value_map(kernels::Backend& backend, const Attent
 }
 
 std::unique_ptr<ColumnMap> rope_key_map(kernels::Backend& backend, const AttentionShape& shape) {
-  if (!shape.is_latent()) return nullptr;
   const HeadPieces n(shape);
   std::vector<std::int32_t> source;
   add_heads(source, shape.heads, n.head, 0, n.rope, [](std::int32_t) { return 0; });
