@@ -21,7 +21,7 @@ void check_same(const Experiment& x, const SavedModel& saved, const std::string&
 void check_blocks(const Experiment& x, const SavedModel& saved) {
   saved.check_tokenizer(Corpus(x.inputs.at("batch.corpus")));
   check_same(x, saved, "model.architecture", "model.architecture");
-  if (!saved.spec().has_encoder()) return;
+  if (!x.settings.corrupts_spans()) return;
   for (const char* key : {"model.encoder_blocks", "model.decoder_blocks", "model.position_buckets",
                           "model.position_distance", "model.encoder_embedding"})
     check_same(x, saved, key, key);
@@ -212,7 +212,7 @@ void note_training(Experiment& x) {
     note(s.routing.gate.top_k != trained.routing.gate.top_k,
          fmt::format("the checkpoint was trained with routing.top_k = {}",
                      trained.routing.gate.top_k));
-    note(saved.spec().has_encoder() && s.model.layers < trained.model.layers,
+    note(s.corrupts_spans() && s.model.layers < trained.model.layers,
          "the layers left out include the decoder's, which have fewer tokens, so the full model's "
          "time is too long");
     note(s.batch.sequence_length > trained.batch.sequence_length,

@@ -1,7 +1,7 @@
 #pragma once
 
 // The attention kernel takes a key and a value of full width for every head: [keys | values]. These
-// bring grouped-query and latent attention into that form. Each is null where nothing need move.
+// bring grouped-query and latent attention into that form.
 
 #include <memory>
 
@@ -11,7 +11,7 @@
 namespace switchyard {
 
 /// From the key-value GEMM's output. Latent keys leave room for their RoPE part, and values that
-/// are narrower than keys are filled up with zeros.
+/// are narrower than keys are filled up with zeros. Null if nothing need move.
 [[nodiscard]] std::unique_ptr<ColumnMap> key_value_map(kernels::Backend& backend,
                                                        const AttentionShape& shape);
 
@@ -19,7 +19,7 @@ namespace switchyard {
 [[nodiscard]] std::unique_ptr<ColumnMap> rope_key_map(kernels::Backend& backend,
                                                       const AttentionShape& shape);
 
-/// From the kernel's output to the heads' values, without those zeros.
+/// From the kernel's output to the heads' values, without those zeros. Null if there are none.
 [[nodiscard]] std::unique_ptr<ColumnMap> output_map(kernels::Backend& backend,
                                                     const AttentionShape& shape);
 
