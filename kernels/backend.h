@@ -12,7 +12,7 @@ enum class Activation : std::uint8_t { relu, geglu, swiglu };
 /// Columns that an activation reads for each that it writes. A gated row is [gate | linear].
 constexpr std::int64_t inputs_of(Activation f) { return f == Activation::relu ? 1 : 2; }
 
-enum class Score : std::uint8_t { softmax, sigmoid };
+enum class Score : std::uint8_t { softmax, sigmoid, sqrt_softplus };
 enum class GroupScore : std::uint8_t { two_best, best };
 
 /// How a token's logits become its best experts.

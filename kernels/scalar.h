@@ -77,8 +77,35 @@ SWITCHYARD_SCALAR float sigmoid(float x) {
   return 1.0F / (1.0F + exponential(x < -80.0F ? 80.0F : -x));
 }
 
-/// A router's sigmoid, which is 0 for a masked expert.
-SWITCHYARD_SCALAR float sigmoid_score(float x) { return x > kMasked / 2 ? sigmoid(x) : 0; }
+/// √softplus(x), as precise for very negative x as for any other.
+SWITCHYARD_SCALAR float sqrt_softplus(float x) {
+  // ln(1 + t), corrected for the rounding of 1 + t.
+  const float t = exponential(-std::fabs(x));
+  const float sum = 1 + t;
+  return std::sqrt((x > 0 ? x : 0) + (sum == 1 ? t : logarithm(sum) * (t / (sum - 1))));
+}
+
+/// A score other than the softmax, of a logit whose row's highest is `top`. It is 0 for a masked
+/// expert. Where all of a row's scores would vanish, they are raised together, which keeps their
+/// ratios.
+SWITCHYARD_SCALAR float element_score(Score score, float x, float top) {
+  constexpr float kLeastTop = -60;
+  const float raised = top < kLeastTop ? x - top + kLeastTop : x;
+  const float value = score == Score::sigmoid ? sigmoid(raised) : sqrt_softplus(raised);
+  return x > kMasked / 2 ? value : 0;
+}
+
+/// The derivative of such a score p by its logit, divided by p.
+SWITCHYARD_SCALAR float relative_slope(Score score, float p) {
+  if (score == Score::sigmoid) return 1 - p;
+  const float q = p * p;
+  return q < 0.03F ? 0.5F - q * (0.25F - q / 12) : (1 - exponential(-q)) / (2 * q);
+}
+
+/// Whether different logits can round to this score.
+SWITCHYARD_SCALAR bool is_saturated(Score score, float p) {
+  return p < 1e-30F || (score == Score::sigmoid && p > 0.999F);
+}
 
 struct Gate {
   float value;

@@ -56,7 +56,7 @@ struct Scored {
       log_total = code.softmax(softmax, n, 1);
       if (std::isnan(log_total)) inverse_total = log_total;
     }
-    if (score == Score::sigmoid) inverse_total = code.sigmoids(scores, n);
+    if (score != Score::softmax) inverse_total = code.element_scores(score, scores, n);
   }
 };
 
@@ -67,6 +67,8 @@ void CpuBackend::choose(Matrix logits, const Selection& selection, const RouterB
   const std::int64_t experts = logits.columns;
   const bool limited = selection.groups_kept < selection.groups;
   for_each_row(logits, [&](std::int64_t i, const Rows& rows) {
+    float* const unrounded = rows.spare(2);
+    std::copy_n(floats(logits.row(i)), experts, unrounded);
     const Scored row(code_, logits, i, selection.score, router_bias,
                      chosen.log_total != nullptr ? rows.spare(0) : nullptr);
     chosen.inverse_total[i] = row.inverse_total;
@@ -87,6 +89,15 @@ void CpuBackend::choose(Matrix logits, const Selection& selection, const RouterB
     float* const score = chosen.score + i * selection.count;
     for (int j = 0; j < selection.count; ++j) {
       expert[j] = static_cast<std::int32_t>(code_.best(keys, experts));
+      // Without a bias, logits rank as their scores do, and they still differ where those tie.
+      if (router_bias.bias == nullptr && keys != unrounded &&
+          is_saturated(selection.score, row.scores[expert[j]])) {
+        for (std::int64_t e = 0; e < experts; ++e) {
+          if (keys[e] <= kMasked) unrounded[e] = keys[e];
+        }
+        keys = unrounded;
+        expert[j] = static_cast<std::int32_t>(code_.best(keys, experts));
+      }
       score[j] = row.scores[expert[j]];
       keys[expert[j]] = kExcluded;
     }
@@ -105,13 +116,14 @@ void CpuBackend::choose_backward(Matrix logits, const Selection& selection,
                      balanced ? rows.spare(1) : nullptr);
     float* const p = row.scores;
     const std::int32_t* const chosen = expert + i * selection.count;
-    // Softmax: ∂/∂zₑ = pₑ·(gₑ − Σⱼ gⱼpⱼ). Sigmoid: gₑ·pₑ·(1 − pₑ). Only chosen experts have a g.
+    // Softmax: ∂/∂zₑ = pₑ·(gₑ − Σⱼ gⱼpⱼ). Others: gₑ·∂pₑ/∂zₑ. Only chosen experts have a g.
     float* const own = rows.spare(0);
     float shared = 0;
     for (int j = 0; j < selection.count; ++j) {
       if (chosen[j] < 0) continue;
       const float score = p[chosen[j]];
-      own[j] = grad_score[i * selection.count + j] * (softmax ? score : score * (1 - score));
+      own[j] = grad_score[i * selection.count + j] *
+               (softmax ? score : score * relative_slope(selection.score, score));
       shared += own[j];
     }
     if (balanced) {
@@ -122,7 +134,8 @@ void CpuBackend::choose_backward(Matrix logits, const Selection& selection,
       const float z = 2 * router_bias.z_weight[router_bias.document[i]] * row.log_total;
       for (std::int64_t e = 0; softmax && e < experts; ++e) p[e] *= c[e] - (mean + shared - z);
       for (std::int64_t e = 0; !softmax && e < experts; ++e) {
-        p[e] = (c[e] - mean) * row.inverse_total * p[e] * (1 - p[e]) + z * row.softmax[e];
+        p[e] = (c[e] - mean) * row.inverse_total * p[e] * relative_slope(selection.score, p[e]) +
+               z * row.softmax[e];
       }
     } else {
       code_.scale(p, softmax ? -shared : 0.0F, experts, p);
@@ -144,9 +157,8 @@ void CpuBackend::add_noise(Matrix spread, Matrix noise, Matrix logits) {
 void CpuBackend::add_noise_backward(Matrix spread, Matrix noise, Matrix grad_logits) {
   for_each_row(spread, [&](std::int64_t i, const Rows& /*unused*/) {
     float* const row = floats(spread.row(i));
-    code_.sigmoids(row, spread.columns);
     for (std::int64_t e = 0; e < spread.columns; ++e) {
-      row[e] *= floats(noise.row(i))[e] * floats(grad_logits.row(i))[e];
+      row[e] = sigmoid(row[e]) * (floats(noise.row(i))[e] * floats(grad_logits.row(i))[e]);
     }
   });
 }

@@ -57,7 +57,7 @@ const VectorCode* table() {
                                dot,
                                rms_norm,
                                rms_norm_backward,
-                               sigmoids,
+                               element_scores,
                                softmax,
                                best,
                                activate,

@@ -97,7 +97,7 @@ struct VectorCode {
                             std::int64_t n, float* grad_x, float* weight_terms);
 
   /// In place; 0 for a masked logit. Returns 1 / their sum, or NaN if a logit is not finite.
-  float (*sigmoids)(float* x, std::int64_t n);
+  float (*element_scores)(Score score, float* x, std::int64_t n);
   /// x = factor·softmax(x). Returns logsumexp(x), or NaN if a value is not finite.
   float (*softmax)(float* x, std::int64_t n, float factor);
   /// The lowest index of the highest value.

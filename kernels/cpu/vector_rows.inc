@@ -175,9 +175,14 @@ float softmax(float* x, std::int64_t n, float factor) {
   return top + logarithm(total);
 }
 
-float sigmoids(float* x, std::int64_t n) {
-  if (const float top = highest<true>(x, n); std::isnan(top)) return top;
-  for (std::int64_t i = 0; i < n; ++i) x[i] = sigmoid_score(x[i]);
+float element_scores(Score score, float* x, std::int64_t n) {
+  const float top = highest<true>(x, n);
+  if (std::isnan(top)) return top;
+  if (score == Score::sigmoid) {
+    for (std::int64_t i = 0; i < n; ++i) x[i] = element_score(Score::sigmoid, x[i], top);
+  } else {
+    for (std::int64_t i = 0; i < n; ++i) x[i] = element_score(Score::sqrt_softplus, x[i], top);
+  }
   return 1.0F / sum(x, n);
 }
 

@@ -37,6 +37,7 @@ RouterBias staged(Call& call, const RouterBias& router_bias, Matrix logits) {
 struct Scores {
   float* logits;
   const float* mask;
+  Score kind;
   bool is_softmax;
   Softmax softmax;
   float inverse_total = 1;
@@ -47,6 +48,7 @@ struct Scores {
         mask(router_bias.mask == nullptr
                  ? nullptr
                  : router_bias.mask + router_bias.document[row] * all.columns),
+        kind(score),
         is_softmax(score == Score::softmax),
         softmax(warp, all.columns, [&](int64_t e) { return logit(e); }) {
     if (!is_softmax)
@@ -59,7 +61,7 @@ struct Scores {
   }
   [[nodiscard]] SWITCHYARD_KERNEL float logit(int64_t e) const { return logits[e] + bar(e); }
   SWITCHYARD_KERNEL float operator[](int64_t e) const {
-    return is_softmax ? softmax(logit(e)) : sigmoid_score(logit(e));
+    return is_softmax ? softmax(logit(e)) : element_score(kind, logit(e), softmax.top);
   }
 };
 
@@ -112,6 +114,9 @@ void CudaBackend::choose(Matrix logits, const Selection& selection, const Router
   const Selection rule = selection;
   const bool limited = rule.groups_kept < rule.groups;
   const Matrix groups = scratch_[0].shape(limited ? logits.rows : 0, rule.groups, Dtype::fp32);
+  // Without a bias, logits rank as their scores do, and they still differ where those tie.
+  const bool biased = router_bias.bias != nullptr;
+  const Matrix ranks = scratch_[1].shape(logits.rows, logits.columns, Dtype::fp32);
   const RouterBias add_loss_terms = staged(call, router_bias, logits);
   const Chosen out{call.result<std::int32_t>({chosen.expert, rows * rule.count}),
                    call.result<float>({chosen.score, rows * rule.count}),
@@ -125,18 +130,23 @@ void CudaBackend::choose(Matrix logits, const Selection& selection, const Router
     });
     if (!scores.softmax.finite()) return;
     float* const p = scores.logits;
-    warp.for_each(logits.columns, [&](int64_t e) { p[e] = scores[e]; });
-
     const auto key = [&](int64_t e) {
-      return p[e] + (add_loss_terms.bias == nullptr ? 0 : add_loss_terms.bias[e]) + scores.bar(e);
+      return p[e] + (biased ? add_loss_terms.bias[e] : 0) + scores.bar(e);
     };
+    float* const rank = floats(ranks, row);
+    warp.for_each(logits.columns, [&](int64_t e) {
+      const float logit = scores.logit(e);
+      p[e] = scores[e];
+      rank[e] = biased ? key(e) : logit;
+    });
+
     const int64_t size = logits.columns / rule.groups;
     const Merit least = limited ? rank_groups(warp, rule, size, key, floats(groups, row)) : 0;
     Merit last = ~Merit{0};
     for (int64_t at = row * rule.count; at < (row + 1) * rule.count; ++at) {
       last = best_below(warp, last, logits.columns, [&](int64_t e) {
         const bool left_out = limited && merit_of(floats(groups, row)[e / size], e / size) < least;
-        return left_out ? 0 : merit_of(key(e), e);
+        return left_out ? 0 : merit_of(rank[e], e);
       });
       warp.once([&] {
         out.expert[at] = place_of(last);
@@ -177,8 +187,8 @@ void CudaBackend::choose_backward(Matrix logits, const Selection& selection,
       float g = balanced ? (c[e] - mean) * p.inverse_total : 0;
       for (int64_t at = first; at < first + rule.count; ++at) g += experts[at] == e ? grads[at] : 0;
       const float score = p[e];
-      p.logits[e] =
-          score * (p.is_softmax ? g - shared : g * (1 - score)) + z * p.softmax(p.logit(e));
+      p.logits[e] = score * (p.is_softmax ? g - shared : g * relative_slope(rule.score, score)) +
+                    z * p.softmax(p.logit(e));
     });
   });
 }

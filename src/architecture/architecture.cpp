@@ -16,7 +16,7 @@ double AttentionShape::gemm_weights() const {
   const double own_keys = 1.0 * heads * (head_width - rope_width);
   return (query_rank > 0 ? query_rank * (d + queries) : d * queries) +
          (is_latent() ? d * (kv_rank + rope_width) + kv_rank * (own_keys + values)
-                      : 2 * d * kv_heads * head_width) +
+                      : d * kv_heads * (head_width + value_width)) +
          values * d;
 }
 

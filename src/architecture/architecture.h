@@ -42,6 +42,9 @@ struct AttentionShape {
   bool cross = false;  ///< keys and values come from the encoder's output
   bool scaled = true;  ///< scores are divided by √head_width
   std::optional<Stated> stated = {};
+  // These are costed, but not run.
+  std::int32_t window = 0;       ///< the most keys that a query reads; 0 for all
+  std::int32_t index_width = 0;  ///< an indexer scores every key at this width
 
   [[nodiscard]] bool is_latent() const { return kv_rank > 0; }
   [[nodiscard]] bool is_multi_head() const {
@@ -61,11 +64,25 @@ struct FeedForwardShape {
   std::int32_t shared_experts = 0;
   kernels::Activation activation = kernels::Activation::relu;
   bool noisy_router = false;  ///< noisy top-k, which has a second matrix
+  // These are costed, but not run.
+  std::int32_t latent = 0;       ///< above 0, tokens are projected to this width for routed experts
+  std::int32_t shared_d_ff = 0;  ///< of one shared expert, if it is not `d_ff`
 
   [[nodiscard]] bool is_moe() const { return experts > 0; }
-  /// Of one network, each d_model × d_ff.
+  /// Of the tokens that are dispatched and combined.
+  [[nodiscard]] std::int32_t routed_width() const { return latent > 0 ? latent : d_model; }
+  /// Of all shared experts together.
+  [[nodiscard]] double shared_width() const {
+    return 1.0 * shared_experts * (shared_d_ff > 0 ? shared_d_ff : d_ff);
+  }
+  /// Of one network.
   [[nodiscard]] double matrices() const { return static_cast<double>(inputs_of(activation) + 1); }
-  [[nodiscard]] double network_weights() const { return matrices() * d_model * d_ff; }
+  /// Of the dense network, or of one routed expert.
+  [[nodiscard]] double network_weights() const { return matrices() * routed_width() * d_ff; }
+  /// Those that every token passes through: shared experts, and projections to and from a latent.
+  [[nodiscard]] double shared_weights() const {
+    return d_model * (matrices() * shared_width() + 2.0 * latent);
+  }
 };
 
 struct Block {

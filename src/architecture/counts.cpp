@@ -22,8 +22,8 @@ ParameterCount count_parameters(const Architecture& model) {
       count.outside_moe += d + layer.network_weights();
       continue;
     }
-    count.beside_experts += d + (layer.noisy_router ? 2 : 1) * d * layer.experts +
-                            layer.shared_experts * layer.network_weights();
+    count.beside_experts +=
+        d + (layer.noisy_router ? 2 : 1) * d * layer.experts + layer.shared_weights();
     count.one_expert += layer.network_weights();
     count.all_experts += layer.experts * layer.network_weights();
   }
@@ -43,8 +43,9 @@ ActivationCount count_activations(const Architecture& model, double decoder_leng
     const FeedForwardShape& layer = block.feed_forward;
     const double hidden = layer.matrices() * layer.d_ff;
     if (layer.is_moe()) {
-      count.beside_experts += tokens * (2 * d + layer.shared_experts * hidden);
-      count.routed_token += 2 * d + hidden;
+      count.beside_experts +=
+          tokens * (2 * d + layer.matrices() * layer.shared_width() + layer.latent);
+      count.routed_token += 2.0 * layer.routed_width() + hidden;
     } else {
       count.outside_moe += tokens * (2 * d + hidden);
     }

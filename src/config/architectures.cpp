@@ -63,6 +63,31 @@ void deal_attention(Architecture& model, std::int32_t layers) {
   }
 }
 
+void deal_windows(Architecture& model, const Settings::Whole& whole) {
+  const std::int32_t layers = model.attention_layers();
+  const std::int32_t windowed = std::min(layers, or_else(whole.window_layers, layers));
+  std::int32_t i = 0;
+  for (Block& block : model.blocks) {
+    for (AttentionShape& shape : block.attention) {
+      if (whole.window == 0 || share_of(windowed, i++, layers) == 0) continue;
+      shape.window = whole.window;
+      shape.index_width = whole.index_width;
+    }
+  }
+}
+
+/// To update a state and read it takes the arithmetic of attending to as many keys as it has rows.
+void deal_linear_layers(Architecture& model, const Settings::Whole& whole) {
+  const AttentionShape linear{.d_model = model.d_model,
+                              .stated = {{static_cast<double>(whole.linear_width),
+                                          static_cast<double>(whole.linear_weights)}},
+                              .window = whole.linear_state};
+  for (std::int32_t i = 0; i < model.depth(); ++i) {
+    std::vector<AttentionShape>& own = model.blocks[i].attention;
+    own.insert(own.end(), share_of(whole.linear_layers, i, model.depth()), linear);
+  }
+}
+
 }  // namespace
 
 bool is_among(std::span<const char* const> keys, std::string_view key) {
@@ -76,7 +101,8 @@ bool has_two_sides(const Settings::Model& m) {
 FeedForwardShape costed_layer(const Settings& s) {
   const Settings::Model& m = s.model;
   return {m.d_model,        m.d_ff,       m.experts,
-          m.shared_experts, m.activation, s.routing.noisy && s.mode == Mode::train};
+          m.shared_experts, m.activation, s.routing.noisy && s.mode == Mode::train,
+          m.expert_latent,  m.shared_d_ff};
 }
 
 FeedForwardShape executed_layer(const Settings& s) {
@@ -84,6 +110,7 @@ FeedForwardShape executed_layer(const Settings& s) {
   shape.d_model = s.execute.d_model;
   shape.d_ff = s.execute.d_ff;
   shape.noisy_router = s.routing.noisy;
+  shape.latent = shape.shared_d_ff = 0;
   return shape;
 }
 
@@ -153,6 +180,8 @@ Architecture full_architecture(const Settings& s) {
 
   Architecture model = around(full_blocks(s, parts), s, s.whole.vocabulary);
   deal_attention(model, s.whole.attention_layers);
+  deal_windows(model, s.whole);
+  deal_linear_layers(model, s.whole);
   return model;
 }
 

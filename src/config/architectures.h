@@ -21,9 +21,12 @@ inline constexpr std::array kWidthKeys = {
     "model.heads",   "model.head_width", "model.kv_heads",    "model.query_rank",
     "model.kv_rank", "model.rope_width", "model.value_width", "model.dense_d_ff"};
 /// and what that makes of the full model.
-inline constexpr std::array kWholeShapeKeys = {"whole.moe_layers",      "whole.dense_layers",
-                                               "whole.dense_d_ff",      "whole.attention_layers",
-                                               "whole.attention_width", "whole.attention_weights"};
+inline constexpr std::array kWholeShapeKeys = {
+    "whole.moe_layers",       "whole.dense_layers",    "whole.dense_d_ff",
+    "whole.attention_layers", "whole.attention_width", "whole.attention_weights",
+    "whole.window",           "whole.window_layers",   "whole.index_width",
+    "whole.linear_layers",    "whole.linear_weights",  "whole.linear_width",
+    "whole.linear_state"};
 
 [[nodiscard]] bool is_among(std::span<const char* const> keys, std::string_view key);
 [[nodiscard]] inline bool shapes_the_model(std::string_view key) {

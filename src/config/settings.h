@@ -46,6 +46,8 @@ struct Settings {
     std::int32_t d_ff = 3072;
     std::int32_t experts = 128;
     std::int32_t shared_experts = 0;
+    std::int32_t shared_d_ff = 0;
+    std::int32_t expert_latent = 0;
     std::int32_t layers = 1;
     kernels::Activation activation = kernels::Activation::relu;
     Precision precision = Precision::bf16;
@@ -154,6 +156,13 @@ struct Settings {
     std::int32_t attention_layers = 0;
     std::int32_t attention_width = 0;
     std::int64_t attention_weights = 0;
+    std::int32_t window = 0;
+    std::int32_t window_layers = 0;
+    std::int32_t index_width = 0;
+    std::int32_t linear_layers = 0;
+    std::int64_t linear_weights = 0;
+    std::int32_t linear_width = 0;
+    std::int32_t linear_state = 0;
     std::int32_t vocabulary = 0;
     bool tied_embeddings = false;
     JobLayout layout;
@@ -166,9 +175,12 @@ struct Settings {
     bool trace = false;
   } record;
 
-  /// The bytes of one dispatched row, as traffic is counted.
+  /// The elements of one dispatched row, as traffic is counted.
+  [[nodiscard]] std::int64_t routed_width() const {
+    return model.expert_latent > 0 ? model.expert_latent : model.d_model;
+  }
   [[nodiscard]] std::int64_t row_bytes() const {
-    return model.d_model * size_of(exchange.dispatch_precision);
+    return routed_width() * size_of(exchange.dispatch_precision);
   }
   /// Whether the layers are inside a language model.
   [[nodiscard]] bool has_model() const { return mode == Mode::train || mode == Mode::infer; }

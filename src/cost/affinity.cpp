@@ -39,14 +39,13 @@ struct Prices {
 
   Prices(const Topology& topology, const CostSpec& spec, double mean_rows, double slots) {
     const Roofline roofline(topology, spec);
-    const auto experts = [&](double rows) {
-      return roofline.feed_forward(rows, slots, spec.shape.d_ff);
-    };
+    const auto experts = [&](double rows) { return roofline.experts(rows, slots); };
     const double trips = spec.backward ? 2 : 1;
     compute = (spec.backward ? 3 : 1) * (experts(mean_rows + 1) - experts(mean_rows)) +
               trips * roofline.permute(4);
-    const auto bytes = static_cast<double>(
-        spec.shape.d_model * (size_of(spec.dispatch_precision) + size_of(spec.combine_precision)));
+    const auto bytes =
+        static_cast<double>(spec.shape.routed_width() *
+                            (size_of(spec.dispatch_precision) + size_of(spec.combine_precision)));
     std::int32_t inside = 1;
     for (const Tier& tier : topology.tiers) {
       if (inside >= spec.ep_size) break;

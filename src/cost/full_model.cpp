@@ -13,11 +13,13 @@ double attention_seconds(const AttentionShape& shape, const CostSpec& spec,
                          const Roofline& roofline, double queries, double keys, double length) {
   const double weights = shape.gemm_weights();
   const double rows = (queries + keys) / 2;  // half of the weights are for each
+  const double read = shape.window > 0 ? std::min<double>(length, shape.window) : length;
   // Scores and values are two GEMMs over the sequence; their matrix never reaches memory.
   return roofline.gemms(rows, weights, weights, 2.0 * shape.d_model + 4 * shape.width()) +
-         roofline.seconds(4 * queries * length * shape.width(),
-                          4 * rows * shape.width() * spec.activation_bytes(),
-                          spec.precision == Precision::fp32 ? Precision::fp32 : Precision::bf16);
+         roofline.seconds(
+             4 * queries * read * shape.width() + 2 * queries * length * shape.index_width,
+             4 * rows * shape.width() * spec.activation_bytes(),
+             spec.precision == Precision::fp32 ? Precision::fp32 : Precision::bf16);
 }
 
 /// Attention, dense layers and the output projection, forward, for one micro-batch.
@@ -32,8 +34,7 @@ double outside_moe_seconds(const Architecture& model, const CostSpec& spec,
       seconds +=
           attention_seconds(shape, spec, roofline, tokens, keys, length * keys / spec.tokens);
     }
-    if (!block.feed_forward.is_moe())
-      seconds += roofline.feed_forward(tokens, 1, block.feed_forward.d_ff);
+    if (!block.feed_forward.is_moe()) seconds += roofline.dense(tokens, block.feed_forward.d_ff);
   }
   return seconds;
 }

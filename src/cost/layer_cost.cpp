@@ -70,14 +70,10 @@ std::vector<LayerCoster::Rows> LayerCoster::rows_of(const Placement& placement,
 Durations::Compute LayerCoster::compute(const Rows& rows, double tokens) const {
   const double chunks = spec_.rule.chunks;
   // Every chunk reads the weights again, of as many experts as it has rows for.
-  return {
-      roofline_.router(tokens), roofline_.permute(tokens + rows.out),
-      roofline_.permute(rows.in + rows.computed) / chunks,
-      roofline_.feed_forward(rows.computed / chunks, std::min(rows.experts, rows.computed / chunks),
-                             spec_.shape.d_ff),
-      spec_.shape.shared_experts == 0
-          ? 0
-          : roofline_.feed_forward(tokens, 1, 1.0 * spec_.shape.shared_experts * spec_.shape.d_ff)};
+  return {roofline_.router(tokens), roofline_.permute(tokens + rows.out),
+          roofline_.permute(rows.in + rows.computed) / chunks,
+          roofline_.experts(rows.computed / chunks, std::min(rows.experts, rows.computed / chunks)),
+          roofline_.shared(tokens)};
 }
 
 std::vector<Durations::Compute> LayerCoster::compute(const std::vector<Rows>& rows,
@@ -89,10 +85,10 @@ std::vector<Durations::Compute> LayerCoster::compute(const std::vector<Rows>& ro
 
 double LayerCoster::row_bytes(Direction direction) const {
   if (direction == Direction::back) {
-    return static_cast<double>(spec_.shape.d_model * size_of(spec_.combine_precision));
+    return static_cast<double>(spec_.shape.routed_width() * size_of(spec_.combine_precision));
   }
   // Rows sorted by expert need only their counts. A shared row carries its token's choices.
-  return static_cast<double>(spec_.shape.d_model * size_of(spec_.dispatch_precision)) +
+  return static_cast<double>(spec_.shape.routed_width() * size_of(spec_.dispatch_precision)) +
          (spec_.exchange.format == DispatchFormat::per_device
               ? static_cast<double>(kChoiceBytes * spec_.top_k)
               : 0);
@@ -166,9 +162,9 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
       (spec_.pooled ? common.demand : common.sizes) = std::move(once);
     }
     if (spec_.backward) {
-      common.gradient_all_reduce = collectives.all_reduce(
-          4.0 * spec_.shape.d_model * spec_.shape.experts +
-          spec_.shape.shared_experts * spec_.shape.network_weights() * spec_.activation_bytes());
+      common.gradient_all_reduce =
+          collectives.all_reduce(4.0 * spec_.shape.d_model * spec_.shape.experts +
+                                 spec_.shape.shared_weights() * spec_.activation_bytes());
     }
   }
   Durations::Extras own = *known.common;

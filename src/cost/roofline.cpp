@@ -33,14 +33,30 @@ double Roofline::router(double tokens) const {
 }
 
 double Roofline::permute(double rows_read_and_written) const {
-  return seconds(0, rows_read_and_written * spec_.shape.d_model * spec_.activation_bytes(),
+  return seconds(0, rows_read_and_written * spec_.shape.routed_width() * spec_.activation_bytes(),
                  spec_.precision);
 }
 
-double Roofline::feed_forward(double rows, double networks, double d_ff) const {
-  const double weights = spec_.shape.matrices() * (spec_.shape.d_model * d_ff);
-  return gemms(rows, weights, networks * weights,
-               2.0 * spec_.shape.d_model + spec_.shape.matrices() * d_ff);
+double Roofline::experts(double rows, double networks) const {
+  return feed_forward(rows, networks, spec_.shape.routed_width(), spec_.shape.d_ff);
+}
+
+double Roofline::shared(double tokens) const {
+  const FeedForwardShape& shape = spec_.shape;
+  const double projections = 2.0 * shape.d_model * shape.latent;
+  return (shape.shared_experts > 0 ? dense(tokens, shape.shared_width()) : 0) +
+         (shape.latent > 0
+              ? gemms(tokens, projections, projections, 2.0 * (shape.d_model + shape.latent))
+              : 0);
+}
+
+double Roofline::dense(double tokens, double d_ff) const {
+  return feed_forward(tokens, 1, spec_.shape.d_model, d_ff);
+}
+
+double Roofline::feed_forward(double rows, double networks, double width, double d_ff) const {
+  const double weights = spec_.shape.matrices() * (width * d_ff);
+  return gemms(rows, weights, networks * weights, 2 * width + spec_.shape.matrices() * d_ff);
 }
 
 }  // namespace switchyard

@@ -20,10 +20,15 @@ class Roofline {
   [[nodiscard]] double router(double tokens) const;
   /// Reads some rows and writes others.
   [[nodiscard]] double permute(double rows_read_and_written) const;
-  /// Feed-forward networks of hidden width `d_ff`, of which `networks` have any of the rows.
-  [[nodiscard]] double feed_forward(double rows, double networks, double d_ff) const;
+  /// Routed experts, of which `networks` have any of the rows.
+  [[nodiscard]] double experts(double rows, double networks) const;
+  /// Shared experts, and the projections to and from the routed experts' latent.
+  [[nodiscard]] double shared(double tokens) const;
+  [[nodiscard]] double dense(double tokens, double d_ff) const;
 
  private:
+  [[nodiscard]] double feed_forward(double rows, double networks, double width, double d_ff) const;
+
   const Topology& topology_;
   const CostSpec& spec_;
 };

@@ -25,7 +25,11 @@ inline constexpr std::array kTraceModelKeys = {"model.d_model",           "model
                                                "whole.dense_layers",      "whole.dense_d_ff",
                                                "whole.attention_layers",  "whole.attention_width",
                                                "whole.attention_weights", "whole.vocabulary",
-                                               "whole.tied_embeddings"};
+                                               "whole.tied_embeddings",   "model.shared_d_ff",
+                                               "model.expert_latent",     "whole.window",
+                                               "whole.window_layers",     "whole.index_width",
+                                               "whole.linear_layers",     "whole.linear_weights",
+                                               "whole.linear_width",      "whole.linear_state"};
 
 /// The scores that a routing source gives.
 enum class Scores : std::uint8_t { none, chosen, all };

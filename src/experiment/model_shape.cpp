@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "experiment/checks.h"
 
 namespace switchyard {
 namespace {
@@ -160,10 +161,34 @@ void derive_full_model(Experiment& x, const std::optional<Settings::Model>& name
   plain.heads = 1;
   fill.take_attention(plain);
   fill.take_dense_width(own.d_ff);
+  if (s.whole.linear_layers > 0) {
+    x.derive("whole.linear_weights", s.whole.linear_weights, s.whole.attention_weights);
+    x.derive("whole.linear_width", s.whole.linear_width, s.whole.attention_width);
+    x.derive("whole.linear_state", s.whole.linear_state, 128);
+  }
 
   JobLayout& layout = s.whole.layout;
   x.derive("whole.micro_batches", layout.micro_batches,
            layout.pipeline_stages == 1 ? s.batches_a_step() : 4 * layout.pipeline_stages);
+}
+
+void note_fixed_sizes(Experiment& x, std::span<const Node> config) {
+  const bool resized =
+      gave_any(x, {"model.d_model"}) ||
+      (!x.settings.has_model() && std::ranges::any_of(kWidthKeys, [&](const std::string& key) {
+        return key != "model.dense_d_ff" && x.was_given(key);
+      }));
+  const bool restacked = gave_any(
+      x, {"whole.moe_layers", "whole.dense_layers", "model.moe_every", "model.dense_blocks"});
+  std::vector<std::string> fixed;
+  for (const Node& node : config) {
+    if (!is_among(kWholeShapeKeys, node.key) || x.was_given(node.key)) continue;
+    if ((resized && node.key.ends_with("_weights")) || (restacked && node.key.ends_with("_layers")))
+      fixed.push_back(node.key);
+  }
+  if (fixed.empty()) return;
+  x.notes.push_back(
+      fmt::format("the config decides {}, whatever other sizes you give", joined(fixed, " and ")));
 }
 
 void note_stand_in(Experiment& x) {
@@ -174,7 +199,16 @@ void note_stand_in(Experiment& x) {
                                   s.model.dense_blocks.back(),
                                   counted(s.whole.moe_layers + s.whole.dense_layers, "block")));
   }
+  if (s.whole.window == 0)
+    note_idle(x, {"whole.window_layers", "whole.index_width"}, "whole.window is not set");
+  if (s.whole.linear_layers == 0) {
+    note_idle(x, {"whole.linear_weights", "whole.linear_width", "whole.linear_state"},
+              "whole.linear_layers is not set");
+  }
+  if (s.model.shared_experts == 0) note_idle(x, {"model.shared_d_ff"}, "model.shared_experts is 0");
   if (!s.has_model()) return;
+  if (s.whole.window > 0 && s.whole.window < s.batch.sequence_length)
+    x.notes.emplace_back("whole.window is only costed; the model that runs attends to every key");
   if (s.execute.d_model != s.model.d_model && !x.was_given("whole.attention_weights") &&
       gave_any(x, {"model.query_rank", "model.kv_rank", "model.rope_width", "model.value_width"})) {
     x.notes.emplace_back(
@@ -195,6 +229,9 @@ void note_stand_in(Experiment& x) {
     causes.push_back(fmt::format("its tokenizer's vocabulary of {}, not {}",
                                  with_commas(runs.vocabulary), with_commas(full.vocabulary)));
   }
+  if (s.model.expert_latent > 0 || s.model.shared_d_ff > 0)
+    causes.emplace_back("no model.expert_latent or model.shared_d_ff");
+  if (s.whole.linear_layers > 0) causes.emplace_back("attention in place of linear layers");
   if (causes.empty()) causes.emplace_back("other layers than [whole] states");
   x.notes.push_back(fmt::format(
       "traffic and time are those of the full model, with {} parameters; the model that runs has "

@@ -21,6 +21,9 @@ void fit_named_shape(Experiment& experiment, const Settings::Model& named);
 void derive_full_model(Experiment& experiment, const std::optional<Settings::Model>& named,
                        const SavedModel* saved);
 
+/// Adds a note if a config states sizes of the full model that would not follow the user's keys.
+void note_fixed_sizes(Experiment& experiment, std::span<const Node> config);
+
 /// Adds a note if the model that runs is not the one that is costed.
 void note_stand_in(Experiment& experiment);
 

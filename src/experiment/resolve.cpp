@@ -216,8 +216,12 @@ class Resolver {
     apply_defaults(nodes, where, whose);
   }
 
-  void apply_config(std::string_view text, const std::string& origin) {
-    const ModelConfig config = parse_model_config(text, origin);
+  /// What is `stored` in a result or a trace must still open, so its doubts are only notes.
+  void apply_config(std::string_view text, const std::string& origin, bool stored) {
+    const ModelConfig config = parse_model_config(text, origin, [&](const std::string& key) {
+      return stored || experiment_.places.contains(key) || !applies(key, experiment_.scores);
+    });
+    note_fixed_sizes(experiment_, config.settings);
     apply_named(config.settings, origin, "config");
     std::ranges::copy(config.notes, std::back_inserter(experiment_.notes));
   }
@@ -228,7 +232,8 @@ class Resolver {
       if (!s_.model.preset.empty())
         refuse("{} and model.config both name the model; remove one",
                experiment_.cite("model.preset"));
-      apply_config(config->second.contents(kConfigLimit), config->second.name());
+      apply_config(config->second.contents(kConfigLimit), config->second.name(),
+                   unresolved_.stored().contains("model.config"));
     }
     if (s_.model.preset.empty()) return;
     const std::string where = experiment_.places.at("model.preset");
@@ -254,7 +259,7 @@ class Resolver {
     const TraceLabel& label = trace.label();
     take_from(trace, "model.experts", label.experts);
     if (!s_.model.preset.empty() || !s_.model.config.empty()) return;
-    if (!label.config.empty()) apply_config(label.config, trace.name() + " (its config)");
+    if (!label.config.empty()) apply_config(label.config, trace.name() + " (its config)", true);
     const UnresolvedConfig model =
         UnresolvedConfig::parse(label.model, trace.name() + " (its model)", {});
     for (const auto& [key, node] : model.given()) {

@@ -1,19 +1,13 @@
 #pragma once
 
-#include "families/config_reader.h"
+#include "families/families.h"
 
 namespace switchyard {
 
-/// What a family's modelling code does where its config is silent.
-struct DecoderHabits {
-  std::int64_t shared_experts = 0;
-  bool sigmoid = false;
-  bool normalizes = false;
-  /// DeepSeek-V3's "noaux_tc": sigmoid scores, normalised, in groups ranked by their two best.
-  bool routes_as_deepseek_v3 = false;
-};
+/// Reads a decoder-only MoE model.
+void read_decoder(ConfigReader& config, const Family& family);
 
-/// Reads the keys that decoder-only MoE families have in common.
-void read_decoder(ConfigReader& config, DecoderHabits habits = {});
+/// Of all shared experts together. They count as so many routed ones, if they can.
+void set_shared_width(ConfigReader& config, std::int64_t width);
 
 }  // namespace switchyard

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,8 @@ struct ModelConfig {
   std::vector<Node> settings;
   std::vector<std::string> notes;
   std::string family;
+  /// For each of a decoder's layers, as the config and serving engines count them.
+  std::vector<bool> has_experts;
 
   // Of T5 and Switch.
   std::string unsupported;    ///< if its weights cannot be run here, why
@@ -30,7 +33,12 @@ struct ModelConfig {
 /// The file itself or, for a model's folder, the one in it.
 [[nodiscard]] std::filesystem::path config_file(const std::filesystem::path& path);
 
-/// `origin` names the file in messages.
-[[nodiscard]] ModelConfig parse_model_config(std::string_view text, const std::string& origin);
+/// Whether a setting needs nothing of the config: the user gave it, or it is not used.
+using IsSettled = std::function<bool(const std::string& setting)>;
+
+/// `origin` names the file in messages. What is not understood is refused, unless the setting that
+/// it bears on is settled.
+[[nodiscard]] ModelConfig parse_model_config(std::string_view text, const std::string& origin,
+                                             const IsSettled& is_settled = {});
 
 }  // namespace switchyard

@@ -1,7 +1,7 @@
 // T5 and Switch Transformers. t5_tensors.cpp has the names of their weights.
 
+#include "families/t5.h"
 #include "architecture/stacks.h"
-#include "families/families.h"
 
 namespace switchyard {
 namespace {
@@ -40,7 +40,7 @@ void read_sides(ConfigReader& config, bool dense) {
 void read_arithmetic(ConfigReader& config) {
   ModelConfig& out = config.out;
   const std::string named = config.text({"feed_forward_proj"});
-  const bool gated = config.flag("is_gated_act", named.starts_with("gated-"));
+  const bool gated = config.flag({"is_gated_act"}, named.starts_with("gated-"));
   std::string f = config.text({"dense_act_fn"});
   if (f.empty()) f = named == "gated-gelu" ? "gelu_new" : named.substr(named.find('-') + 1);
   const bool silu = f == "silu" || f == "swish";
@@ -53,10 +53,10 @@ void read_arithmetic(ConfigReader& config) {
   if (const auto* epsilon = config.find({"layer_norm_epsilon"});
       epsilon != nullptr && *epsilon != 1e-6)
     out.unsupported = "its \"layer_norm_epsilon\" is not 1e-06";
-  if (config.flag("router_bias", false)) out.unsupported = "its \"router_bias\" is true";
+  if (config.flag({"router_bias"}, false)) out.unsupported = "its \"router_bias\" is true";
   // Since transformers 5, T5 always says that it is tied, and has a key for what that meant.
-  out.ties_output = config.flag("tie_word_embeddings", true);
-  out.scales_output = config.flag("scale_decoder_outputs", out.ties_output);
+  out.ties_output = config.flag({"tie_word_embeddings"}, true);
+  out.scales_output = config.flag({"scale_decoder_outputs"}, out.ties_output);
   config.set("whole.tied_embeddings", out.ties_output && out.scales_output);
 }
 

@@ -177,7 +177,7 @@ void Recorder::write_traffic(Tally& tally) {
     write_bytes("traffic/received", tally.received());
   }
   file_->write_one("traffic/combine_bytes", at,
-                   rows_moved_in(tally) * settings_.model.d_model *
+                   rows_moved_in(tally) * settings_.routed_width() *
                        size_of(settings_.exchange.combine_precision));
   file_->write_one("traffic/padding_bytes", at,
                    tally.total(Tally::padding_rows) * settings_.row_bytes());

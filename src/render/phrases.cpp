@@ -119,10 +119,12 @@ std::vector<Row> setup(const Summary& run) {
                               counted(s.batch.tokens_per_device, "token"))},
       {"model",
        fmt::format(
-           "{} of {}{}, {} × {} {}, {}", counted(s.model.layers, "layer"),
+           "{} of {}{}, {}{} × {} {}, {}", counted(s.model.layers, "layer"),
            counted(s.model.experts, "expert"),
            s.model.shared_experts > 0 ? fmt::format(" + {} shared", s.model.shared_experts) : "",
-           s.model.d_model, s.model.d_ff, of("model.activation"), of("model.precision"))},
+           s.model.d_model,
+           s.model.expert_latent > 0 ? fmt::format(" → {}", s.model.expert_latent) : "",
+           s.model.d_ff, of("model.activation"), of("model.precision"))},
       {"capacity", fmt::format("top {}, {}", s.routing.gate.top_k, capacity_text(run))},
       {"exchange",
        fmt::format(

@@ -74,6 +74,27 @@ TEST_P(Rows, TiesGoToTheLowestExpert) {
   EXPECT_TRUE(all_near(scores, Floats{2.F / 73, 2.F / 73, 2.F / 73, 1.F / 73, 1.F / 73}, 1e-8));
 }
 
+TEST_P(Rows, ScoresThatRoundAlikeAreRankedByTheirLogits) {
+  for (const Score score : {Score::softmax, Score::sigmoid, Score::sqrt_softplus}) {
+    EXPECT_THAT(best({-130, -100, -300, -90, -110, -200}, {score, 4}), ElementsAre(3, 1, 4, 0));
+    EXPECT_THAT(best({-130, -100, 5, -90, -110, -200}, {score, 3}), ElementsAre(2, 3, 1));
+    EXPECT_THAT(best({20, 40, 0, 150, 30, 1}, {score, 5}), ElementsAre(3, 1, 4, 0, 5));
+  }
+  // In units of e⁻¹⁰⁰, the second group has 2·e⁻⁰·¹ = 1.81 and the first 1 + e⁻⁹.
+  EXPECT_THAT(best({-100, -109, -109, -105, -100.1F, -100.1F}, {Score::sigmoid, 2, 2, 1}),
+              ElementsAre(4, 5));
+}
+
+TEST_P(Rows, SqrtSoftplusKeepsItsPrecisionInBothTails) {
+  const Floats logits{100, 3, 0, -3, -12, -17, -40};
+  best(logits, {Score::sqrt_softplus, 7});
+  Floats ratios;
+  for (std::size_t i = 0; i < logits.size(); ++i)
+    ratios.push_back(scores[i] /
+                     static_cast<float>(std::sqrt(std::log1p(std::exp(1.0 * logits[i])))));
+  EXPECT_TRUE(all_near(ratios, Floats(7, 1), 1e-6));
+}
+
 TEST_P(Rows, AGroupIsScoredByItsTwoBest) {
   // σ(9) + σ(−9) = 1 loses to σ(1) + σ(2) = 1.61, although the best expert is in the first group.
   EXPECT_THAT(best({9, -9, -9, 1, -9, 2}, {Score::sigmoid, 2, 2, 1}), ElementsAre(5, 3));

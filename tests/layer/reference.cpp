@@ -75,7 +75,11 @@ std::vector<int> best_first(const Vector& values) {
 void choose(const GateRule& gate, const Vector& router, Token& token) {
   token.scores = times(token.input, router);
   const bool softmax = gate.score == kernels::Score::softmax;
-  for (Real& score : token.scores) score = softmax ? exp(score) : sigmoid(score);
+  for (Real& score : token.scores) {
+    score = softmax                                 ? exp(score)
+            : gate.score == kernels::Score::sigmoid ? sigmoid(score)
+                                                    : sqrt(log(1 + exp(score)));
+  }
   if (softmax) token.scores = scaled(token.scores, 1 / total(token.scores));
   token.ranking = best_first(token.scores);
 

@@ -33,6 +33,7 @@ class Real {
     return {a.value_ / b.value_, a.at_, 1 / b.value_, b.at_, -a.value_ / b.value_ / b.value_};
   }
   friend Real exp(Real a) { return a.through(std::exp(a.value_), std::exp(a.value_)); }
+  friend Real log(Real a) { return a.through(std::log(a.value_), 1 / a.value_); }
   friend Real sqrt(Real a) { return a.through(std::sqrt(a.value_), 0.5 / std::sqrt(a.value_)); }
   friend Real tanh(Real a) {
     return a.through(std::tanh(a.value_), std::pow(std::cosh(a.value_), -2));

@@ -59,6 +59,8 @@ std::vector<Variant> variants() {
          p.spec.shape.activation = Activation::swiglu;
          p.spec.shape.shared_experts = 2;
        }},
+      {"SqrtSoftplus",
+       [](Problem& p) { p.spec.gate = {3, Score::sqrt_softplus, {Normalize::before, 1.5}}; }},
       {"GroupsByTheirBest",
        [](Problem& p) {
          p.spec.gate = {3, Score::softmax, {}, WeightOn::output, 4, 2, kernels::GroupScore::best};

@@ -37,6 +37,7 @@ MIXES = {
         "routing.score": "sigmoid",
         "routing.weight_on": "input",
     },
+    "sqrt-softplus": {"routing.score": "sqrt-softplus", "balance.scope": "global"},
     "by domain": {"routing.domain_steps": "all", "model.experts": 10, "balance.method": "none"},
     "pools after domains": {"routing.domain_steps": 1, "routing.pool": 4, "steps": 2},
     "dense": {"model.experts": 1, "routing.top_k": 1},

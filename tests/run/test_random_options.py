@@ -30,7 +30,7 @@ ANY = {
     "record.trace": [False, True],
 }
 GATE = {
-    "routing.score": ["softmax", "sigmoid"],
+    "routing.score": ["softmax", "sigmoid", "sqrt-softplus"],
     "routing.normalize": ["none", "before", "after"],
     "routing.weight_on": ["output", "input"],
     "routing.reroute_rounds": [0, 0, 2],

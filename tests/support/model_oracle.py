@@ -26,6 +26,13 @@ def sigmoid(z):
     return 1 / (1 + np.exp(-z))
 
 
+SCORES = {
+    "softmax": softmax,
+    "sigmoid": sigmoid,
+    "sqrt-softplus": lambda z: np.sqrt(np.log(1 + np.exp(z))),
+}
+
+
 def norm(x, weight):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight[0, 0]
 
@@ -135,7 +142,7 @@ class Forward:
         return np.reshape([kind(stream, count) for stream in self.streams(purpose, layer)], shape)
 
     def shares(self, logits):
-        scores = softmax(logits) if self.s["routing.score"] == "softmax" else sigmoid(logits)
+        scores = SCORES[self.s["routing.score"]](logits)
         return scores, scores / scores.sum(-1, keepdims=True)
 
     def masked(self, layer, logits):

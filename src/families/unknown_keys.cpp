@@ -1,0 +1,120 @@
+#include "families/unknown_keys.h"
+
+#include <map>
+
+#include "families/usual_keys.h"
+
+namespace switchyard {
+namespace {
+
+/// Parts of the names of keys that change no count, width or choice of the language model.
+constexpr ConfigReader::Keys kHarmlessWords = {
+    "drop",        "_eps",       "loss",           "coef",
+    "aux",         "jitter",     "noise",          "rope",
+    "rotary",      "position",   "bias",           "token_id",
+    "init",        "output_",    "use_cache",      "dtype",
+    "fp32",        "softcap",    "nextn",          "mtp",
+    "qk_norm",     "layernorm",  "layer_norm",     "multiplier",
+    "swiglu_",     "clip",       "quantiz",        "implementation",
+    "capacity",    "vision",     "audio",          "image",
+    "video",       "beam",       "no_repeat",      "chunk_size_feed_forward",
+    "temperature", "attn_scale", "attention_scale"};
+
+/// Parts of names that speak of a setting. The first that fits counts.
+struct ShapingWords {
+  ConfigReader::Keys words;
+  const char* setting;
+};
+constexpr ConfigReader::Keys kAttentionWords = {
+    "attn", "attention", "head",   "kv_",    "qk_",  "lora",    "mamba",  "ssm",
+    "conv", "linear",    "window", "index_", "cla_", "use_cla", "use_mla"};
+constexpr ConfigReader::Keys kSharedWords = {"share"};
+constexpr ConfigReader::Keys kLayerWords = {"layer",  "block",   "dense",  "sparse",  "pattern",
+                                            "hybrid", "encoder", "is_moe", "use_moe", "enable_moe"};
+constexpr ConfigReader::Keys kLatentWords = {"latent", "moe_hidden", "expert_hidden"};
+constexpr ConfigReader::Keys kActivationWords = {"glu", "gated", "act_fn", "activation_f"};
+constexpr ConfigReader::Keys kVocabularyWords = {"ngram", "vocab", "embed_dim", "embedding_size"};
+constexpr ConfigReader::Keys kWidthWords = {"intermediate", "hidden", "ffn",   "mlp",
+                                            "d_ff",         "_dim",   "width", "rank"};
+constexpr ConfigReader::Keys kChoiceWords = {"topk",    "_top_k", "top_k_",
+                                             "per_tok", "active", "select"};
+constexpr ConfigReader::Keys kRouterWords = {"rout", "gat", "scor", "sigmoid", "softmax", "group"};
+constexpr ConfigReader::Keys kExpertWords = {"expert", "moe"};
+constexpr ShapingWords kShapingWords[] = {{kAttentionWords, "whole.attention_weights"},
+                                          {kSharedWords, "model.shared_experts"},
+                                          {kLayerWords, "whole.moe_layers"},
+                                          {kLatentWords, "model.expert_latent"},
+                                          {kActivationWords, "model.activation"},
+                                          {kVocabularyWords, "whole.vocabulary"},
+                                          {kWidthWords, "model.d_ff"},
+                                          {kChoiceWords, "routing.top_k"},
+                                          {kRouterWords, "routing.score"},
+                                          {kExpertWords, "model.experts"}};
+
+bool has_any_word(std::string_view key, ConfigReader::Keys words) {
+  return std::ranges::any_of(
+      words, [&](const char* word) { return key.find(word) != std::string_view::npos; });
+}
+
+bool is_turned_off(std::string_view key, const nlohmann::json& value) {
+  // These take away what is otherwise assumed.
+  if (value == false)
+    return !has_any_word(key, {"is_moe", "use_moe", "enable_moe", "glu", "gated"});
+  return value.empty() || value == 0;
+}
+
+bool is_usual(std::string_view key) {
+  return std::ranges::any_of(usual::kAll,
+                             [&](usual::Keys keys) { return std::ranges::count(keys, key) > 0; });
+}
+
+void refuse_named(ConfigReader& config, std::span<const std::string> keys, const char* setting) {
+  constexpr std::size_t kMostNamed = 8;
+  if (keys.empty()) return;
+  config.read_part(setting, [&] {
+    refuse(R"({}: "{}"{} may shape the model, but {} not understood for the model_type "{}")",
+           config.origin(), joined(keys.first(std::min(keys.size(), kMostNamed)), "\", \""),
+           keys.size() > kMostNamed ? " and others" : "", keys.size() > 1 ? "are" : "is",
+           printable(config.out.family.substr(0, 60)));
+  });
+}
+
+}  // namespace
+
+void refuse_keys(ConfigReader& config, ConfigReader::Keys keys, const char* setting) {
+  std::vector<std::string> found;
+  for (const char* key : keys) {
+    const nlohmann::json* const value = config.find({key});
+    if (value != nullptr && !is_turned_off(key, *value)) found.emplace_back(key);
+  }
+  refuse_named(config, found, setting);
+}
+
+void refuse_unknown_keys(ConfigReader& config) {
+  if (!config.own_keys().is_object()) return;
+  std::map<const ShapingWords*, std::vector<std::string>> found;
+  for (const auto& entry : config.own_keys().items()) {
+    const std::string& key = entry.key();
+    if (key.starts_with('_') || is_usual(key) || has_any_word(key, kHarmlessWords) ||
+        is_turned_off(key, entry.value()))
+      continue;
+    const ShapingWords* const kind = std::ranges::find_if(
+        kShapingWords, [&](const ShapingWords& one) { return has_any_word(key, one.words); });
+    if (kind != std::end(kShapingWords)) found[kind].push_back(printable(key.substr(0, 60)));
+  }
+
+  // One refusal names them all, so that a user need not find them one by one.
+  std::vector<std::string> keys;
+  std::vector<std::string> settings;
+  for (const auto& [kind, names] : found) {
+    if (config.is_settled(kind->setting)) {
+      refuse_named(config, names, kind->setting);
+    } else {
+      keys.insert(keys.end(), names.begin(), names.end());
+      settings.emplace_back(kind->setting);
+    }
+  }
+  refuse_named(config, keys, joined(settings, ", ").c_str());
+}
+
+}  // namespace switchyard
