@@ -37,6 +37,7 @@ void ConfigReader::assume(std::string_view defaults) {
 }
 
 ConfigReader::Entry ConfigReader::entry(Keys keys) const {
+  for (const std::string_view key : keys) read_.emplace(key.substr(0, key.find('.')));
   for (const nlohmann::json* object : {&config_, &defaults_}) {
     bool is_null = false;
     for (const char* key : keys) {

@@ -3,6 +3,7 @@
 // Only this folder's sources include this: nlohmann/json is slow to compile.
 
 #include <optional>
+#include <set>
 
 #include "families/model_config.h"
 #include "formats/json.h"
@@ -23,6 +24,8 @@ class ConfigReader {
 
   [[nodiscard]] const std::string& origin() const { return origin_; }
   [[nodiscard]] const nlohmann::json& own_keys() const { return config_; }
+  /// Whether any of the functions below has looked for it, or for a member of it.
+  [[nodiscard]] bool was_read(const std::string& key) const { return read_.contains(key); }
   /// Null too if the value is.
   [[nodiscard]] const nlohmann::json* find(Keys keys) const { return entry(keys).value; }
   /// The same, outside the language model.
@@ -73,6 +76,7 @@ class ConfigReader {
   const nlohmann::json& root_;
   const nlohmann::json& config_;
   nlohmann::json defaults_;
+  mutable std::set<std::string> read_;
   std::string origin_;
   const IsSettled& is_settled_;
 };

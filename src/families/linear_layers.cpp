@@ -17,11 +17,12 @@ double convolution_taps(const ConfigReader& config) {
 /// Queries, keys, values and the output; a forget gate and an output gate; and a step for each
 /// head.
 LinearLayer delta_attention(const ConfigReader& config, double heads, double head_width,
-                            bool low_rank) {
+                            int full_rank_gates) {
   const double d = config.size(usual::kWidth);
   const double width = heads * head_width;
-  const double gate = low_rank ? head_width * (d + width) : d * width;
-  return {4 * d * width + 2 * gate + d * heads + 3 * width * convolution_taps(config), width,
+  const double gates =
+      full_rank_gates * d * width + (2 - full_rank_gates) * head_width * (d + width);
+  return {4 * d * width + gates + d * heads + 3 * width * convolution_taps(config), width,
           head_width};
 }
 
@@ -61,12 +62,13 @@ LinearLayer gated_delta_net(const ConfigReader& config) {
 
 LinearLayer kimi_delta_attention(const ConfigReader& config) {
   return delta_attention(config, config.size({"linear_attn_config.num_heads", "linear_num_heads"}),
-                         config.size({"linear_attn_config.head_dim", "linear_head_dim"}), true);
+                         config.size({"linear_attn_config.head_dim", "linear_head_dim"}),
+                         config.flag({"linear_attn_config.use_full_rank_gate"}, false) ? 1 : 0);
 }
 
 LinearLayer full_rank_delta_attention(const ConfigReader& config) {
   return delta_attention(config, config.size(usual::kHeads),
-                         config.size({"linear_head_dim", "head_dim"}), false);
+                         config.size({"linear_head_dim", "head_dim"}), 2);
 }
 
 LinearLayer lightning_attention(const ConfigReader& config) {

@@ -15,6 +15,7 @@ std::optional<std::string> listed_kinds(const ConfigReader& config, std::int64_t
                      {{"full_attention", kFull},
                       {"attention", kFull},
                       {"sliding_attention", kSliding},
+                      {"reference_sliding_attention", kSliding},
                       {"chunked_attention", kChunked},
                       {"indexed_attention", kIndexed},
                       {"deepseek_sparse_attention", kIndexed},
@@ -51,8 +52,9 @@ char kind_by_rule(const ConfigReader& config, std::string_view pattern, std::int
   if (const auto cycle = config.text({letters}); !cycle.empty())
     return cycle[layer % cycle.size()] == 'G' ? kFull : kSliding;
   if (const std::int64_t every =
-          config.count({"full_attention_interval", "global_attn_every_n_layers", letters,
-                        "layer_group_size", "no_rope_layer_interval"},
+          config.count({"full_attention_interval", "global_attn_every_n_layers",
+                        "global_attention_every_n_layers", letters, "layer_group_size",
+                        "no_rope_layer_interval"},
                        0);
       every > 0)
     return (layer + 1) % every == 0 ? kFull : pattern.front();

@@ -64,6 +64,7 @@ ModelConfig parse_model_config(std::string_view text, const std::string& origin,
     read_switch_transformers(config);
   } else if (const Family* const known = find_family(type)) {
     read_decoder(config, *known);
+    check_unread_keys(config);
   } else {
     read_unknown_family(config);
   }

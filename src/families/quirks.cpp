@@ -70,9 +70,20 @@ void gemma4_attention(const ConfigReader& config, AttentionLayer& layer) {
     layer.extra_weights -= 1.0 * shape.d_model * shape.kv_heads * shape.value_width;
 }
 
-void mimo_attention(const ConfigReader& /*config*/, AttentionLayer& layer) {
-  if (layer.kind == mixer::kSliding) layer.shape.kv_heads *= 2;
+void kimi_attention(const ConfigReader& config, AttentionLayer& layer) {
+  if (config.flag({"mla_use_output_gate"}, false)) gate_each_element(config, layer);
 }
+
+void mimo_attention(const ConfigReader& config, AttentionLayer& layer) {
+  if (layer.kind != mixer::kSliding) return;
+  AttentionShape& shape = layer.shape;
+  shape.heads = count32(config, {"swa_num_attention_heads"}, shape.heads);
+  shape.kv_heads = count32(config, {"swa_num_key_value_heads"}, std::int64_t{2} * shape.kv_heads);
+  shape.head_width = count32(config, {"swa_head_dim"}, shape.head_width);
+  shape.value_width = count32(config, {"swa_v_head_dim"}, shape.value_width);
+}
+
+void leave_ungated(ConfigReader& config) { config.set("model.activation", "relu"); }
 
 /// Only its softmax is always normalised.
 void finish_cohere(ConfigReader& config) {
@@ -136,13 +147,16 @@ void finish_hunyuan(ConfigReader& config) {
 
 void finish_llama4(ConfigReader& config) { config.set("routing.weight_on", "input"); }
 
+void finish_mistral_large(ConfigReader& config) {
+  const auto sources = config.list({"kv_source_layers"}).value_or(std::vector<double>());
+  if (std::set(sources.begin(), sources.end()).size() < sources.size())
+    refuse_keys(config, {"kv_source_layers"}, "whole.attention_weights");
+}
+
 void finish_muse_spark(ConfigReader& config) {
   config.read_part("model.expert_latent",
                    [&] { config.set("model.expert_latent", config.count({"moe_hidden_size"})); });
 }
-
-/// Its networks have no gate. Squaring the ReLU costs nothing.
-void finish_nemotron(ConfigReader& config) { config.set("model.activation", "relu"); }
 
 void finish_phimoe(ConfigReader& config) {
   config.out.notes.emplace_back(

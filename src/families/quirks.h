@@ -13,7 +13,11 @@ void gate_as_configured(const ConfigReader& config, AttentionLayer& layer);
 
 void deepseek_v4_attention(const ConfigReader& config, AttentionLayer& layer);
 void gemma4_attention(const ConfigReader& config, AttentionLayer& layer);
+void kimi_attention(const ConfigReader& config, AttentionLayer& layer);
 void mimo_attention(const ConfigReader& config, AttentionLayer& layer);
+
+/// Its networks are a squared ReLU, which costs what a ReLU does.
+void leave_ungated(ConfigReader& config);
 
 void finish_cohere(ConfigReader& config);
 void finish_dbrx(ConfigReader& config);
@@ -23,8 +27,8 @@ void finish_emo(ConfigReader& config);
 void finish_gemma4(ConfigReader& config);
 void finish_hunyuan(ConfigReader& config);
 void finish_llama4(ConfigReader& config);
+void finish_mistral_large(ConfigReader& config);
 void finish_muse_spark(ConfigReader& config);
-void finish_nemotron(ConfigReader& config);
 void finish_phimoe(ConfigReader& config);
 
 }  // namespace switchyard

@@ -9,16 +9,48 @@ namespace {
 
 /// Parts of the names of keys that change no count, width or choice of the language model.
 constexpr ConfigReader::Keys kHarmlessWords = {
-    "drop",        "_eps",       "loss",           "coef",
-    "aux",         "jitter",     "noise",          "rope",
-    "rotary",      "position",   "bias",           "token_id",
-    "init",        "output_",    "use_cache",      "dtype",
-    "fp32",        "softcap",    "nextn",          "mtp",
-    "qk_norm",     "layernorm",  "layer_norm",     "multiplier",
-    "swiglu_",     "clip",       "quantiz",        "implementation",
-    "capacity",    "vision",     "audio",          "image",
-    "video",       "beam",       "no_repeat",      "chunk_size_feed_forward",
-    "temperature", "attn_scale", "attention_scale"};
+    "drop",           "_eps",       "loss",
+    "coef",           "aux",        "jitter",
+    "noise",          "rope",       "rotary",
+    "position",       "bias",       "token_id",
+    "init",           "output_",    "use_cache",
+    "dtype",          "fp32",       "softcap",
+    "nextn",          "mtp",        "qk_norm",
+    "layernorm",      "layer_norm", "multiplier",
+    "swiglu_",        "clip",       "quantiz",
+    "implementation", "capacity",   "vision",
+    "audio",          "image",      "video",
+    "beam",           "no_repeat",  "chunk_size_feed_forward",
+    "temperature",    "attn_scale", "attention_scale",
+    "_alpha",         "_beta",      "overlap",
+    "kernels",        "chunk_size", "use_norm"};
+/// Keys of known families that their code ignores, or that shape nothing which is costed.
+constexpr ConfigReader::Keys kIdleKeys = {"attention_value_scale",
+                                          "attn_res_block_size",
+                                          "block_size",
+                                          "cla_share_factor",
+                                          "enable_moe_block",
+                                          "index_kpool_always_select_tail",
+                                          "index_local_blocks",
+                                          "kda_safe_gate",
+                                          "linear_lower_bound",
+                                          "mamba_d_head",
+                                          "mamba_hidden_act",
+                                          "mlp_intermediate_size",
+                                          "moe_gate",
+                                          "moe_norm_min",
+                                          "org_vocab_size",
+                                          "prefix_dense_sliding_window_pattern",
+                                          "qk_scale_factor",
+                                          "query_pre_attn_scalar",
+                                          "shared_expert_combination_strategy",
+                                          "shared_moe_mode",
+                                          "use_bidirectional_attention",
+                                          "use_mixed_mlp_moe",
+                                          "vocab_size_per_layer_input"};
+/// A later model often keeps its family's model_type. These words have then meant other experts.
+constexpr ConfigReader::Keys kGraveWords = {
+    "latent", "expert_hidden", "expert_dim", "expert_ffn", "moe_hidden", "zero_expert", "ngram"};
 
 /// Parts of names that speak of a setting. The first that fits counts.
 struct ShapingWords {
@@ -68,15 +100,33 @@ bool is_usual(std::string_view key) {
                              [&](usual::Keys keys) { return std::ranges::count(keys, key) > 0; });
 }
 
-void refuse_named(ConfigReader& config, std::span<const std::string> keys, const char* setting) {
+/// Those that may shape the model, by the setting that they speak of.
+std::map<const ShapingWords*, std::vector<std::string>> unusual_keys(const ConfigReader& config) {
+  std::map<const ShapingWords*, std::vector<std::string>> found;
+  if (!config.own_keys().is_object()) return found;
+  for (const auto& entry : config.own_keys().items()) {
+    const std::string& key = entry.key();
+    if (key.starts_with('_') || is_usual(key) || has_any_word(key, kHarmlessWords) ||
+        is_turned_off(key, entry.value()))
+      continue;
+    const ShapingWords* const kind = std::ranges::find_if(
+        kShapingWords, [&](const ShapingWords& one) { return has_any_word(key, one.words); });
+    if (kind != std::end(kShapingWords)) found[kind].push_back(printable(key.substr(0, 60)));
+  }
+  return found;
+}
+
+std::string not_understood(const ConfigReader& config, std::span<const std::string> keys) {
   constexpr std::size_t kMostNamed = 8;
-  if (keys.empty()) return;
-  config.read_part(setting, [&] {
-    refuse(R"({}: "{}"{} may shape the model, but {} not understood for the model_type "{}")",
-           config.origin(), joined(keys.first(std::min(keys.size(), kMostNamed)), "\", \""),
-           keys.size() > kMostNamed ? " and others" : "", keys.size() > 1 ? "are" : "is",
-           printable(config.out.family.substr(0, 60)));
-  });
+  return fmt::format(
+      R"({}: "{}"{} may shape the model, but {} not understood for the model_type "{}")",
+      config.origin(), joined(keys.first(std::min(keys.size(), kMostNamed)), "\", \""),
+      keys.size() > kMostNamed ? " and others" : "", keys.size() > 1 ? "are" : "is",
+      printable(config.out.family.substr(0, 60)));
+}
+
+void refuse_named(ConfigReader& config, std::span<const std::string> keys, const char* setting) {
+  if (!keys.empty()) config.read_part(setting, [&] { refuse("{}", not_understood(config, keys)); });
 }
 
 }  // namespace
@@ -90,23 +140,25 @@ void refuse_keys(ConfigReader& config, ConfigReader::Keys keys, const char* sett
   refuse_named(config, found, setting);
 }
 
-void refuse_unknown_keys(ConfigReader& config) {
-  if (!config.own_keys().is_object()) return;
-  std::map<const ShapingWords*, std::vector<std::string>> found;
-  for (const auto& entry : config.own_keys().items()) {
-    const std::string& key = entry.key();
-    if (key.starts_with('_') || is_usual(key) || has_any_word(key, kHarmlessWords) ||
-        is_turned_off(key, entry.value()))
-      continue;
-    const ShapingWords* const kind = std::ranges::find_if(
-        kShapingWords, [&](const ShapingWords& one) { return has_any_word(key, one.words); });
-    if (kind != std::end(kShapingWords)) found[kind].push_back(printable(key.substr(0, 60)));
+void check_unread_keys(ConfigReader& config) {
+  std::vector<std::string> doubtful;
+  for (const auto& [kind, names] : unusual_keys(config)) {
+    std::vector<std::string> grave;
+    for (const std::string& name : names) {
+      if (config.was_read(name) || std::ranges::count(kIdleKeys, name) > 0) continue;
+      (has_any_word(name, kGraveWords) ? grave : doubtful).push_back(name);
+    }
+    refuse_named(config, grave, kind->setting);
   }
+  if (!doubtful.empty())
+    config.out.notes.push_back(not_understood(config, doubtful) + ", so check the model's shape");
+}
 
+void refuse_unknown_keys(ConfigReader& config) {
   // One refusal names them all, so that a user need not find them one by one.
   std::vector<std::string> keys;
   std::vector<std::string> settings;
-  for (const auto& [kind, names] : found) {
+  for (const auto& [kind, names] : unusual_keys(config)) {
     if (config.is_settled(kind->setting)) {
       refuse_named(config, names, kind->setting);
     } else {

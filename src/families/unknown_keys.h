@@ -12,4 +12,8 @@ void refuse_keys(ConfigReader& config, ConfigReader::Keys keys, const char* sett
 /// The same for every key that is not a usual one, and whose name speaks of the model's shape.
 void refuse_unknown_keys(ConfigReader& config);
 
+/// For a known family, once it is read. A key that may shape the model, and that nothing has looked
+/// at, is refused if it speaks of the experts' size, and otherwise noted.
+void check_unread_keys(ConfigReader& config);
+
 }  // namespace switchyard

@@ -18,8 +18,9 @@ inline constexpr Keys kExperts = {"num_local_experts", "num_experts", "n_routed_
 inline constexpr Keys kExpertWidth = {"moe_intermediate_size", "intermediate_size",
                                       "ffn_config.ffn_hidden_size"};
 inline constexpr Keys kDenseWidth = {"intermediate_size_mlp", "dense_intermediate_size",
-                                     "prefix_dense_intermediate_size", "intermediate_size"};
-inline constexpr Keys kLatent = {"moe_latent_size"};
+                                     "prefix_dense_intermediate_size",
+                                     "first_dense_intermediate_size", "intermediate_size"};
+inline constexpr Keys kLatent = {"moe_latent_size", "routed_expert_hidden_size"};
 inline constexpr Keys kShared = {"n_shared_experts", "num_shared_experts", "moe_num_shared_experts",
                                  "num_shared_expert"};
 /// Of all shared experts together.
@@ -30,7 +31,8 @@ inline constexpr Keys kActivation = {"mlp_hidden_act", "hidden_act", "hidden_act
 
 inline constexpr Keys kFeedForwardTypes = {"mlp_layer_types"};
 inline constexpr Keys kFirstMoe = {"first_k_dense_replace", "num_dense_layers",
-                                   "moe_layer_start_index", "moe_layer_num_skipped"};
+                                   "moe_layer_start_index", "moe_layer_num_skipped",
+                                   "num_dense_blocks"};
 inline constexpr Keys kLastMoe = {"moe_layer_end_index"};
 /// Layer i has experts if this divides i + 1,
 inline constexpr Keys kMoeStep = {"decoder_sparse_step", "interleave_moe_layer_step",
@@ -41,8 +43,8 @@ inline constexpr Keys kMoeLayers = {"moe_layers", "moe_layers_enum"};
 inline constexpr Keys kDenseLayers = {"mlp_only_layers"};
 
 inline constexpr Keys kTopK = {
-    "num_experts_per_tok", "num_experts_per_token", "moe_topk", "moe_k", "moe_top_k",
-    "top_k_experts",       "ffn_config.moe_top_k"};
+    "num_experts_per_tok", "num_experts_per_token", "moe_topk",          "moe_k",
+    "moe_top_k",           "top_k_experts",         "experts_per_token", "ffn_config.moe_top_k"};
 inline constexpr Keys kScore = {"scoring_func", "score_function", "score_func",
                                 "moe_router_activation_func", "expert_selection_fn"};
 inline constexpr Keys kMethod = {"topk_method"};
@@ -65,7 +67,8 @@ inline constexpr Keys kLayerTypes = {"layer_types", "layers_block_type"};
 inline constexpr Keys kWindow = {"sliding_window", "sliding_window_size"};
 inline constexpr Keys kUsesWindow = {"use_sliding_window"};
 /// Those that only repeat what others say.
-inline constexpr Keys kRedundant = {"qk_head_dim", "q_head_dim", "max_window_layers"};
+inline constexpr Keys kRedundant = {"qk_head_dim", "q_head_dim", "max_window_layers",
+                                    "use_grouped_topk"};
 
 inline constexpr Keys kAll[] = {
     kWidth,      kDepth,     kVocabulary,     kTied,         kExperts,    kExpertWidth,

@@ -14,7 +14,10 @@ EXPERT_KEYS = {"n_routed_experts", "num_local_experts", "moe_num_experts", "num_
 ARGUMENTS = {
     "dbrx": {"attn_config": {"kv_n_heads": 4, "rope_theta": 1e4, "clip_qkv": 8.0}}
     | {"ffn_config": {"moe_top_k": 2}},
-    "deepseek_ocr2_text": {"num_experts_per_tok": 6, "mlp_layer_types": ["dense"] + ["sparse"] * 31},
+    "deepseek_ocr2_text": {
+        "num_experts_per_tok": 6,
+        "mlp_layer_types": ["dense"] + ["sparse"] * 31,
+    },
     "deepseek_v2": {"num_experts_per_tok": 6, "topk_method": "group_limited_greedy"}
     | {"n_group": 8, "topk_group": 3, "routed_scaling_factor": 16.0},
     "dots1": {"n_routed_experts": 64, "n_shared_experts": 2, "num_experts_per_tok": 6},
