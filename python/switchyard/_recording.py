@@ -3,50 +3,120 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from switchyard._program import Error
+from switchyard._replay import MOST_TOKENS, check_layer, ranking, replay
 from switchyard._trace import TraceWriter
 
 if TYPE_CHECKING:
-    from switchyard._routers import Tap
+    from switchyard._routers import Decision, Tap
+
+
+Labels = str | Sequence[str] | None
 
 
 class Recording:
-    """The trace so far."""
+    """The trace so far.
 
-    def __init__(self, writer: TraceWriter, taps: "list[Tap]", logits: bool) -> None:
+    Set `domain` to label the documents that follow: with one name, or with a name for each sequence
+    of the batch.
+    """
+
+    def __init__(
+        self, writer: TraceWriter, taps: "list[Tap]", logits: bool, domain: Labels
+    ) -> None:
         self._writer, self._taps, self._logits = writer, taps, logits
+        self._biases = [tap.bias for tap in taps]
+        self._unchecked = set(range(len(taps)))
+        self._score = "sigmoid"  # of a router with a bias
         self.documents = 0
+        self.domain = domain
 
     @property
     def tokens(self) -> int:
         return self._writer.tokens
 
-    def _add(self, taps: "list[Tap]", real: NDArray[np.bool_], document: NDArray[Any]) -> None:
+    def _begin_documents(self, count: int) -> dict[str, NDArray[Any]]:
+        names = (
+            [self.domain] if self.domain is None or isinstance(self.domain, str) else self.domain
+        )
+        # `generate` repeats each sequence for its beams.
+        if len(names) == 0 or count % len(names) != 0:
+            raise ValueError(f"there are {len(names)} domains for a batch of {count} sequences")
+        domains = np.array([self._writer.number_domain(name) for name in names], np.int32)
+        self.documents += count
+        return {
+            "document": np.arange(self.documents - count, self.documents, dtype=np.int64),
+            "token_domain": np.repeat(domains, count // len(names)),
+        }
+
+    def _add(
+        self, taps: "list[Tap]", real: NDArray[np.bool_], labels: dict[str, NDArray[Any]]
+    ) -> None:
         """One pass of the stack that has these taps; its tokens never reach the other layers."""
-        blocks = {"document": np.repeat(document, real.sum(axis=1))}
-        for tap in taps:
-            if tap.logits is None or len(tap.logits) != real.size:
-                raise ValueError("a router did not see each token of the batch exactly once")
-            if self._logits:
-                found = {"router_logits": (tap.logits, np.float32, np.nan)}
-            else:
-                ids, scores = tap.choices()
-                found = {"expert_ids": (ids, np.int32, -1), "gate_weights": (scores, np.float32, 0)}  # type: ignore[dict-item]
-            for name, (tensor, kind, blank) in found.items():
-                values = tensor.cpu().numpy()[real.ravel()]
+        layers = {self._taps.index(tap): tap.take(real.size).of(real.ravel()) for tap in taps}
+        if not real.any():
+            return
+        if self._unchecked & set(layers):
+            self._check({layer: own.of(slice(MOST_TOKENS)) for layer, own in layers.items()})
+        blocks = {name: np.repeat(own, real.sum(axis=1)) for name, own in labels.items()}
+        self._writer.append(blocks | self._blocks(layers, self._logits))
+
+    def _blocks(self, layers: "dict[int, Decision]", logits: bool) -> dict[str, NDArray[Any]]:
+        blocks: dict[str, NDArray[Any]] = {}
+        for layer, own in layers.items():
+            found: dict[str, tuple[NDArray[Any], float]] = {"router_logits": (own.logits, np.nan)}
+            if not logits:
+                keys = ranking(own.logits, self._score, self._biases[layer])
+                order = np.argsort(-np.take_along_axis(keys, own.ids, 1), axis=1, kind="stable")
+                found = {
+                    "expert_ids": (np.take_along_axis(own.ids, order, 1), -1),
+                    "gate_weights": (np.take_along_axis(own.weights, order, 1), 0),
+                }
+            for name, (values, blank) in found.items():
                 if name not in blocks:
                     shape = (len(values), len(self._taps), values.shape[1])
-                    blocks[name] = np.full(shape, blank, kind)
-                blocks[name][:, self._taps.index(tap)] = values
-            self._writer.file.attrs["experts"] = tap.logits.shape[1]
-            tap.logits = tap.ids = None
-        self._writer.append(blocks)
+                    blocks[name] = np.full(shape, blank, values.dtype)
+                blocks[name][:, layer] = values
+        return blocks
+
+    def _check(self, layers: "dict[int, Decision]") -> None:
+        """Completes the file's description, and replays these tokens under it."""
+        file, first = self._writer.file, next(iter(layers.values()))
+        experts, top_k = first.logits.shape[1], first.ids.shape[1]
+        if any(
+            (own.logits.shape[1], own.ids.shape[1]) != (experts, top_k) for own in layers.values()
+        ):
+            raise ValueError("the layers of a trace must have equally many experts and choices")
+        file.attrs.update(experts=experts, top_k=top_k)
+        more: dict[str, NDArray[Any]] = {"document": np.zeros(len(first.ids), np.int64)}
+        if any(bias is not None for bias in self._biases):
+            none = np.zeros(experts, np.float32)
+            more["router_bias"] = np.array([none if b is None else b for b in self._biases])
+            if self._logits:
+                file.require_dataset("router_bias", (len(self._taps), experts), np.float32)[:] = (
+                    more["router_bias"]
+                )
+        try:
+            if "router_bias" in more and not self._logits:  # the score decides the choices' order
+                self._score = replay(more | self._blocks(layers, True), file.attrs).score
+            again = replay(more | self._blocks(layers, self._logits), file.attrs)
+        except Error as error:
+            warnings.warn(f"the trace is unchecked, since its replay failed: {error}", stacklevel=2)
+            return
+        if not all([check_layer(i, own, self._biases[i], again) for i, own in layers.items()]):
+            warnings.warn(
+                "a replay weighs the chosen experts otherwise than the model; "
+                "without logits=True, a trace has the model's own weights",
+                stacklevel=2,
+            )
 
 
 class _Stack:
@@ -57,7 +127,7 @@ class _Stack:
         self.pad = getattr(config, "pad_token_id", None)
         self.has_encoder = bool(getattr(module, "is_decoder", False))
         self.real: NDArray[np.bool_] = np.zeros((0, 0), bool)
-        self.document: NDArray[Any] = np.zeros(0, np.int64)
+        self.labels: dict[str, NDArray[Any]] = {}  # of each sequence
 
     def attach(self) -> list[Any]:
         return [
@@ -84,26 +154,45 @@ class _Stack:
         if ids is not None and self.pad is not None and (past > 0 or self.has_encoder):
             first = int(past == 0)
             self.real[:, first:] &= ids[:, first:].cpu().numpy() != self.pad
-        if past == 0 or len(self.document) != batch:
-            self.document = self.recording.documents + np.arange(batch, dtype=np.int64)
-            self.recording.documents += batch
+        if past == 0 or len(self.labels.get("document", ())) != batch:
+            self.labels = self.recording._begin_documents(batch)
 
     def _after(self, _module: Any, _args: Any, _output: Any) -> None:
-        self.recording._add(self.taps, self.real, self.document)
+        self.recording._add(self.taps, self.real, self.labels)
+
+
+def _stacks(model: Any, taps: "dict[Any, Tap]") -> "Iterator[tuple[Any, list[Tap]]]":
+    """The innermost modules around the MoE blocks that take token ids."""
+    left = dict(taps)
+    for module in reversed(list(model.modules())):
+        takes = inspect.signature(module.forward).parameters
+        if "input_ids" in takes and "inputs_embeds" in takes:
+            own = [left.pop(block) for block in module.modules() if block in left]
+            if own:
+                yield module, own
+    if left:
+        raise ValueError(f"{type(model).__name__} has experts outside its language model")
 
 
 @contextlib.contextmanager
 def record(
-    model: Any, path: str | os.PathLike[str], *, logits: bool = False, overwrite: bool = False
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    logits: bool = False,
+    overwrite: bool = False,
+    domain: Labels = None,
 ) -> Iterator[Recording]:
     """Writes the routing of every forward pass inside the `with` block to a trace.
 
         with switchyard.record(model, "trace.h5"):
             model(**tokenizer(texts, padding=True, return_tensors="pt"))
 
-    Padding is left out, and each sequence is a document. The trace holds the chosen experts and
-    their scores or, with `logits`, all logits, which can be routed again under another rule. If the
-    block raises, the passes that were finished are kept in NAME.unfinished.h5.
+    Padding is left out, and each sequence is a document. `domain` names their kind of text; see
+    `Recording`. The trace holds the chosen experts and their weights or, with `logits`, all logits,
+    which can be routed again under another rule. The first pass is replayed at once, and raises a
+    ValueError if that chooses other experts. If the block raises, the passes that were finished
+    are kept in NAME.unfinished.h5.
     """
     from switchyard._routers import Tap, router_of
 
@@ -114,22 +203,16 @@ def record(
     if not taps:
         raise ValueError(f"{type(model).__name__} has no block with experts and a gate or a router")
     writer = TraceWriter(Path(path), overwrite)
-    recording = Recording(writer, list(taps.values()), logits)
+    recording = Recording(writer, list(taps.values()), logits, domain)
     with contextlib.ExitStack() as undo:
         undo.push(writer.close)
-        first = next(iter(taps.values()))
-        writer.file.attrs.update(config=model.config.to_json_string(), top_k=first.top_k)
-        if logits and first.bias is not None:
-            writer.file["router_bias"] = [
-                t.bias.detach().float().cpu().numpy() for t in taps.values()
-            ]
-        handles = [handle for tap in taps.values() for handle in tap.attach()]
-        for module in model.modules():
-            own = [taps[block] for block in module.modules() if block in taps]
-            if own and "embed_tokens" in dict(module.named_children()):
-                handles += _Stack(module, own, recording, config).attach()
-        for handle in handles:
-            undo.callback(handle.remove)
+        writer.file.attrs["config"] = model.config.to_json_string()
+        if not logits:
+            writer.file.attrs["final_weights"] = 1
+        stacks = [_Stack(module, own, recording, config) for module, own in _stacks(model, taps)]
+        for listener in (*taps.values(), *stacks):
+            for handle in listener.attach():
+                undo.callback(handle.remove)
         yield recording
         if recording.tokens == 0:
             raise ValueError(f"no token passed through the model, so {path} was not written")

@@ -1,77 +1,116 @@
-"""Reads the decisions of one MoE block of a transformers model."""
+"""Reads the decisions of one MoE block of a transformers model, as the block made them."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+# These scale the sum of their experts' outputs, and not the weights.
+_SCALED_AFTERWARDS = ("beam", "laguna", "minimax_m3", "step3p")
+_BIAS_NAMES = ("e_score_correction_bias", "expert_bias")
 
 
-def _integers(values: Iterable[Any]) -> Any:
-    found = [v for v in values if torch.is_tensor(v) and not v.is_floating_point()]
-    return found[0] if len(found) == 1 else None
+@dataclass(frozen=True)
+class Decision:
+    """Each array has the token as its first axis."""
+
+    logits: NDArray[np.float32]
+    ids: NDArray[np.int32]
+    weights: NDArray[np.float32]
+    precision: float  # the relative spacing of the numbers that the router compared
+
+    def of(self, tokens: Any) -> "Decision":
+        return Decision(self.logits[tokens], self.ids[tokens], self.weights[tokens], self.precision)
+
+
+def _tensors(values: Any, floating: bool) -> list[Any]:
+    values = values if isinstance(values, Iterable) and not torch.is_tensor(values) else [values]
+    found = [v for v in values if torch.is_tensor(v) and v.is_floating_point() == floating]
+    return [v.detach().reshape(-1, v.shape[-1]) for v in found]
 
 
 def router_of(block: Any) -> Any:
-    """The module whose weights make the logits, or None if this is no MoE block."""
-    router = getattr(block, "gate", None) or getattr(block, "router", None)
-    if not hasattr(block, "experts") or not isinstance(router, torch.nn.Module):
-        return None
-    return getattr(router, "classifier", router)
+    """None if this is no MoE block."""
+    parts = dict(block.named_children())
+    return parts.get("gate", parts.get("router")) if "experts" in parts else None
 
 
 class Tap:
-    """What one block's router saw and chose in the current pass."""
+    """Listens to a block's router, and to what its experts are then given."""
 
     def __init__(self, block: Any, config: Any) -> None:
-        self.block, self.router, self.config = block, router_of(block), config
-        self.family = str(config.model_type)
-        self.logits: Any = None
-        self.ids: Any = None
+        self.block, self.router, self.family = block, router_of(block), str(config.model_type)
+        self._returned: Any = None
+        self._given: Any = None
         # EMO's router has columns for its shared experts too.
         emo = self.family == "emo"
-        self.shared = int(getattr(block, "num_shared_experts", 0)) if emo else 0
+        self._shared = int(getattr(block, "num_shared_experts", 0)) if emo else 0
         if emo and getattr(block, "always_active_experts", None):
             raise ValueError("a model with always_active_experts cannot be recorded")
-        self.top_k = int(getattr(config, "num_experts_per_tok", 1)) - self.shared
+        self._top_k = int(getattr(config, "num_experts_per_tok", None) or 1) - self._shared
 
     def attach(self) -> list[Any]:
-        handles = [self.router.register_forward_hook(self._after_router)]
-        if not self.family.startswith("switch"):  # its experts are given one-hot rows, after drops
-            handles.append(self.block.experts.register_forward_pre_hook(self._before_experts))
-        return handles
+        return [
+            self.router.register_forward_hook(self._after_router),
+            self.block.experts.register_forward_pre_hook(self._before_experts, with_kwargs=True),
+        ]
 
     @property
-    def bias(self) -> Any:
-        return getattr(self.router, "e_score_correction_bias", None)
+    def bias(self) -> NDArray[np.float32] | None:
+        """What is added to the scores to choose, but not to weigh."""
+        for holder in (*self.router.modules(), self.block):
+            for name in _BIAS_NAMES:
+                if torch.is_tensor(bias := getattr(holder, name, None)):
+                    return np.asarray(bias.detach().float().flatten().cpu().numpy())
+        return None
 
-    @torch.no_grad()  # type: ignore[misc]
-    def _after_router(self, router: Any, inputs: Any, output: Any) -> None:
-        if torch.is_tensor(output):
-            logits, self.ids = output, None
+    def _after_router(self, _router: Any, _inputs: Any, output: Any) -> None:
+        self._returned, self._given = output, None
+
+    def _before_experts(self, _experts: Any, args: Any, kwargs: Any) -> None:
+        self._given = [*args, *kwargs.values()][1:]
+
+    def take(self, tokens: int) -> Decision:
+        """Of the pass that has just ended."""
+        returned, given = self._returned, self._given
+        self._returned = self._given = None
+        floats = _tensors(returned, floating=True)
+        if not floats or len(floats[0]) != tokens:
+            raise ValueError("a router did not see each token of the batch exactly once")
+        logits = max(floats, key=lambda tensor: tensor.shape[1])
+        if self.family.startswith("switch"):  # its experts are given one-hot rows, after drops
+            weights, ids = logits.softmax(-1).max(-1, keepdim=True)
+        elif self.family.startswith("llama4"):  # every expert is given every token
+            scores, logits = floats
+            weights, ids = scores.topk(self._top_k)
+        elif self._shared > 0:
+            logits = logits[:, : -self._shared]
+            weights, ids = logits.float().softmax(-1).topk(self._top_k)
         else:
-            # Releases differ in what else a router returns, and in its order.
-            x, weight = inputs[0], router.weight
-            kind = torch.float32 if self.family.startswith("deepseek") else weight.dtype
-            logits = torch.nn.functional.linear(x.to(kind), weight.to(kind))
-            self.ids = _integers(output)
-        logits = logits.detach().reshape(-1, logits.shape[-1]).float()
-        self.logits = logits[:, : logits.shape[1] - self.shared]
+            ids, weights = self._choices(returned, given)
+        precision = float(torch.finfo(logits.dtype).eps)
+        logits, weights = logits.float(), weights.float()
+        if self.family.startswith("gemma4"):  # it returns probabilities
+            logits = logits.log()
+        if self.family.startswith(_SCALED_AFTERWARDS):
+            weights = weights * self.block.routed_scaling_factor
+        return Decision(
+            logits.cpu().numpy(), ids.int().cpu().numpy(), weights.cpu().numpy(), precision
+        )
 
-    def _before_experts(self, _experts: Any, inputs: Any) -> None:
-        if self.ids is None:
-            self.ids = _integers(inputs)
-
-    def choices(self) -> tuple[Any, Any]:
-        """Each token's experts, the best first, and their scores before any normalising."""
-        sigmoid = self.bias is not None or self.family.startswith("llama4")
-        sigmoid = sigmoid or getattr(self.config, "scoring_func", "") == "sigmoid"
-        scores = self.logits.sigmoid() if sigmoid else self.logits.softmax(-1)
-        if self.ids is not None:
-            ids = self.ids.reshape(len(scores), -1).long()
-        elif self.bias is None and (getattr(self.config, "n_group", None) or 1) == 1:
-            ids = self.logits.topk(self.top_k).indices
-        else:
-            raise ValueError("this router does not show its choices; record it with logits=True")
-        keys = self.logits if self.bias is None else scores + self.bias
-        ids = ids.gather(1, keys.gather(1, ids).argsort(dim=1, descending=True, stable=True))
-        return ids, scores.gather(1, ids)
+    def _choices(self, returned: Any, given: Any) -> tuple[Any, Any]:
+        ids, weights = _tensors(given, floating=False), _tensors(given, floating=True)
+        if len(ids) != 1 or len(weights) != 1 or ids[0].shape != weights[0].shape:
+            raise ValueError(
+                f"the experts of {type(self.block).__name__} are not given ids and weights, "
+                "so its choices cannot be recorded"
+            )
+        if any(not torch.equal(own, ids[0]) for own in _tensors(returned, floating=False)):
+            raise ValueError(
+                f"{type(self.block).__name__} changes its router's choices, "
+                "as for experts that compute nothing, so they cannot be recorded"
+            )
+        return ids[0], weights[0]

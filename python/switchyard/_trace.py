@@ -23,6 +23,13 @@ class TraceWriter:
         self.staged = path.with_name(f".switchyard-{uuid.uuid4().hex}.partial")
         self.file = h5py.File(self.staged, "x")
         self.file.attrs.update(format="switchyard-trace", format_version=1)
+        self._domains: dict[str | None, int] = {}
+
+    def number_domain(self, name: str | None) -> int:
+        """Its number in `token_domain`. Tokens without a label are a domain too."""
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"a domain is a name such as 'code', not {name!r}")
+        return self._domains.setdefault(name, len(self._domains))
 
     def append(self, blocks: Mapping[str, NDArray[Any]]) -> None:
         """Each block has the token as its first axis."""
@@ -52,6 +59,10 @@ class TraceWriter:
         for dataset in self.file.values():
             if dataset.maxshape[0] is None:  # an interrupt may have come within `append`
                 dataset.resize(self.tokens, axis=0)
+        if any(name is not None for name in self._domains):
+            self.file["domain"] = [name or "" for name in self._domains]
+        elif "token_domain" in self.file:
+            del self.file["token_domain"]
         self.file.close()
         if self.tokens > 0:
             os.replace(

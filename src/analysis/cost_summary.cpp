@@ -6,6 +6,7 @@
 #include "plan/phases.h"
 #include "record/step_totals.h"
 #include "run/format_1.h"
+#include "run/part_seconds.h"
 #include "store/series.h"
 
 namespace switchyard {
@@ -83,7 +84,11 @@ Modelled read_modelled(const Result& result, const Topology& topology, const Sum
   const Settings& s = summary.settings;
   Modelled out;
   out.step_seconds = mean(finished(result, "modelled/step_seconds"));
-  out.part_seconds = named_means(result, "modelled/part_seconds", "modelled/part");
+  for (const std::string_view name : kPartNames) out.part_seconds.push_back({std::string(name)});
+  const std::vector<double> parts = read_part_seconds(result);
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    out.part_seconds[i % kPartNames.size()].value +=
+        parts[i] / static_cast<double>(result.steps_done());
   out.phase_seconds = named_means(result, "modelled/mean_seconds", "modelled/phase");
   read_critical(result, topology, s.model.layers, out);
 

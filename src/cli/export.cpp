@@ -37,6 +37,32 @@ Usage export_usage() {
           "  switchyard export first.h5 --as timeline --of devices -o timeline.json"};
 }
 
+/// Returns lines that say how to use it.
+std::string write_for_sglang(const PlacementFile& file, const std::string& origin,
+                             const Options& options) {
+  const std::string output = options.text("output");
+  const SglangMap map = to_sglang(file, origin, options.numbers("dense-layers"));
+  write_text(output, map.json, options.has("force"));
+  const bool even = file.replica == "even" && map.redundant * std::ssize(file.layers) > map.filled;
+  std::string text = fmt::format(
+      "\nLaunch SGLang with\n  --init-expert-location {} --ep-size {} --ep-num-redundant-experts "
+      "{} --ep-dispatch-algorithm {}",
+      printable(shell_word(output)), map.devices, map.redundant, even ? "dynamic" : "static");
+  if (even) {
+    text +=
+        "\nIt was placed for replicas that share evenly. SGLang's default, static, sends to the "
+        "nearest, and recent "
+        "releases do so with dynamic too; `switchyard place --replica sglang` places for that.";
+  }
+  if (map.filled > 0)
+    text += fmt::format("\n{} now repeat an expert of the same device, which moves no load.",
+                        counted(map.filled, "empty slot"));
+  if (!output.ends_with(".json")) text += "\nSGLang reads it only under a name that ends in .json.";
+  if (!options.has("dense-layers") && file.dense_layers.empty())
+    text += "\nSGLang wants a list for each dense layer too; if it lacks them, add --dense-layers.";
+  return text;
+}
+
 /// Each returns what it wrote, in words.
 class Exporter {
  public:
@@ -64,13 +90,16 @@ class Exporter {
 
   [[nodiscard]] std::string placement(bool sglang) const {
     const std::int64_t step = number("step", last_, 0, last_);
-    const PlacementFile file{stored_tables(result_, step, s_.devices), s_.placement.ep_size};
-    write(sglang ? to_sglang(file, result_.name(), options_.numbers("dense-layers"))
-                 : to_phy2log(file));
-    return fmt::format("the placement of {} at step {}, on {} with {} each",
+    const PlacementFile file{stored_tables(result_, step, s_.devices),
+                             s_.placement.ep_size,
+                             {},
+                             std::string(shown_value(s_, "placement.replica"))};
+    if (!sglang) write(to_phy2log(file));
+    return fmt::format("the placement of {} at step {}, on {} with {} each{}",
                        counted(s_.model.layers, "layer"), step,
                        counted(sglang ? file.ep_size : s_.devices, "device"),
-                       counted(file.layers.front().slots(), "slot"));
+                       counted(file.layers.front().slots(), "slot"),
+                       sglang ? write_for_sglang(file, result_.name(), options_) : "");
   }
 
   [[nodiscard]] std::string timeline() const {
@@ -137,8 +166,7 @@ int export_result(Arguments arguments) {
   } else if (kind == "sglang" && !is_hdf5(input)) {
     const PlacementFile file =
         parse_placement(read_file(input, kPlacementLimit), input, kMaxExperts);
-    write_text(output, to_sglang(file, input, options.numbers("dense-layers")),
-               options.has("force"));
+    what += write_for_sglang(file, input, options);
   } else {
     const Exporter exporter(options, input);
     what = kind == "matrix"     ? exporter.matrix()
@@ -147,9 +175,6 @@ int export_result(Arguments arguments) {
                                 : exporter.placement(kind == "sglang");
   }
   fmt::print("{}: {}\n", printable(output), what);
-  if (kind == "sglang" && !options.has("dense-layers"))
-    fmt::print(
-        "SGLang wants a list for each dense layer too; if it lacks them, add --dense-layers.\n");
   return 0;
 }
 

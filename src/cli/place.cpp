@@ -18,11 +18,17 @@ Usage place_usage() {
       "Places the experts of one expert-parallel group, with replicas in its spare slots. From\n"
       "counts it minimises the busiest device; from a trace of tokens, the modelled step time.",
       {{"topology", "T", "a shipped name, or a path"},
-       {"loads", "FILE", "counts with a row a layer, SGLang's logical_count, a result or a trace"},
+       {"loads", "FILE",
+        "counts with a row a layer, SGLang's logical_count, a result or a trace; counts may be "
+        "repeated, one file for each domain",
+        true},
        {"devices", "N", "the EP size (default: the usual one for so many experts)"},
        {"slots", "N", "of all its devices together (default: the fewest that hold the experts)"},
        {"output,o", "FILE", "the placement, for placement.file or as EPLB's phy2log"},
        {"expert-groups", "N", "keep each of so many blocks of experts inside a node"},
+       {"replica", "RULE", "how tokens will pick among replicas: even (default), near or sglang"},
+       {"drift", "SHARE",
+        "how much an expert's load will change, beyond what the loads show; 0 is not at all"},
        {"fill", "", "leave no slot empty, even where that would be better"},
        {"held-out", "FILE", "other loads to judge it on"},
        {"held-out-share", "SHARE", "or else the last steps or tokens of --loads (default 0.25)"},
@@ -49,9 +55,14 @@ Json trial_json(const Trial& trial) {
   return {
       {"loads", trial.what},
       {"imbalance", imbalance_json(trial.mean())},
+      {"imbalance_in_sglang", trial.mean().in_sglang},
       {"modelled_step_seconds", {{"before", trial.seconds_before}, {"after", trial.seconds_after}}},
       {"layers", layers}};
 }
+
+constexpr std::array kReplicaRules = {
+    "share their expert's tokens evenly", "serve the devices nearest to them",
+    "serve the devices nearest to them, as in SGLang's static dispatch"};
 
 std::string study_text(const PlaceStudy& study, const std::string& output) {
   const Settings& s = study.experiment.settings;
@@ -64,7 +75,12 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
                    s.model.experts, double(copies) / s.model.layers - s.model.experts)},
       {"devices", fmt::format("{} of {}, with {} each", s.devices, study.experiment.topology.name,
                               counted(study.tables.front().slots(), "slot"))},
-      {"minimised", study.for_time ? "the modelled step time" : "the busiest device"},
+      {"replicas", kReplicaRules.at(static_cast<int>(s.placement.replica))},
+      {"minimised",
+       fmt::format("{}{}", study.for_time ? "the modelled step time" : "the busiest device",
+                   study.windows > 1
+                       ? fmt::format(", allowing for drift as among {} windows", study.windows)
+                       : "")},
       {"seen", study.seen.what},
       {"held out", study.held_out
                        ? study.held_out->what
@@ -87,12 +103,24 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
       "  Before is contiguous placement. Greedy replicates and then packs the loads that were "
       "seen.\n",
       printable(output), columns(head, "l"), columns(loads, "lr"));
+  const Imbalance seen = study.seen.mean();
+  if (s.placement.replica != Replica::sglang && seen.in_sglang > seen.after + 0.01) {
+    text += fmt::format(
+        "  SGLang sends to the nearest replica, and would have {:.3f} on the loads that were seen. "
+        "For it, add --replica sglang.\n",
+        seen.in_sglang);
+  }
   if (steps.size() > 1) {
     text += fmt::format(
         "\nModelled time a step: {} a device, experts of {} × {}, {} dispatch, {}, {}\n{}",
         counted(s.batch.tokens_per_device, "token"), s.model.d_model, s.model.d_ff,
         value_of(s, "exchange.wire"), shown_value(s, "exchange.algorithm"), passes_text(s),
         columns(steps, "lr"));
+  }
+  if (s.placement.replica == Replica::sglang) {
+    text += fmt::format(
+        "\nFor SGLang's file and launch flags: switchyard export {} --as sglang -o map.json\n",
+        printable(shell_word(output)));
   }
   return text + note_lines(study.notes);
 }
@@ -112,6 +140,10 @@ int place(Arguments arguments) {
                        options.value("held-out-share", "0.25").number(0, 0.9),
                        0,
                        options.has("fill")};
+  const std::vector<std::string> loads = options.all("loads");
+  request.loads = loads.front();
+  request.more_loads.assign(loads.begin() + 1, loads.end());
+  if (options.has("drift")) request.drift = options.value("drift", "").number(0, 2);
   const std::string output = options.required("output", "placement.json");
   check_output(output, options.has("force"));
   for (const auto& input : {request.loads, request.held_out}) check_not_input(output, input);
@@ -120,6 +152,8 @@ int place(Arguments arguments) {
     request.devices = static_cast<std::int32_t>(options.value("devices", "").integer(1, all));
   request.unresolved.set("topology=" + Node{topology}.toml());
   for (const std::string& assignment : options.all("set")) request.unresolved.set(assignment);
+  if (options.has("replica"))
+    request.unresolved.set(Node{options.text("replica"), "placement.replica", "--replica"});
   for (const auto& [flag, key] : {std::pair("slots", "placement.slots"),
                                   std::pair("expert-groups", "placement.expert_groups")}) {
     if (options.has(flag))
@@ -131,7 +165,8 @@ int place(Arguments arguments) {
   const PlaceStudy study =
       study_placement(request, Job(alone, options.threads(), {}, {}).threads());
   write_text(output,
-             to_phy2log({study.tables, study.experiment.settings.devices, study.dense_layers}),
+             to_phy2log({study.tables, study.experiment.settings.devices, study.dense_layers,
+                         std::string(shown_value(study.experiment.settings, "placement.replica"))}),
              options.has("force"));
   if (!options.has("json")) {
     fmt::print("{}", study_text(study, output));
@@ -141,6 +176,8 @@ int place(Arguments arguments) {
                            {"devices", study.experiment.settings.devices},
                            {"slots", study.tables.front().experts.size()},
                            {"objective", study.for_time ? "time" : "load"},
+                           {"replica", shown_value(study.experiment.settings, "placement.replica")},
+                           {"windows", study.windows},
                            {"seen", trial_json(study.seen)},
                            {"held_out", study.held_out ? trial_json(*study.held_out) : Json()},
                            {"notes", study.notes}},

@@ -151,6 +151,7 @@ UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   unresolved.origin_ = result.name();
   unresolved.derived_ = derived_keys(result);
   unresolved.keeps_shape_ = true;
+  unresolved.recorded_ = unresolved.settings();
   const std::set<std::string> chosen = keys_in(result, "given_settings");
   for (const auto& [key, value] : unresolved.given_) {
     if (!chosen.contains(key) && !unresolved.derived_.contains(key))
@@ -227,6 +228,7 @@ void UnresolvedConfig::set(const Node& value) {
   const std::string key = released_name(value.key);
   const bool unchanged = given_.contains(key) && given_.at(key).toml() == value.toml();
   keeps_shape_ = keeps_shape_ && (unchanged || !reshapes(key));
+  if (!keeps_shape_ || (!unchanged && key.starts_with("routing."))) recorded_.reset();
   std::erase_if(derived_, [&](const std::string& other) {
     const bool stays =
         keeps_shape_ && (shapes_the_model(other) ||
@@ -242,6 +244,7 @@ void UnresolvedConfig::set(const Node& value) {
 void UnresolvedConfig::keep_shape_of(const Result& result) {
   const UnresolvedConfig recorded = stored_experiment(result);
   keeps_shape_ = true;
+  recorded_ = recorded.settings();
   for (const std::string& key : derived_keys(result)) {
     if (!shapes_the_model(key) && !is_among(kWholeShapeKeys, key)) continue;
     if (recorded.given_.contains(key) && given_.emplace(key, recorded.given_.at(key)).second)

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -63,6 +64,8 @@ class UnresolvedConfig {
   [[nodiscard]] bool was_default(const std::string& key) const { return defaults_.contains(key); }
   /// Whether the model has a result's recorded shape, to which no preset or config may add.
   [[nodiscard]] bool keeps_shape() const { return keeps_shape_; }
+  /// Those of the result that is repeated or resumed, unless its model or routing is changed.
+  [[nodiscard]] const std::optional<Settings>& recorded() const { return recorded_; }
 
  private:
   static UnresolvedConfig repeat(const Result& result);
@@ -76,6 +79,7 @@ class UnresolvedConfig {
   std::map<std::string, StoredInput> stored_;
   std::set<std::string> derived_, defaults_;
   bool keeps_shape_ = false;
+  std::optional<Settings> recorded_;
 };
 
 /// The settings that a result or a checkpoint was made with.

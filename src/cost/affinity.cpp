@@ -8,6 +8,7 @@
 
 #include "cost/mean_traffic.h"
 #include "cost/roofline.h"
+#include "placement/hedge.h"
 #include "placement/policies.h"
 
 namespace switchyard {
@@ -61,10 +62,10 @@ struct Prices {
 
 class Search {
  public:
-  Search(const Profile& profile, const SlotTable& start, std::span<const std::int32_t> units,
+  Search(const Profile& profile, const SlotTable& start, const ReplicaRule& replica,
          const Topology& topology, const CostSpec& spec)
       : holdings_(profile, start, spec.shape.experts, spec.exchange.node_size),
-        units_(units),
+        replica_(replica),
         group_(start.devices),
         relayed_(spec.exchange.algorithm == Algorithm::hierarchical),
         rows_(profile.rows()),
@@ -109,9 +110,9 @@ class Search {
   void deal(ExpertId expert, double sign) {
     if (expert == ExpertId::none) return;
     const std::span<const std::int32_t> all = holdings_.replicas[index(expert)];
-    const bool choosy = !units_.empty() && all.size() > 1;
+    const bool choosy = !replica_.is_even() && all.size() > 1;
     for (std::int32_t source = 0; source < group_; ++source) {
-      const auto replicas = choosy ? nearest(all, {}, DeviceId{source}, units_) : all;
+      const auto replicas = choosy ? nearest(all, {}, DeviceId{source}, replica_) : all;
       const double rows = sign * rows_[index(expert) * group_ + source] / double(replicas.size());
       for (const std::int32_t d : replicas) {
         sum(load)[d] += rows;
@@ -175,7 +176,7 @@ class Search {
   }
 
   Holdings holdings_;
-  std::span<const std::int32_t> units_;
+  const ReplicaRule& replica_;
   std::int32_t group_;
   bool relayed_;
   std::vector<double> rows_;
@@ -187,25 +188,30 @@ class Search {
 
 }  // namespace
 
-SlotTable place_for_time(const Profile& profile, const SlotRule& rule,
-                         std::span<const std::int32_t> units, const Topology& topology,
-                         const CostSpec& spec) {
+SlotTable place_for_time(const Profile& profile, const SlotRule& rule, const Drift& drift,
+                         const Topology& topology, const CostSpec& spec) {
   const std::vector<double> loads = profile.loads();
-  SlotTable best = place_balanced(loads, rule).table;
-  double least = mean_seconds(profile, best, units, topology, spec);
+  // Compute and links alike grow with the busiest device.
+  const auto seconds_of = [&](const SlotTable& table) {
+    const double busiest = busiest_load(table, loads, rule.replica);
+    const double growth =
+        busiest > 0 ? expected_busiest(table, loads, drift, rule.replica) / busiest : 1;
+    return growth * mean_seconds(profile, table, rule.replica, topology, spec);
+  };
+  SlotTable best = place_for_drift(loads, rule, drift);
+  double least = seconds_of(best);
   // A smaller gain is more likely chance, and an even load is the safer bet for later batches.
   const auto consider = [&](const SlotTable& table) {
-    if (const double seconds = mean_seconds(profile, table, units, topology, spec);
-        seconds < 0.997 * least)
+    if (const double seconds = seconds_of(table); seconds < 0.997 * least)
       least = seconds, best = table;
   };
   // Replicas are not free: their weights are read, and their gradients are summed.
   if (!rule.fill && rule.shelves.spare(spec.shape.experts) > 0) {
     SlotRule lean = rule;
     lean.shelves.replicas = false;
-    consider(place_balanced(loads, lean).table);
+    consider(place_for_drift(loads, lean, drift));
   }
-  consider(Search(profile, best, units, topology, spec).run(rule.islands));
+  consider(Search(profile, best, rule.replica, topology, spec).run(rule.islands));
   if (rule.islands == 1 && (!rule.fill || rule.shelves.spare(spec.shape.experts) == 0))
     consider(place_contiguous(spec.shape.experts, spec.ep_size));
   return best;

@@ -8,9 +8,10 @@
 
 namespace switchyard {
 
-/// The table with the least modelled time that it finds. `units` are those of a `Placement`.
+/// The table with the least modelled time that it finds. With `drift`, that is the time to be
+/// expected later.
 [[nodiscard]] SlotTable place_for_time(const Profile& profile, const SlotRule& rule,
-                                       std::span<const std::int32_t> units,
-                                       const Topology& topology, const CostSpec& spec);
+                                       const Drift& drift, const Topology& topology,
+                                       const CostSpec& spec);
 
 }  // namespace switchyard

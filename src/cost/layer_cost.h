@@ -10,10 +10,19 @@
 namespace switchyard {
 
 /// A step is played five times, each with one more cause of delay than the last. The differences
-/// are its parts. Moving experts holds up all devices alike, and is added.
-enum class Part : std::uint8_t { ideal, imbalance, network, padding, stragglers, moving };
-inline constexpr std::array<std::string_view, 6> kPartNames = {"ideal",   "imbalance",  "network",
-                                                               "padding", "stragglers", "moving"};
+/// are its parts. Moving experts holds up all devices alike, and is added. The gradient
+/// all-reduce is then taken out of `network`.
+enum class Part : std::uint8_t {
+  ideal,
+  imbalance,
+  network,
+  padding,
+  stragglers,
+  gradients,
+  moving
+};
+inline constexpr std::array<std::string_view, 7> kPartNames = {
+    "ideal", "imbalance", "network", "padding", "stragglers", "gradients", "moving"};
 
 /// How long each piece of a layer takes, before any waiting. An empty list stands for zeros.
 struct Durations {

@@ -97,8 +97,8 @@ ExpertId Holdings::take(std::int32_t slot) {
   return std::exchange(table.experts[slot], ExpertId::none);
 }
 
-double mean_seconds(const Profile& profile, const SlotTable& table,
-                    std::span<const std::int32_t> units, const Topology& topology, CostSpec spec) {
+double mean_seconds(const Profile& profile, const SlotTable& table, const ReplicaRule& replica,
+                    const Topology& topology, CostSpec spec) {
   const std::int32_t group = spec.ep_size;
   const std::int32_t devices = spec.exchange.devices = std::min(spec.exchange.devices, 2 * group);
   // The profile counts empty slots as rows.
@@ -122,7 +122,7 @@ double mean_seconds(const Profile& profile, const SlotTable& table,
     for (std::int32_t e = 0; e < spec.shape.experts; ++e) {
       const double own = rows[e * group + source % group];
       if (own > 0) plan.served.push_back({ExpertId{e}, static_cast<std::int32_t>(std::ceil(own))});
-      const auto replicas = nearest(holdings.replicas[e], peers.first, plan.source, units);
+      const auto replicas = nearest(holdings.replicas[e], peers.first, plan.source, replica);
       for (const std::int32_t d : replicas) bound_for[d] += own / double(replicas.size());
     }
     for (std::int32_t d = 0; d < group; ++d) {

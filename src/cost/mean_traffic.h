@@ -44,7 +44,7 @@ struct Holdings {
 
 /// The cost model's time for one layer of the mean batch, on up to two groups, without stragglers.
 [[nodiscard]] double mean_seconds(const Profile& profile, const SlotTable& table,
-                                  std::span<const std::int32_t> units, const Topology& topology,
+                                  const ReplicaRule& replica, const Topology& topology,
                                   CostSpec spec);
 
 }  // namespace switchyard

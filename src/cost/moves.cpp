@@ -12,7 +12,7 @@ std::vector<std::int32_t> unit_sizes(const Topology& topology) {
 
 std::vector<Flow> expert_moves(const Topology& topology, const Placement& before,
                                const Placement& after) {
-  const std::vector<std::int32_t> units = unit_sizes(topology);
+  const ReplicaRule near{unit_sizes(topology)};
   std::vector<std::int32_t> sent(after.devices());
   FlowSet flows;
   for (std::int32_t d = 0; d < after.devices(); ++d) {
@@ -21,7 +21,7 @@ std::vector<Flow> expert_moves(const Topology& topology, const Placement& before
     for (const ExpertId expert : after.slots(device)) {
       if (expert == ExpertId::none) continue;
       const DeviceId from = group[std::ranges::min(
-          nearest(before.group(device).replicas(expert), group.first, device, units), {},
+          nearest(before.group(device).replicas(expert), group.first, device, near), {},
           [&](std::int32_t position) { return sent[index(group[position])]; })];
       if (from == device) continue;
       ++sent[index(from)];

@@ -179,12 +179,16 @@ std::array<double, kPartNames.size()> Timeline::finish(bool last_batch) {
   for (auto layer = waiting_.rbegin(); layer != waiting_.rend(); ++layer) {
     for_each_part(*layer, [](Player player) { player.play(kBackwardOrder); });
   }
+  const std::vector<double>& networked = clocks_[static_cast<int>(Part::network)];
+  const double before_all_reduce = std::ranges::max(networked);
   for (std::int32_t layer = 0; layer < std::ssize(waiting_); ++layer) {
     if (last_batch)
       for_each_part(waiting_[layer],
                     [](Player player) { player.play(Phase::gradient_all_reduce); });
     report_(layer, waiting_[layer].seconds);
   }
+
+  const double all_reduce = std::ranges::max(networked) - before_all_reduce;
 
   std::array<double, kPartNames.size()> ends{};
   for (std::size_t part = 0; part < ends.size(); ++part) {
@@ -199,6 +203,8 @@ std::array<double, kPartNames.size()> Timeline::finish(bool last_batch) {
     parts[part] = ends[part] - ends[part - 1];
   }
   parts[0] = ends[0];
+  double& network = parts[static_cast<int>(Part::network)];
+  network -= parts[static_cast<int>(Part::gradients)] = std::min(all_reduce, network);
   parts[static_cast<int>(Part::moving)] = std::exchange(moving_, 0);
   layers_ = 0;
   waiting_.clear();

@@ -11,9 +11,10 @@ namespace switchyard {
 namespace {
 
 /// Keys that need every expert's score, and keys that need those of the chosen experts.
-constexpr const char* kNeedGate[] = {"routing.score", "routing.expert_groups",
-                                     "routing.groups_kept", "routing.group_score",
+constexpr const char* kNeedGate[] = {"routing.score", "routing.group_score",
                                      "routing.reroute_rounds"};
+/// A sampler can follow these too.
+constexpr const char* kLimitGroups[] = {"routing.expert_groups", "routing.groups_kept"};
 constexpr const char* kNeedWeights[] = {"routing.normalize", "routing.second_threshold"};
 
 void check_sizes(const Experiment& x) {
@@ -32,10 +33,8 @@ void check_sizes(const Experiment& x) {
            s.mode == Mode::plan ? "a plan has no tensors"
                                 : "a language model's weights are in its checkpoint");
   }
-  std::vector<std::string> scopes = {"sequence", "local", "global"};
-  for (const Tier& tier : x.topology.tiers) scopes.push_back(tier.name);
   if (const auto place = x.places.find("balance.scope"); place != x.places.end()) {
-    std::ignore = find_name(s.balance.scope, scopes, place->second, "balance.scope");
+    std::ignore = find_name(s.balance.scope, x.balance_scopes(), place->second, "balance.scope");
   }
 }
 
@@ -53,7 +52,7 @@ void check_source(const Experiment& x) {
                                                 : "");
   };
   for (const Setting& setting : declared_settings()) {
-    if (!applies(setting.key, x.scores) && !is_default(s, setting.key)) {
+    if (!applies(setting.key, x) && !is_default(s, setting.key)) {
       refuse_without_scores(setting.key);
     }
   }
@@ -192,10 +191,11 @@ void require_divisor(const Experiment& x, const std::string& key, std::int32_t p
          largest_divisor(whole, part));
 }
 
-bool applies(const std::string& key, Scores scores) {
-  if (scores == Scores::all) return true;
+bool applies(const std::string& key, const Experiment& x) {
+  if (x.scores == Scores::all) return true;
+  if (std::ranges::count(kLimitGroups, key) > 0) return x.samples;
   return std::ranges::count(kNeedGate, key) == 0 &&
-         (scores == Scores::chosen || std::ranges::count(kNeedWeights, key) == 0);
+         (x.scores == Scores::chosen || std::ranges::count(kNeedWeights, key) == 0);
 }
 
 std::optional<Gap> first_gap(const SlotTable& table, std::int32_t ep_size, std::int32_t experts) {

@@ -7,8 +7,8 @@
 
 namespace switchyard {
 
-/// Whether a key means anything to a source with such scores.
-[[nodiscard]] bool applies(const std::string& key, Scores scores);
+/// Whether a key means anything to its routing source.
+[[nodiscard]] bool applies(const std::string& key, const Experiment& x);
 
 void require_divisor(const Experiment& x, const std::string& key, std::int32_t part,
                      const std::string& whole_key, std::int32_t whole);

@@ -58,14 +58,21 @@ ModelSpec Experiment::model_spec() const {
   return switchyard::model_spec(settings, layer_spec(), vocabulary);
 }
 
-std::vector<std::int32_t> Experiment::near_units() const {
-  return settings.placement.replica == Replica::near ? unit_sizes(topology)
-                                                     : std::vector<std::int32_t>();
+std::vector<std::string> Experiment::balance_scopes() const {
+  std::vector<std::string> scopes = {"sequence", "local", "global"};
+  for (const Tier& tier : topology.tiers) scopes.push_back(tier.name);
+  return scopes;
+}
+
+ReplicaRule Experiment::replica_rule() const {
+  if (settings.placement.replica == Replica::sglang) return sglang_rule(topology.node_size());
+  return {settings.placement.replica == Replica::near ? unit_sizes(topology)
+                                                      : std::vector<std::int32_t>()};
 }
 
 Placement Experiment::placement_of(SlotTable table) const {
   return {std::move(table), settings.devices, settings.placement.ep_size, settings.model.experts,
-          near_units()};
+          replica_rule()};
 }
 
 Placement Experiment::placement(std::int32_t layer) const {

@@ -29,7 +29,8 @@ inline constexpr std::array kTraceModelKeys = {"model.d_model",           "model
                                                "model.expert_latent",     "whole.window",
                                                "whole.window_layers",     "whole.index_width",
                                                "whole.linear_layers",     "whole.linear_weights",
-                                               "whole.linear_width",      "whole.linear_state"};
+                                               "whole.linear_width",      "whole.linear_state",
+                                               "balance.method",          "balance.scope"};
 
 /// The scores that a routing source gives.
 enum class Scores : std::uint8_t { none, chosen, all };
@@ -53,6 +54,7 @@ struct Experiment {
   std::vector<std::string> notes;               ///< what a reader of its figures should know
 
   Scores scores = Scores::none;
+  bool samples = false;                ///< its tokens' choices are drawn at random
   std::optional<TokenRun> trace_part;  ///< if it may use only some of the trace
 
   // Where a language model reads a corpus.
@@ -96,7 +98,9 @@ struct Experiment {
   /// The same, with the capacity of validation.
   [[nodiscard]] ModelSpec validation_spec() const;
   /// The units within which a device prefers a replica; none if it deals to all.
-  [[nodiscard]] std::vector<std::int32_t> near_units() const;
+  [[nodiscard]] ReplicaRule replica_rule() const;
+  /// What `balance.scope` may be on its topology.
+  [[nodiscard]] std::vector<std::string> balance_scopes() const;
   [[nodiscard]] Placement placement_of(SlotTable table) const;
   /// Before any optimising.
   [[nodiscard]] Placement placement(std::int32_t layer) const;

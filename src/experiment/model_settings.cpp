@@ -76,6 +76,9 @@ void inherit_gate(Experiment& x, const SavedModel& saved) {
   const std::string& name = saved.file().name();
   // A dense model may be upcycled to the experts of a preset or a config.
   if (x.settings.mode != Mode::train || !saved.is_dense()) inherit_routing(x, saved);
+  // Further training is a new experiment, which may balance in another way.
+  if (x.settings.mode != Mode::train)
+    inherit(x, saved.settings(), name, {"balance.method", "balance.scope", "balance.weight"});
   inherit(x, saved.settings(), name, {"model.architecture"});
   if (!saved.spec().has_encoder()) return;
   inherit(x, saved.settings(), name,

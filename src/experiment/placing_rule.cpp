@@ -61,6 +61,7 @@ void keep_groups_together(const Experiment& x, PlacingRule& rule) {
 PlacingRule placing_rule(const Experiment& x) {
   const Settings& s = x.settings;
   PlacingRule rule{{{s.placement.ep_size, x.slots_per_device(), !s.joins_a_devices_pools()}}};
+  rule.slots.replica = x.replica_rule();
   if (rule.slots.shelves.slots > s.model.experts)
     rule.notes.emplace_back("a device has more slots than there are experts, so some stay empty");
   limit_to_memory(x, rule);

@@ -7,6 +7,7 @@
 #include "core/files.h"
 #include "experiment/checks.h"
 #include "experiment/experiment.h"
+#include "experiment/inherited_settings.h"
 #include "experiment/model_settings.h"
 #include "experiment/model_shape.h"
 #include "experiment/placing_rule.h"
@@ -56,6 +57,8 @@ class Resolver {
     if (s_.routing.source == SourceName::trace)
       trace.emplace(experiment_.inputs.at("routing.trace"));
     experiment_.scores = scores_of(s_, trace);
+    experiment_.samples =
+        experiment_.scores == Scores::none && (!trace || trace->shape().kind == TraceKind::counts);
     const std::optional<SavedModel> saved = saved_model();
     has_own_weights_ = saved && s_.has_model();
     if (saved) inherit_gate(experiment_, *saved);
@@ -63,13 +66,18 @@ class Resolver {
     apply_named_model();
     if (trace) inherit_trace_model(*trace);
     if (saved) inherit_shape(experiment_, *saved);
+    derive("routing.groups_kept", s_.routing.gate.groups_kept, s_.routing.gate.expert_groups);
+    // Routing that is replayed has no rule of its own, but its model has.
+    const GateRule model_rule =
+        (applies("routing.expert_groups", experiment_) ? s_ : left_out_).routing.gate;
+    if (unresolved_.recorded()) keep_recorded_settings(experiment_, *unresolved_.recorded());
+    drop_unfitting_settings(experiment_);
     derive("devices", s_.devices, experiment_.topology.devices());
     derive("execute.d_model", s_.execute.d_model, s_.model.d_model);
     derive("execute.d_ff", s_.execute.d_ff, s_.model.d_ff);
     derive("batch.sequence_length", s_.batch.sequence_length,
            s_.corrupts_spans() ? largest_divisor(s_.batch.tokens_per_device, kT5Length)
                                : s_.batch.tokens_per_device);
-    derive("routing.groups_kept", s_.routing.gate.groups_kept, s_.routing.gate.expert_groups);
     derive("exchange.dispatch_precision", s_.exchange.dispatch_precision, s_.model.precision);
     derive("exchange.combine_precision", s_.exchange.combine_precision, s_.model.precision);
     if (named_ && !has_own_weights_ && !unresolved_.keeps_shape())
@@ -77,7 +85,7 @@ class Resolver {
     if (s_.has_model() || saved) derive_model(experiment_, saved ? &*saved : nullptr);
     derive_full_model(experiment_, named_, saved ? &*saved : nullptr);
     read_placement();
-    derive_placing(trace && trace->shape().kind == TraceKind::counts);
+    derive_placing(model_rule, trace && trace->shape().kind == TraceKind::counts);
     const bool small_matrix = matrix_bytes(s_) <= 256 << 20;
     derive("record.matrix_steps", s_.record.matrix_steps,
            std::vector<std::int64_t>(small_matrix ? 1 : 0));
@@ -184,7 +192,7 @@ class Resolver {
     std::vector<std::string> left_out;
     for (const Node& node : defaults) {
       if (experiment_.places.contains(node.key)) continue;
-      const bool usable = applies(node.key, experiment_.scores);
+      const bool usable = applies(node.key, experiment_);
       find_setting(node.key, where).codec.read(node, usable ? s_ : left_out_);
       if (usable) {
         experiment_.places[node.key] = where;
@@ -219,7 +227,7 @@ class Resolver {
   /// What is `stored` in a result or a trace must still open, so its doubts are only notes.
   void apply_config(std::string_view text, const std::string& origin, bool stored) {
     const ModelConfig config = parse_model_config(text, origin, [&](const std::string& key) {
-      return stored || experiment_.places.contains(key) || !applies(key, experiment_.scores);
+      return stored || experiment_.places.contains(key) || !applies(key, experiment_);
     });
     note_fixed_sizes(experiment_, config.settings);
     apply_named(config.settings, origin, "config");
@@ -253,6 +261,10 @@ class Resolver {
   void inherit_trace_shape(const Trace& trace) {
     if (trace.is_labelled()) take_from(trace, "model.layers", trace.shape().layers);
     take_from(trace, "routing.top_k", trace.label().top_k);
+    if (!trace.label().final_weights) return;
+    apply_defaults(std::array{Node{std::string("none"), "routing.normalize", trace.name()},
+                              Node{1.0, "routing.scale", trace.name()}},
+                   trace.name(), "trace");
   }
 
   void inherit_trace_model(const Trace& trace) {
@@ -268,9 +280,7 @@ class Resolver {
     }
   }
 
-  void derive_placing(bool only_counts) {
-    // Routing that is replayed or sampled has no rule of its own, but its model has.
-    const GateRule& gate = (experiment_.scores == Scores::all ? s_ : left_out_).routing.gate;
+  void derive_placing(const GateRule& gate, bool only_counts) {
     const bool limited =
         gate.groups_kept < gate.expert_groups && s_.model.experts % gate.expert_groups == 0;
     derive("placement.expert_groups", s_.placement.expert_groups, limited ? gate.expert_groups : 1);
@@ -301,6 +311,9 @@ class Resolver {
           parse_placement(file.contents(kPlacementLimit), file.name(), s_.model.experts);
       pass_over_dense_layers(read, file.name());
       tables = std::move(read.layers);
+      if (read.replica != "even")
+        apply_defaults(std::array{Node{read.replica, "placement.replica", file.name()}},
+                       file.name(), "placement");
       if (std::ssize(tables) > s_.model.layers) {
         experiment_.notes.push_back(fmt::format("only the first {} of the placement's {} are used",
                                                 s_.model.layers,

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "experiment/checks.h"
 #include "experiment/t5_settings.h"
+#include "store/trace.h"
 
 namespace switchyard {
 namespace {
@@ -219,6 +220,14 @@ void note_training(Experiment& x) {
          fmt::format("the checkpoint was trained on sequences of only {}",
                      counted(trained.batch.sequence_length, "token")));
   }
+  if (x.inputs.contains("train.init")) {
+    const SavedModel start(x.inputs.at("train.init"));
+    for (const char* key : {"balance.method", "balance.scope"}) {
+      note(!x.was_given(key) && !is_default(start.settings(), key),
+           fmt::format("train.init was trained with {} = {}, but this run has {}", key,
+                       value_of(start.settings(), key), value_of(s, key)));
+    }
+  }
   note((s.has_model() || s.has_trained_gate()) && !x.was_given("batch.sequence_length") &&
            s.batch.sequence_length < std::min(s.batch.tokens_per_device, usual_length(x)) / 2,
        fmt::format("sequences have only {}, since they must divide batch.tokens_per_device",
@@ -227,7 +236,10 @@ void note_training(Experiment& x) {
   idle(s.model.kv_rank == 0, {"model.rope_width", "model.value_width"},
        "without model.kv_rank attention is not latent");
   idle(!s.has_routers(), {"execute.router_precision"}, "the layers have no routers");
-  idle(!x.inputs.contains("batch.corpus"), {"batch.domains"}, "no corpus is read");
+  const auto trace = x.inputs.find("routing.trace");
+  idle(!x.inputs.contains("batch.corpus") &&
+           (trace == x.inputs.end() || !Trace(trace->second).shape().has_domains),
+       {"batch.domains"}, "no corpus is read, nor a trace with domains");
   if (s.mode != Mode::train) {
     constexpr const char* kIdle = "nothing learns in this mode";
     idle(true,

@@ -37,9 +37,13 @@ bool has_experts_by_rule(const ConfigReader& config, std::int64_t layer) {
   const std::int64_t step = config.count(usual::kMoeStep, 1);
   const std::int64_t period = config.count({"moe_layer_freq", "expert_layer_period"}, 1);
   const double last = config.number(usual::kLastMoe).value_or(-1);
+  // A family's usual dense layers are not all that a shortened model has.
+  std::int64_t first = config.count(usual::kFirstMoe, 0);
+  if (first >= config.count(usual::kDepth) &&
+      member(config.own_keys(), usual::kFirstMoe) == nullptr)
+    first = 0;
   return step > 0 && period > 0 && (layer + 1) % step == 0 &&
-         layer % period == config.count({"expert_layer_offset"}, 0) &&
-         layer >= config.count(usual::kFirstMoe, 0) &&
+         layer % period == config.count({"expert_layer_offset"}, 0) && layer >= first &&
          (last < 0 || static_cast<double>(layer) <= last);
 }
 

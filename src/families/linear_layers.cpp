@@ -67,7 +67,7 @@ LinearLayer kimi_delta_attention(const ConfigReader& config) {
 }
 
 LinearLayer full_rank_delta_attention(const ConfigReader& config) {
-  return delta_attention(config, config.size(usual::kHeads),
+  return delta_attention(config, config.size({"linear_num_heads", "num_attention_heads"}),
                          config.size({"linear_head_dim", "head_dim"}), 2);
 }
 

@@ -48,6 +48,14 @@ constexpr ConfigReader::Keys kIdleKeys = {"attention_value_scale",
                                           "use_bidirectional_attention",
                                           "use_mixed_mlp_moe",
                                           "vocab_size_per_layer_input"};
+/// Rules from which a config's lists of layers were made.
+constexpr ConfigReader::Keys kListedKeys = {"full_attention_interval",
+                                            "global_attention_every_n_layers",
+                                            "global_attn_every_n_layers",
+                                            "index_skip_topk_offset",
+                                            "index_topk_freq",
+                                            "layer_group_size",
+                                            "sliding_window_pattern"};
 /// A later model often keeps its family's model_type. These words have then meant other experts.
 constexpr ConfigReader::Keys kGraveWords = {
     "latent", "expert_hidden", "expert_dim", "expert_ffn", "moe_hidden", "zero_expert", "ngram"};
@@ -145,7 +153,9 @@ void check_unread_keys(ConfigReader& config) {
   for (const auto& [kind, names] : unusual_keys(config)) {
     std::vector<std::string> grave;
     for (const std::string& name : names) {
-      if (config.was_read(name) || std::ranges::count(kIdleKeys, name) > 0) continue;
+      if (config.was_read(name) || std::ranges::count(kIdleKeys, name) > 0 ||
+          std::ranges::count(kListedKeys, name) > 0)
+        continue;
       (has_any_word(name, kGraveWords) ? grave : doubtful).push_back(name);
     }
     refuse_named(config, grave, kind->setting);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <map>
+
 #include "formats/json.h"
 
 namespace switchyard {
@@ -42,6 +44,28 @@ SlotTable read_layer(const nlohmann::json& slots, std::int32_t devices, std::int
   return table;
 }
 
+/// Returns how many there were.
+std::int64_t fill_empty_slots(SlotTable& table, const std::string& origin) {
+  const std::int64_t empty = std::ranges::count(table.experts, ExpertId::none);
+  std::map<ExpertId, std::int64_t> copies;
+  for (const ExpertId expert : table.experts) ++copies[expert];
+  for (std::int32_t device = 0; device < table.devices; ++device) {
+    const std::span own(&table.experts[std::size_t(device) * table.slots()], table.slots());
+    if (std::ranges::count(own, ExpertId::none) == 0) continue;
+    const auto sole = std::ranges::find_if(own, [&](ExpertId expert) {
+      return expert != ExpertId::none && std::ranges::count(own, expert) == copies[expert];
+    });
+    if (sole == own.end()) {
+      refuse(
+          "{}: has an empty slot, which SGLang cannot load; `switchyard place --replica sglang` "
+          "leaves none",
+          origin);
+    }
+    std::ranges::replace(own, ExpertId::none, ExpertId(*sole));
+  }
+  return empty;
+}
+
 }  // namespace
 
 PlacementFile parse_placement(std::string_view text, const std::string& origin,
@@ -71,6 +95,11 @@ PlacementFile parse_placement(std::string_view text, const std::string& origin,
       file.dense_layers.push_back(layer.get<std::int64_t>());
     }
   }
+  if (const auto* const replica = member(root, std::array{"replica"})) {
+    if (*replica != "even" && *replica != "near" && *replica != "sglang")
+      refuse(R"({}: "replica" must be "even", "near" or "sglang")", origin);
+    file.replica = *replica;
+  }
   return file;
 }
 
@@ -81,14 +110,15 @@ std::string to_phy2log(const PlacementFile& placement) {
       placement.ep_size == 0 || (placement.ep_size == first.devices &&
                                  first.devices <= index(std::ranges::max(first.experts)) + 1);
   std::string more = evident ? "" : fmt::format("\"group_size\": {}, ", placement.ep_size);
+  if (placement.replica != "even") more += fmt::format(R"("replica": "{}", )", placement.replica);
   if (!placement.dense_layers.empty())
     more += fmt::format("\"dense_layers\": [{}], ", fmt::join(placement.dense_layers, ", "));
   return fmt::format("{{\"devices\": {}, {}\"phy2log\": {}}}\n", first.devices, more,
                      rows_of(placement.layers, first.devices));
 }
 
-std::string to_sglang(PlacementFile placement, const std::string& origin,
-                      std::span<const std::int64_t> dense_layers) {
+SglangMap to_sglang(PlacementFile placement, const std::string& origin,
+                    std::span<const std::int64_t> dense_layers) {
   if (!dense_layers.empty() && !placement.dense_layers.empty())
     refuse("{}: has lists for its dense layers already; leave out --dense-layers", origin);
   // Nothing is routed in a dense layer, so any valid list will do.
@@ -97,15 +127,21 @@ std::string to_sglang(PlacementFile placement, const std::string& origin,
       refuse("{}: has too few layers for layer {} to be a dense one among them", origin, layer);
     placement.layers.insert(placement.layers.begin() + layer, SlotTable(placement.layers.front()));
   }
-  for (const SlotTable& table : placement.layers) {
-    if (std::ranges::count(table.experts, ExpertId::none) > 0)
-      refuse(
-          "{}: has an empty slot, which SGLang cannot load; `switchyard place --fill` leaves none",
-          origin);
+  const std::int32_t devices =
+      placement.ep_size > 0 ? placement.ep_size : placement.layers[0].devices;
+  const std::int32_t width = std::ranges::max(placement.layers, {}, &SlotTable::slots).slots();
+  SglangMap map{"", devices};
+  for (SlotTable& table : placement.layers) {
+    table = table.widened(width);
+    table.experts.resize(std::size_t(devices) * width);
+    table.devices = devices;
+    map.filled += fill_empty_slots(table, origin);
   }
-  const std::int32_t group = placement.ep_size;
-  return fmt::format("{{\"physical_to_logical_map\": {}}}\n",
-                     rows_of(placement.layers, group > 0 ? group : placement.layers[0].devices));
+  const std::vector<ExpertId>& slots = placement.layers[0].experts;
+  map.redundant = std::ssize(slots) - index(std::ranges::max(slots)) - 1;
+  map.json =
+      fmt::format("{{\"physical_to_logical_map\": {}}}\n", rows_of(placement.layers, devices));
+  return map;
 }
 
 }  // namespace switchyard

@@ -5,7 +5,6 @@
 namespace switchyard {
 namespace {
 
-constexpr std::int32_t kMostSlots = 24;
 constexpr std::int64_t kMostBranches = 100'000;
 
 /// Branch and bound: each expert in turn, the heaviest first, takes a set of devices.

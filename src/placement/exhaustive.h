@@ -6,6 +6,9 @@
 
 namespace switchyard {
 
+/// Of a problem that is searched exhaustively.
+inline constexpr std::int32_t kMostSlots = 24;
+
 /// No packing has a lighter busiest device, whether it fills its slots or not.
 [[nodiscard]] double least_busiest(std::span<const double> loads, Shelves shelves);
 

@@ -1,17 +1,20 @@
 #include "placement/optimizer.h"
 
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <optional>
 #include <set>
 
 #include "placement/exhaustive.h"
+#include "placement/hedge.h"
 
 namespace switchyard {
 namespace {
 
 constexpr double kCloseToBound = 1.00001;
 constexpr double kNotWorthMoving = 1.01;
+constexpr double kGainGivenUp = 0.4;
 constexpr std::size_t kMostSplits = 3000;
 
 /// The expert groups of one island, in ascending order, and those of all islands.
@@ -153,7 +156,9 @@ SlotTable place_greedy(std::span<const double> loads, const SlotRule& rule) {
   });
 }
 
-Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
+namespace {
+
+Balanced place_for_even_shares(std::span<const double> loads, const SlotRule& rule) {
   const Islands islands(loads, rule);
   std::map<Groups, Balanced> known;  // the table is empty while there is only a bound
   const auto bound_of = [&](const GroupsByNode& split) {
@@ -194,14 +199,45 @@ Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
   return {best, bound_of(std::ranges::min(splits, {}, bound_of))};
 }
 
+}  // namespace
+
+Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
+  Balanced even = place_for_even_shares(loads, rule);
+  if (rule.replica.is_even() || rule.shelves.spare(static_cast<std::int32_t>(loads.size())) == 0)
+    return even;
+  // Uneven shares can beat a bound that holds for even ones, but not the mean.
+  return {hedge(std::array{even.table, place_greedy(loads, rule)}, loads, {}, rule,
+                kCloseToBound * busiest_load(even.table, loads)),
+          std::accumulate(loads.begin(), loads.end(), 0.0) / rule.shelves.devices};
+}
+
+SlotTable place_for_drift(std::span<const double> loads, const SlotRule& rule, const Drift& drift) {
+  SlotTable table = place_balanced(loads, rule).table;
+  if (drift.expected.empty()) return table;
+  const double least = busiest_load(table, loads, rule.replica);
+  const double gained = busiest_load(place_greedy(loads, rule), loads) - least;
+  // Only evident drift is worth a proved optimum.
+  const double slack =
+      (std::ssize(table.experts) > kMostSlots ? kGainGivenUp * std::max(0.0, gained) : 0) +
+      std::sqrt(drift.evident / table.devices);
+  // An exact balance is bought with replicas for lesser experts, which the hot ones need under
+  // drift.
+  const Islands islands(loads, rule);
+  const GroupsByNode split = islands.split_of(table).value_or(islands.even_split(true));
+  const SlotTable start = islands.join(split, [&](std::int32_t i) {
+    return Packing(islands.loads_of(split[i]), islands.shelves()).table();
+  });
+  return hedge(std::array{start, table}, loads, drift, rule, least + slack);
+}
+
 SlotTable place_again(std::span<const double> loads, const SlotRule& rule,
                       const SlotTable& earlier) {
   SlotTable fresh = place_balanced(loads, rule).table;
-  const double target = kNotWorthMoving * busiest_load(fresh, loads);
+  const double target = kNotWorthMoving * busiest_load(fresh, loads, rule.replica);
   const Islands islands(loads, rule);
   const std::optional<GroupsByNode> split = islands.split_of(earlier);
   if (!split) return fresh;
-  if (busiest_load(earlier, loads) <= target) return earlier;
+  if (busiest_load(earlier, loads, rule.replica) <= target) return earlier;
   SlotTable best = std::move(fresh);
   for (const bool recount : {false, true}) {
     const SlotTable mended = islands.join(*split, [&](std::int32_t i) {
@@ -210,7 +246,7 @@ SlotTable place_again(std::span<const double> loads, const SlotRule& rule,
       packing.improve(target, true);
       return packing.table();
     });
-    if (busiest_load(mended, loads) <= target &&
+    if (busiest_load(mended, loads, rule.replica) <= target &&
         arrivals(earlier, mended) < arrivals(earlier, best))
       best = mended;
   }

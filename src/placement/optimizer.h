@@ -2,6 +2,7 @@
 
 // Placing one group's experts from their loads.
 
+#include "placement/drift.h"
 #include "placement/packing.h"
 
 namespace switchyard {
@@ -13,6 +14,7 @@ struct SlotRule {
   std::int32_t expert_groups = 1;
   std::int32_t islands = 1;
   bool fill = false;  ///< no spare slot stays empty, even where that would be better
+  ReplicaRule replica = {};
 };
 
 struct Balanced {
@@ -25,6 +27,11 @@ struct Balanced {
 
 /// Minimises the busiest device. It starts from `place_greedy`, and so is never worse.
 [[nodiscard]] Balanced place_balanced(std::span<const double> loads, const SlotRule& rule);
+
+/// Minimises the busiest device that is to be expected later. For that it gives up some balance on
+/// `loads`: a part of what it gained on `place_greedy`, and more the more drift is evident.
+[[nodiscard]] SlotTable place_for_drift(std::span<const double> loads, const SlotRule& rule,
+                                        const Drift& drift);
 
 /// Comes within a hundredth of `place_balanced`, and moves few experts of `earlier` to get there.
 [[nodiscard]] SlotTable place_again(std::span<const double> loads, const SlotRule& rule,

@@ -24,41 +24,37 @@ SlotTable SlotTable::widened(std::int32_t width) const {
   return wider;
 }
 
-double busiest_load(const SlotTable& table, std::span<const double> loads) {
-  std::vector<std::int32_t> copies(loads.size());
-  for (const ExpertId expert : table.experts) {
-    if (expert != ExpertId::none) ++copies[index(expert)];
+double busiest_load(const SlotTable& table, std::span<const double> loads,
+                    const ReplicaRule& rule) {
+  std::vector<std::vector<std::int32_t>> replicas(loads.size());
+  for (std::int32_t slot = 0; slot < std::ssize(table.experts); ++slot) {
+    if (table.experts[slot] != ExpertId::none)
+      replicas[index(table.experts[slot])].push_back(slot / table.slots());
   }
+  std::vector<std::size_t> met(loads.size());
+  std::vector<double> shares;
   double most = 0;
   for (std::int32_t device = 0; device < table.devices; ++device) {
     double own = 0;
     for (const ExpertId expert : table.on(device)) {
-      if (expert != ExpertId::none) own += loads[index(expert)] / copies[index(expert)];
+      if (expert == ExpertId::none) continue;
+      const std::int32_t e = index(expert);
+      if (!rule.is_even()) replica_shares(replicas[e], table.devices, rule, shares);
+      own += rule.is_even() ? loads[e] / static_cast<double>(replicas[e].size())
+                            : loads[e] * shares[met[e]++];
     }
     most = std::max(most, own);
   }
   return most;
 }
 
-std::span<const std::int32_t> nearest(std::span<const std::int32_t> replicas, DeviceId first,
-                                      DeviceId source, std::span<const std::int32_t> units) {
-  if (replicas.size() == 1) return replicas;
-  for (const std::int32_t unit : units) {
-    const std::int32_t low = index(source) / unit * unit - index(first);
-    const std::span<const std::int32_t> inside(std::ranges::lower_bound(replicas, low),
-                                               std::ranges::lower_bound(replicas, low + unit));
-    if (!inside.empty()) return inside;
-  }
-  return replicas;
-}
-
 Placement::Placement(SlotTable table, std::int32_t devices, std::int32_t ep_size,
-                     std::int32_t experts, std::vector<std::int32_t> units)
+                     std::int32_t experts, ReplicaRule rule)
     : table_(std::move(table)),
       devices_(devices),
       ep_size_(ep_size),
       experts_(experts),
-      units_(std::move(units)),
+      rule_(std::move(rule)),
       holders_(experts) {
   const std::int32_t width = table_.slots();
   const std::size_t keys = std::size_t(table_.devices / ep_size) * experts;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/ids.h"
+#include "placement/replicas.h"
 
 namespace switchyard {
 
@@ -27,25 +28,19 @@ struct SlotTable {
   friend bool operator==(const SlotTable&, const SlotTable&) = default;
 };
 
-/// The most that any of one group's devices serves, if replicas share their expert's load evenly.
-[[nodiscard]] double busiest_load(const SlotTable& table, std::span<const double> loads);
-
-/// The replicas that a source deals its rows to: all of them, or those in the smallest of `units`
-/// that has both the source and a replica. Positions count from the device `first`, and ascend.
-[[nodiscard]] std::span<const std::int32_t> nearest(std::span<const std::int32_t> replicas,
-                                                    DeviceId first, DeviceId source,
-                                                    std::span<const std::int32_t> units);
+/// The most that any of one group's devices serves, if all of them send alike.
+[[nodiscard]] double busiest_load(const SlotTable& table, std::span<const double> loads,
+                                  const ReplicaRule& rule = {});
 
 /// Where one layer's experts are. Each expert-parallel group holds every expert once or more.
 class Placement {
  public:
-  /// `table` is repeated to cover `devices`; `ep_size` divides its devices. With `units`,
-  /// the sizes of ever larger blocks of devices, a source prefers its `nearest` replicas.
+  /// `table` is repeated to cover `devices`; `ep_size` divides its devices.
   Placement(SlotTable table, std::int32_t devices, std::int32_t ep_size, std::int32_t experts,
-            std::vector<std::int32_t> units = {});
+            ReplicaRule rule = {});
 
   [[nodiscard]] const SlotTable& table() const { return table_; }
-  [[nodiscard]] std::span<const std::int32_t> units() const { return units_; }
+  [[nodiscard]] const ReplicaRule& rule() const { return rule_; }
   [[nodiscard]] std::int32_t devices() const { return devices_; }
   [[nodiscard]] std::int32_t experts() const { return experts_; }
   [[nodiscard]] std::int32_t ep_size() const { return ep_size_; }
@@ -79,7 +74,7 @@ class Placement {
   std::int32_t devices_;
   std::int32_t ep_size_;
   std::int32_t experts_;
-  std::vector<std::int32_t> units_;
+  ReplicaRule rule_;
   bool has_replicas_ = false;
   std::vector<std::int32_t> starts_;  ///< into `positions_`, by [group of the table, expert]
   std::vector<std::int32_t> positions_;

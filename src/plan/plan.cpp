@@ -46,7 +46,7 @@ void Planner::choose_destinations(const Assignments& kept, const Placement& plac
   // A source deals an expert's rows to the replicas in turn. Each source starts at another one, so
   // that the odd rows do not all land on the first.
   const auto replicas_of = [&](ExpertId expert) {
-    return nearest(group.replicas(expert), devices.first, out.source, placement.units());
+    return nearest(group.replicas(expert), devices.first, out.source, placement.rule());
   };
   const auto replica = [&](ExpertId expert, std::int64_t row) {
     const auto replicas = replicas_of(expert);

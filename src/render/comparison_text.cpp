@@ -101,7 +101,8 @@ Labelled modelled_cells(const Summary& run) {
   if (!run.modelled) return {};
   Labelled cells = {{"step", seconds(run.modelled->step_seconds)}};
   for (const Named& part : run.modelled->part_seconds) {
-    if (part.name != "moving" || run.settings.placement.every > 0)
+    if ((part.name != "moving" || run.settings.placement.every > 0) &&
+        (part.name != "gradients" || run.settings.execute.backward))
       cells.emplace_back(part.name, seconds(part.value));
   }
   const FullModelStep& full = run.modelled->full;

@@ -10,14 +10,15 @@ namespace {
 std::vector<Row> parts_of(const Modelled& modelled) {
   constexpr std::array kMeanings = {"compute alone, if all devices had the mean load",
                                     "the further compute of the busiest devices",
-                                    "exchanges, and waiting for them",
+                                    "the layers' exchanges, and waiting for them",
                                     "sending and computing empty slots",
                                     "slow devices, degraded links and random delays",
+                                    "the gradient all-reduce, after the backward pass",
                                     "bringing experts to their new devices"};
   std::vector<Row> rows;
   for (std::size_t i = 0; i < modelled.part_seconds.size(); ++i) {
     const Named& part = modelled.part_seconds[i];
-    if (part.name == "moving" && part.value == 0) continue;
+    if ((part.name == "moving" || part.name == "gradients") && part.value == 0) continue;
     rows.push_back({part.name, seconds(part.value), percent(part.value / modelled.step_seconds),
                     kMeanings.at(i)});
   }

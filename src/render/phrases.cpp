@@ -132,7 +132,9 @@ std::vector<Row> setup(const Summary& run) {
            of("exchange.algorithm"), of("placement.policy"),
            s.placement.slots > 0 ? fmt::format(" in {} slots", s.placement.slots) : "",
            s.placement.every > 0 ? ", again every " + counted(s.placement.every, "step") : "",
-           s.placement.replica == Replica::near ? ", near replicas" : "")}};
+           s.placement.replica == Replica::near     ? ", near replicas"
+           : s.placement.replica == Replica::sglang ? ", SGLang's replicas"
+                                                    : "")}};
   if (run.modelled && !run.modelled->slice.empty()) {
     rows.insert(rows.begin() + 3, {"slice", run.modelled->slice});
   }

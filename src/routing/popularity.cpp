@@ -60,15 +60,8 @@ std::int32_t Popularity::draw_other(RandomStream& stream,
   double left = tail_[end];
   for (std::int32_t place = 0; place < end; ++place) left += is_free(place) ? weight_[place] : 0;
 
-  double target = stream.uniform() * left;
-  std::int32_t chosen = 0;
-  for (std::int32_t place = 0; place < std::ssize(weight_) && target >= 0; ++place) {
-    if (place >= end || is_free(place)) {
-      chosen = place;
-      target -= weight_[place];
-    }
-  }
-  return heaviest_first_[chosen];
+  return walk(stream.uniform() * left,
+              [&](std::int32_t place) { return place >= end || is_free(place); });
 }
 
 }  // namespace switchyard

@@ -35,6 +35,19 @@ class Popularity {
     }
   }
 
+  /// In proportion to its weight among those that are allowed, of which there is one at least.
+  template <class Allowed>
+  [[nodiscard]] std::int32_t draw_among(RandomStream& stream, const Allowed& allowed) const {
+    for (std::size_t tries = 0; 4 * tries < columns_.size(); ++tries) {
+      if (const std::int32_t value = draw(stream); allowed(value)) return value;
+    }
+    double left = 0;
+    for (std::size_t place = 0; place < weight_.size(); ++place)
+      left += allowed(heaviest_first_[place]) ? weight_[place] : 0;
+    return walk(stream.uniform() * left,
+                [&](std::int32_t place) { return allowed(heaviest_first_[place]); });
+  }
+
  private:
   struct Column {
     std::uint32_t threshold;
@@ -45,6 +58,19 @@ class Popularity {
     bool found = false;
     for (const std::int32_t v : values) found |= v == value;
     return found;
+  }
+
+  /// The value at which the weights of the free places pass `target`.
+  template <class IsFree>
+  [[nodiscard]] std::int32_t walk(double target, const IsFree& is_free) const {
+    std::int32_t chosen = 0;
+    for (std::int32_t place = 0; place < std::ssize(weight_) && target >= 0; ++place) {
+      if (is_free(place)) {
+        chosen = place;
+        target -= weight_[place];
+      }
+    }
+    return heaviest_first_[chosen];
   }
 
   [[nodiscard]] std::int32_t draw_again(RandomStream& stream,

@@ -60,6 +60,11 @@ class Sampler final : public Source {
     for (std::int64_t document = 0; document < documents; ++document) {
       const std::int64_t entry = deal(index(device) * documents + document) + pass.step;
       const Popularity& popularity = domains_[entry % std::ssize(domains_)];
+      if (settings_.limit.binds(out.top_k)) {
+        for (std::int32_t t = 0; t < length; ++t, next += out.top_k)
+          draw_in_groups(popularity, stream, expert_at, {next, std::size_t(out.top_k)});
+        continue;
+      }
       with_top_k(out.top_k, [&](auto k) {
         for (std::int32_t t = 0; t < length; ++t) {
           popularity.draw_distinct(stream, places.data(), k);
@@ -71,6 +76,24 @@ class Sampler final : public Source {
   }
 
  private:
+  /// Draws come in the order of a gate's scores, so the first groups are those with the best one.
+  void draw_in_groups(const Popularity& popularity, RandomStream& stream, const ExpertId* expert_at,
+                      std::span<ExpertId> chosen) const {
+    const std::int32_t size = settings_.experts / settings_.limit.groups;
+    std::array<std::int32_t, kMaxTopK> groups;
+    std::int32_t open = 0;
+    const auto is_open = [&](ExpertId expert) {
+      return std::ranges::count(std::span(groups).first(open), index(expert) / size) > 0;
+    };
+    for (std::size_t j = 0; j < chosen.size(); ++j) {
+      chosen[j] = expert_at[popularity.draw_among(stream, [&](std::int32_t place) {
+        return (open < settings_.limit.kept || is_open(expert_at[place])) &&
+               std::ranges::count(chosen.first(j), expert_at[place]) == 0;
+      })];
+      if (!is_open(chosen[j])) groups[open++] = index(chosen[j]) / size;
+    }
+  }
+
   SamplerSettings settings_;
   std::vector<Popularity> domains_;
   std::vector<ExpertId> expert_at_;  ///< [layer, place]

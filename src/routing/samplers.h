@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "routing/group_limit.h"
 #include "routing/source.h"
 
 namespace switchyard {
@@ -16,6 +17,7 @@ struct SamplerSettings {
   double exponent = 1;  ///< the i-th most popular has weight 1/i^exponent
   std::int32_t domains = 8;
   std::int32_t sequence_length = 1;  ///< tokens of a document
+  GroupLimit limit = {};             ///< a token keeps to the first groups that it draws
 };
 
 [[nodiscard]] std::unique_ptr<Source> uniform_sampler(const SamplerSettings& settings);

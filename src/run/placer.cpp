@@ -9,15 +9,16 @@ namespace switchyard {
 
 std::vector<SlotTable> fit_tables(const Experiment& experiment, const PlacingRule& rule,
                                   std::span<const Profile> profiles,
-                                  const kernels::Threads& threads) {
+                                  const kernels::Threads& threads, std::span<const Drift> drifts) {
   const CostSpec spec = cost_spec(experiment.settings, experiment.topology);
   std::vector<SlotTable> tables(profiles.size());
   threads.for_each(std::ssize(tables), [&](std::int64_t layer, int /*worker*/) {
     check_interrupt();
-    tables[layer] = rule.detail == Profile::Detail::loads
-                        ? place_balanced(profiles[layer].loads(), rule.slots).table
-                        : place_for_time(profiles[layer], rule.slots, experiment.near_units(),
-                                         experiment.topology, spec);
+    const Drift drift = drifts.empty() ? Drift() : drifts[layer];
+    tables[layer] =
+        rule.detail == Profile::Detail::loads
+            ? place_for_drift(profiles[layer].loads(), rule.slots, drift)
+            : place_for_time(profiles[layer], rule.slots, drift, experiment.topology, spec);
   });
   return tables;
 }

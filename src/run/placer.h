@@ -7,11 +7,12 @@
 
 namespace switchyard {
 
-/// The table of each layer that a profile calls for.
+/// The table of each layer that a profile calls for. There is a drift for each layer, or none.
 [[nodiscard]] std::vector<SlotTable> fit_tables(const Experiment& experiment,
                                                 const PlacingRule& rule,
                                                 std::span<const Profile> profiles,
-                                                const kernels::Threads& threads);
+                                                const kernels::Threads& threads,
+                                                std::span<const Drift> drifts = {});
 
 /// The first `devices` of a result's placement at one of its steps.
 [[nodiscard]] std::vector<SlotTable> stored_tables(const Result& result, std::int64_t step,

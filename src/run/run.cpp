@@ -9,6 +9,7 @@
 #include "run/format_1.h"
 #include "run/memory.h"
 #include "run/modes.h"
+#include "run/part_seconds.h"
 #include "run/placer.h"
 #include "sources/trace_source.h"
 #include "store/checkpoint.h"
@@ -272,6 +273,11 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
   if (transport.is_root()) {
     writer.emplace(output, std::move(schema), start.attributes);
     if (earlier) writer->adopt(*earlier, first_step);
+    if (earlier && first_step > 0 && earlier->has("modelled/part_seconds")) {
+      const std::vector<double> parts = read_part_seconds(*earlier);
+      writer->file().write<double>("modelled/part_seconds", {},
+                                   std::span(parts).first(first_step * kPartNames.size()), 0);
+    }
     if (earlier && migrates) {
       const std::vector<FullModelStep> steps = estimate_full_model(*earlier);
       for (std::int64_t step = 0; step < first_step; ++step)

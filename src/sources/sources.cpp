@@ -25,7 +25,8 @@ std::unique_ptr<Source> make_source(const Experiment& experiment, const Executio
                                 s.devices,
                                 s.routing.exponent,
                                 s.routing.domains,
-                                s.batch.sequence_length};
+                                s.batch.sequence_length,
+                                {s.routing.gate.expert_groups, s.routing.gate.groups_kept}};
   switch (s.routing.source) {
     case SourceName::gate: break;
     case SourceName::uniform: return uniform_sampler(sampler);

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/interrupt.h"
+#include "routing/count_sampler.h"
 #include "sources/trace_layout.h"
 #include "sources/trace_source.h"
 
@@ -97,6 +98,7 @@ void check_counts(const Experiment& x, const Trace& trace, Notes& notes) {
   const std::int32_t k = s.routing.gate.top_k;
   const std::vector<double> all = trace.counts().sum(0, trace.shape().rows);
   bool capped = false;
+  double moved = 0;
   for (std::int32_t layer = 0; layer < s.model.layers; ++layer) {
     const auto counts = std::span(all).subspan(layer * s.model.experts, s.model.experts);
     if (const auto used = std::ssize(counts) - std::ranges::count(counts, 0); used < k) {
@@ -104,6 +106,15 @@ void check_counts(const Experiment& x, const Trace& trace, Notes& notes) {
              layer, trace.name(), counted(used, "expert"));
     }
     capped |= std::ranges::max(counts) * k > 1.001 * std::reduce(counts.begin(), counts.end());
+    moved =
+        std::max(moved, share_moved_by_limit(
+                            counts, k, {s.routing.gate.expert_groups, s.routing.gate.groups_kept}));
+  }
+  if (moved > 0.001) {
+    notes.push_back(fmt::format(
+        "to keep tokens in {}, up to {:.2g}% of a layer's assignments go from its hottest experts "
+        "to others of their groups; routing.expert_groups = 1 keeps the counts",
+        counted(s.routing.gate.groups_kept, "expert group"), 100 * moved));
   }
   notes.emplace_back(
       "the trace has only counts, so tokens are sampled from them, each on its own; real documents "

@@ -1,5 +1,6 @@
 #include "sources/trace_layout.h"
 
+#include <map>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -13,6 +14,10 @@ TraceLayout::TraceLayout(const Experiment& experiment, const Trace& trace)
       used_(part_),
       needed_(static_cast<double>(s_.steps * s_.devices) * s_.batch.tokens_per_device),
       has_documents_(trace.shape().has_documents) {
+  if (s_.batch.domains == Mixture::one && trace.shape().has_domains && !s_.routing.resample) {
+    refuse("{} deals the trace's documents out by domain, so it needs routing.resample = true",
+           experiment.cite("batch.domains"));
+  }
   if (s_.routing.resample) {
     list_documents(trace);
   } else if (reuses() && !s_.routing.repeat) {
@@ -36,14 +41,18 @@ void TraceLayout::list_documents(const Trace& trace) {
     std::int64_t room = 0;
   };
   std::unordered_map<std::int64_t, Open> open;
+  const bool by_domain = s_.batch.domains == Mixture::one && trace.shape().has_domains;
+  std::map<std::int64_t, std::vector<std::size_t>> domains;
   for (std::int64_t first = part_.first; first < part_.end(); first += kBlock) {
     check_interrupt();
     const std::int64_t count = std::min(kBlock, part_.end() - first);
     const auto named = has_documents_ ? trace.documents(first, count) : std::vector<std::int64_t>();
+    const auto domain = by_domain ? trace.domains(first, count) : std::vector<std::int64_t>();
     for (std::int64_t token = first; token < first + count; ++token) {
       Open& own = open[has_documents_ ? named[token - first] : token / s_.batch.sequence_length];
       if (own.room == 0) {
         own = {pieces_.size(), s_.batch.tokens_per_device};
+        if (by_domain) domains[domain[token - first]].push_back(pieces_.size());
         pieces_.emplace_back();
       }
       std::vector<TokenRun>& piece = pieces_[own.piece];
@@ -52,6 +61,7 @@ void TraceLayout::list_documents(const Trace& trace) {
       --own.room;
     }
   }
+  for (auto& entry : domains) domains_.push_back(std::move(entry.second));
 }
 
 std::int64_t TraceLayout::batches() const {
@@ -66,7 +76,12 @@ std::vector<TokenRun> TraceLayout::runs(std::int64_t step, DeviceId device) cons
   };
   if (!pieces_.empty()) {
     RandomStream stream(s_.seed, Purpose::trace_documents, {step, 0}, index(device));
-    while (left > 0) std::ranges::for_each(pieces_[stream.below(pieces_.size())], take);
+    const auto* const own = domains_.empty() ? nullptr : &domains_[index(device) % domains_.size()];
+    while (left > 0) {
+      std::ranges::for_each(pieces_[own != nullptr ? (*own)[stream.below(own->size())]
+                                                   : stream.below(pieces_.size())],
+                            take);
+    }
     return runs;
   }
   // A profiling pass takes the last batches, which a shorter run never reaches.
@@ -86,6 +101,9 @@ std::vector<std::string> TraceLayout::notes() const {
         "batches are drawn from the trace's {} in {}, so each is used about {:.3g} times",
         counted(part_.count, "token"),
         counted(std::ssize(pieces_), has_documents_ ? "document" : "sequence"), times));
+    if (!domains_.empty())
+      notes.push_back(fmt::format("the devices take the trace's {} in turn, one each",
+                                  counted(std::ssize(domains_), "domain")));
   } else if (reuses()) {
     notes.push_back(fmt::format("the trace's {} are used {:.3g} times over",
                                 counted(part_.count, "token"), times));

@@ -33,6 +33,8 @@ class TraceLayout {
   bool has_documents_;
   /// For resampling: the documents, with those that are longer than a device's batch cut up.
   std::vector<std::vector<TokenRun>> pieces_;
+  /// The pieces of each domain, if a device is to have only one.
+  std::vector<std::vector<std::size_t>> domains_;
 };
 
 }  // namespace switchyard

@@ -168,7 +168,8 @@ std::unique_ptr<Source> trace_source(const Experiment& experiment) {
   if (trace.shape().kind == TraceKind::logits) return std::make_unique<LogitSource>(experiment);
   const std::vector<double> counts = trace.counts().sum(0, trace.shape().rows);
   return count_sampler(s.seed, std::span(counts).first(s.model.layers * s.model.experts),
-                       s.model.experts, s.routing.gate.top_k);
+                       s.model.experts, s.routing.gate.top_k,
+                       {s.routing.gate.expert_groups, s.routing.gate.groups_kept});
 }
 
 }  // namespace switchyard

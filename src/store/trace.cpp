@@ -18,6 +18,7 @@ constexpr std::array kAxes = {"[token, layer, choice]", "[token, layer, expert]"
                               "[step, layer, expert]"};
 constexpr const char* kWeights = "gate_weights";
 constexpr const char* kDocument = "document";
+constexpr const char* kTokenDomain = "token_domain";
 constexpr const char* kBiasDataset = "router_bias";
 constexpr double kMostCounts = 1 << 27;
 
@@ -111,17 +112,22 @@ Trace::Trace(const Input& input) : file_(input, "a trace") {
     refuse("{}: {} has shape ({}), but {} has ({}); they must agree", name(), dataset,
            fmt::join(file_.shape(dataset), ", "), *found, fmt::join(sizes, ", "));
   };
+  const auto labels_tokens = [&](const char* dataset) {
+    return kind != TraceKind::counts && file_.has(dataset) && file_.holds_integers(dataset) &&
+           has(dataset, {sizes[0]});
+  };
   shape_ = {kind,
             sizes[0],
             sizes[1],
             sizes[2],
             kind == TraceKind::ids && has(kWeights, sizes),
-            kind != TraceKind::counts && file_.has(kDocument) && file_.holds_integers(kDocument) &&
-                has(kDocument, {sizes[0]})};
+            labels_tokens(kDocument),
+            labels_tokens(kTokenDomain)};
   if (kind == TraceKind::logits) has(kBiasDataset, {sizes[1], sizes[2]});
   label_ = {kind == TraceKind::ids ? file_.integer("experts").value_or(0) : sizes[2],
             file_.integer("top_k").value_or(kind == TraceKind::ids && is_labelled() ? sizes[2] : 0),
-            file_.text("config").value_or(""), file_.text("model").value_or("")};
+            file_.text("config").value_or(""), file_.text("model").value_or(""),
+            shape_.has_weights && file_.integer("final_weights") == 1};
 }
 
 std::vector<float> Trace::values(const Slab& box) const {
@@ -134,6 +140,10 @@ std::vector<float> Trace::weights(const Slab& box) const {
 
 std::vector<std::int64_t> Trace::documents(std::int64_t first, std::int64_t count) const {
   return file_.read<std::int64_t>(kDocument, {{first}, {count}});
+}
+
+std::vector<std::int64_t> Trace::domains(std::int64_t first, std::int64_t count) const {
+  return file_.read<std::int64_t>(kTokenDomain, {{first}, {count}});
 }
 
 std::vector<float> Trace::bias() const {

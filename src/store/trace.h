@@ -16,7 +16,7 @@ enum class TraceKind : std::uint8_t { ids, logits, counts };
 struct TraceShape {
   TraceKind kind = TraceKind::ids;
   std::int64_t rows = 0, layers = 0, width = 0;
-  bool has_weights = false, has_documents = false;
+  bool has_weights = false, has_documents = false, has_domains = false;
 };
 
 /// What a trace may say of the model that it came from.
@@ -24,6 +24,7 @@ struct TraceLabel {
   std::int64_t experts = 0, top_k = 0;  ///< 0 if it does not say
   std::string config = {};              ///< a Hugging Face config.json
   std::string model = {};               ///< settings, as in a preset
+  bool final_weights = false;           ///< they are normalised and scaled already
 };
 
 /// Assignments, as [step, layer, expert].
@@ -52,6 +53,7 @@ class Trace {
   [[nodiscard]] std::vector<float> values(const Slab& box) const;
   [[nodiscard]] std::vector<float> weights(const Slab& box) const;
   [[nodiscard]] std::vector<std::int64_t> documents(std::int64_t first, std::int64_t count) const;
+  [[nodiscard]] std::vector<std::int64_t> domains(std::int64_t first, std::int64_t count) const;
   /// [layer, expert], added to the scores to pick experts; empty if there is none.
   [[nodiscard]] std::vector<float> bias() const;
   [[nodiscard]] Counts counts() const;

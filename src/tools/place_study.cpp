@@ -11,6 +11,7 @@
 #include "run/placer.h"
 #include "sources/trace_source.h"
 #include "store/series.h"
+#include "tools/load_windows.h"
 #include "tools/loads.h"
 
 namespace switchyard {
@@ -24,7 +25,9 @@ void preset(UnresolvedConfig& unresolved, const std::string& key, T value,
 
 /// How many of so many steps or tokens are held out.
 std::int64_t held_of(std::int64_t count, const PlaceRequest& request) {
-  if (!request.held_out.empty() || request.held_out_share == 0 || count < 2) return 0;
+  if (!request.held_out.empty() || !request.more_loads.empty() || request.held_out_share == 0 ||
+      count < 2)
+    return 0;
   return std::clamp<std::int64_t>(std::llround(request.held_out_share * double(count)), 1,
                                   count - 1);
 }
@@ -56,13 +59,16 @@ class Study {
                       loads_.counts ? "" : ", and times are for experts of 768 × 3072"));
     }
     rule_ = placing_rule(x);
-    rule_.slots.fill = request.fill;
+    rule_.slots.fill = request.fill || x.settings.placement.replica == Replica::sglang;
     std::ranges::copy(rule_.notes, std::back_inserter(out_.notes));
     out_.for_time = rule_.detail != Profile::Detail::loads;
   }
 
   PlaceStudy run() {
     auto [seen, held] = loads_.counts ? split_counts(*loads_.counts) : split_tokens();
+    if (seen.replay) windows_ = trace_windows(*seen.replay);
+    for (const std::filesystem::path& file : request_.more_loads) add_domain(file, seen);
+    out_.windows = std::ssize(windows_.front());
     if (!request_.held_out.empty()) held = other_part();
     out_.seen = trial(seen);
     if (held) out_.held_out = trial(*held);
@@ -106,7 +112,8 @@ class Study {
       const std::string& key = setting.key;
       const bool of_model =
           std::ranges::count(kTraceModelKeys, key) > 0 || key == "execute.backward";
-      if (loads_.run && !named && of_model && !key.starts_with("routing."))
+      if (loads_.run && !named && of_model && setting.get(*loads_.run) &&
+          !key.starts_with("routing.") && !key.starts_with("balance."))
         preset(unresolved_, key, setting.get(*loads_.run).value_or(Node()).value, file);
     }
   }
@@ -153,15 +160,45 @@ class Study {
     unresolved_.set(Node{std::string("optimized"), "placement.policy", "switchyard place"});
   }
 
-  [[nodiscard]] std::pair<LoadPart, std::optional<LoadPart>> split_counts(
-      const Counts& counts) const {
+  [[nodiscard]] std::pair<LoadPart, std::optional<LoadPart>> split_counts(const Counts& counts) {
     const std::int64_t fitted = counts.steps - held_of(counts.steps, request_);
+    add_windows(counts, fitted, windows_a_file(), 1, windows_);
     const LoadPart seen{fmt::format("{}: {}", request_.loads.string(), loads_.description),
                         counts.sum(0, fitted)};
     if (fitted == counts.steps) return {seen, {}};
     return {seen, LoadPart{fmt::format("the last {:.0f}% of its steps",
                                        100 - 100.0 * double(fitted) / double(counts.steps)),
                            counts.sum(fitted, counts.steps)}};
+  }
+
+  [[nodiscard]] std::int64_t windows_a_file() const {
+    return std::max<std::int64_t>(1, kMostWindows / (1 + std::ssize(request_.more_loads)));
+  }
+
+  void add_domain(const std::filesystem::path& file, LoadPart& seen) {
+    const Loads other = read_loads(file);
+    if (!other.counts || !loads_.counts) {
+      refuse(
+          "{}: has tokens, but several --loads must all be counts; record the domains in one trace",
+          (other.counts ? request_.loads : file).string());
+    }
+    check_shape(*other.counts, file);
+    const double weight = total(loads_.counts->values) / total(other.counts->values);
+    add_windows(*other.counts, other.counts->steps, windows_a_file(), weight, windows_);
+    const std::vector<double> sums = other.counts->sum(0, other.counts->steps);
+    for (std::size_t i = 0; i < sums.size(); ++i) seen.counts[i] += weight * sums[i];
+    seen.what += fmt::format("; {}", file.string());
+  }
+
+  void check_shape(const Counts& counts, const std::filesystem::path& file) const {
+    const Settings::Model& model = settings().model;
+    if (counts.layers == model.layers && counts.experts == model.experts) return;
+    refuse("{}: has {} of {}, but {} has {} of {}", file.string(), counted(counts.layers, "layer"),
+           counted(counts.experts, "expert"), request_.loads.string(), model.layers, model.experts);
+  }
+
+  [[nodiscard]] Drift drift_in(std::size_t layer, std::span<const double> loads) const {
+    return drift_of(loads, windows_.at(layer), request_.drift);
   }
 
   /// Whole batches are replayed in order. Tokens that fill none are resampled.
@@ -216,12 +253,7 @@ class Study {
       const std::int64_t tokens = Trace({file}).shape().rows;
       return replay_of(file, {0, tokens}, settings().routing.resample || tokens < batch());
     }
-    const Settings::Model& model = settings().model;
-    if (other.counts->layers != model.layers || other.counts->experts != model.experts) {
-      refuse("{}: has {} of {}, but {} has {} of {}", file.string(),
-             counted(other.counts->layers, "layer"), counted(other.counts->experts, "expert"),
-             request_.loads.string(), model.layers, model.experts);
-    }
+    check_shape(*other.counts, file);
     return {fmt::format("{}: {}", file.string(), other.description),
             other.counts->sum(0, other.counts->steps)};
   }
@@ -242,12 +274,18 @@ class Study {
       const std::vector<double>& own = loads[layer];
       const Balanced best = place_balanced(own, rule_.slots);
       if (fitting) greedy_[layer] = place_greedy(own, rule_.slots);
-      if (fitting && !part.replay) out_.tables[layer] = best.table;
+      if (fitting && !part.replay)
+        out_.tables[layer] = place_for_drift(own, rule_.slots, drift_in(layer, own));
       const double mean = total(own) / s.devices;
-      const auto of = [&](const SlotTable& table) { return ratio(busiest_load(table, own), mean); };
+      const auto of = [&](const SlotTable& table) {
+        return ratio(busiest_load(table, own, rule_.slots.replica), mean);
+      };
       Imbalance& figures = found.layers[layer];
       figures = {of(place_contiguous(s.model.experts, s.devices)), of(greedy_[layer]),
-                 part.replay ? figures.after : of(out_.tables[layer]), ratio(best.bound, mean)};
+                 part.replay ? figures.after : of(out_.tables[layer]), ratio(best.bound, mean),
+                 ratio(busiest_load(out_.tables[layer], own,
+                                    sglang_rule(out_.experiment.topology.node_size())),
+                       mean)};
     });
     return found;
   }
@@ -260,7 +298,13 @@ class Study {
     std::vector<Placement> placements = x.placements();
     const ProfilingPass before = profile_routing(
         x, exec, placements, fitting ? rule_.detail : Profile::Detail::loads, 0, x.settings.steps);
-    if (fitting) out_.tables = fit_tables(x, rule_, before.profiles, threads_);
+    if (fitting) {
+      std::vector<Drift> drifts;
+      drifts.reserve(before.profiles.size());
+      for (const Profile& profile : before.profiles)
+        drifts.push_back(drift_in(drifts.size(), profile.loads()));
+      out_.tables = fit_tables(x, rule_, before.profiles, threads_, drifts);
+    }
     std::ranges::transform(out_.tables, placements.begin(),
                            [&](const SlotTable& table) { return x.placement_of(table); });
     const ProfilingPass after =
@@ -280,6 +324,7 @@ class Study {
   Loads loads_;
   UnresolvedConfig unresolved_;
   PlacingRule rule_;
+  Windows windows_;
   std::vector<SlotTable> greedy_;
   PlaceStudy out_;
 };
@@ -288,8 +333,8 @@ class Study {
 
 Imbalance Trial::mean() const {
   Imbalance means;
-  for (const auto field :
-       {&Imbalance::before, &Imbalance::greedy, &Imbalance::after, &Imbalance::bound}) {
+  for (const auto field : {&Imbalance::before, &Imbalance::greedy, &Imbalance::after,
+                           &Imbalance::bound, &Imbalance::in_sglang}) {
     std::vector<double> values(layers.size());
     std::ranges::transform(layers, values.begin(), field);
     means.*field = switchyard::mean(values);

@@ -18,11 +18,15 @@ struct PlaceRequest {
   double held_out_share = 0;       ///< of `loads`, if it is
   std::int32_t devices = 0;        ///< 0: the usual group
   bool fill = false;
+  std::vector<std::filesystem::path> more_loads =
+      {};                            ///< of other domains, each to weigh as much as `loads`
+  std::optional<double> drift = {};  ///< see `drift_of`
 };
 
 /// The busiest device over the mean, of some loads.
 struct Imbalance {
   double before = kNaN, greedy = kNaN, after = kNaN, bound = kNaN;
+  double in_sglang = kNaN;  ///< after, under its default rule for replicas
 };
 
 /// How a placement does on one part of the loads.
@@ -39,6 +43,7 @@ struct PlaceStudy {
   std::vector<SlotTable> tables;
   std::vector<std::int64_t> dense_layers;  ///< those without any load
   bool for_time = false;
+  std::int64_t windows = 1;  ///< of the loads that were seen
   Trial seen;
   std::optional<Trial> held_out;
   std::vector<std::string> notes;

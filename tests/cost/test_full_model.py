@@ -70,6 +70,29 @@ def test_tokens_a_second_forward(switchyard):
     assert_close(got["all_to_all_share"], 4 * 2 * 6 * ROW_ON_LINK / step, 1e-9)
 
 
+def test_windows_indexers_and_linear_layers_by_hand(switchyard):
+    def more_seconds(settings):
+        return whole(switchyard, settings)[0]["step_seconds"] - usual
+
+    usual = whole(switchyard)[0]["step_seconds"]
+    # In four layers a query reads 6 keys of 8, and an indexer of width 10 scores all of them.
+    window = {"whole.window": 6, "whole.window_layers": 4}
+    assert_close(more_seconds(window), -4 * 4 * D * T * (T - 6) * PS, 1e-6)
+    indexed = 4 * (2 * 10 * T * T - 4 * D * T * (T - 6)) * PS
+    assert_close(more_seconds(window | {"whole.index_width": 10}), indexed, 1e-6)
+    # Two more layers, each with its GEMMs and a state of 5 rows that is updated and read.
+    linear = {"whole.linear_layers": 2, "whole.linear_weights": 30000}
+    linear |= {"whole.linear_width": 50, "whole.linear_state": 5}
+    assert_close(more_seconds(linear), 2 * (2 * T * 30000 + 4 * T * 5 * 50) * PS, 1e-6)
+
+
+def test_latent_experts_are_narrow_in_weights_and_in_traffic(switchyard):
+    got, result = whole(switchyard, {"model.expert_latent": D // 4})
+    # Each layer also has a projection down and one up.
+    assert got["parameters"] == COMMON + E * OWN / 4 + 4 * 2 * D * D / 4
+    assert_close(phases(result)["dispatch"][0], 6 * ROW_ON_LINK / 4, 1e-9)
+
+
 @pytest.mark.parametrize(("stages", "batches"), [(1, 1), (1, 3), (2, 8)])
 def test_a_training_step_is_its_turns_and_one_gradient_all_reduce(switchyard, stages, batches):
     settings = {"whole.pipeline_stages": stages, "whole.micro_batches": batches}

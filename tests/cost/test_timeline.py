@@ -110,6 +110,14 @@ def test_gradients_are_summed_among_copies(switchyard):
     check(seconds({"placement.group_size": 2}), gradient_sum=ring(router, 4) + ring(2 * 2 * W, 2))
 
 
+def test_the_gradient_all_reduce_is_a_part_apart_from_the_network(switchyard):
+    got = parts(play(switchyard, {"execute.backward": True, "model.shared_experts": 1}, EVEN))
+    # The sizes, and four trips of six rows; then the router and the shared expert round a ring.
+    check(got, network=3 * 4 * 1000 * PS + 4 * 6 * ROW_ON_LINK)
+    check(got, gradients=2 * 3 / 4 * (4 * D * E + 2 * W) * 1000 * PS)
+    check(parts(play(switchyard, {}, EVEN)), gradients=0)
+
+
 def test_gradients_are_summed_tier_by_tier(switchyard):
     got = phases(play(switchyard, BACKWARD, tiers=NODES))
     # A ring of two moves all of its bytes: in the node, and then each device's half across.

@@ -181,6 +181,28 @@ def test_a_checkpoint_is_the_gate_of_plan_and_execute(switchyard, model, corpus,
         assert_close(plan["balance/local"][1, layer], model_oracle.balance_loss([gate], 5, 0), 1e-5)
 
 
+def test_a_checkpoint_is_costed_with_the_balancing_that_it_was_trained_with(switchyard, corpus):
+    def plan(settings=None):
+        gate = {"routing.checkpoint": str(trained.path), "batch.corpus": str(corpus)}
+        figures = switchyard.figures(
+            switchyard.run(UNSET | gate | {"mode": "plan"} | (settings or {})).path
+        )
+        seconds = figures["modelled_phase_seconds"]["balance"]
+        return figures["settings"]["balance.scope"], seconds > 0, " ".join(figures["notes"])
+
+    trained = train(
+        switchyard, corpus, {"steps": 1, "balance.method": "loss", "balance.scope": "global"}
+    )
+    assert plan()[:2] == ("global", True)
+    assert plan({"balance.scope": "local"})[:2] == ("local", False)
+    trained = train(
+        switchyard, corpus, {"steps": 1, "balance.method": "loss", "balance.scope": "node"}
+    )
+    scope, costed, notes = plan({"topology": switchyard.topology([4])})
+    assert (scope, costed) == ("local", False)
+    assert_says(notes, 'balanced over each "node"')
+
+
 def test_a_preset_gives_a_trained_gate_its_widths_and_nothing_else(switchyard, model, corpus):
     s = UNSET | {"routing.checkpoint": str(model.path), "batch.corpus": str(corpus), "mode": "plan"}
     found = switchyard.figures(switchyard.run(s | {"model.preset": "olmoe"}).path)["settings"]

@@ -15,11 +15,17 @@ LATENT = {"kv_lora_rank": 2, "q_lora_rank": 2, "qk_nope_head_dim": 2, "qk_rope_h
 LATENT |= {"v_head_dim": 2, "n_routed_experts": 8, "n_group": 2, "topk_group": 1}
 LATENT |= {"routed_scaling_factor": 2.5, "scoring_func": "sigmoid", "first_k_dense_replace": 1}
 SWITCH = {"d_model": 8, "d_ff": 4, "num_layers": 4, "num_experts": 2, "expert_capacity": 3}
+MAMBA = {"n_routed_experts": 4, "moe_latent_size": 4, "time_step_limit": [0, float("inf")]}
+INDEXER = {"index_topk": 4, "index_n_heads": 2, "index_head_dim": 2, "index_topk_pattern": "FSFS"}
 CONFIGS = [
     DECODER | LATENT | {"model_type": "deepseek_v3", "norm_topk_prob": True},
     DECODER | {"model_type": "emo", "num_experts": 8, "always_active_experts": [7]},
     DECODER | {"num_experts": 8, "shared_expert_intermediate_size": 8, "mlp_only_layers": [1]},
     {"model_type": "llama4", "text_config": DECODER | {"num_local_experts": 4, "moe_layers": [1]}},
+    DECODER | MAMBA | {"model_type": "nemotron_h", "hybrid_override_pattern": "ME*-"},
+    DECODER | LATENT | {"model_type": "deepseek_v4", "compress_ratios": [0, 4, 128, 4]},
+    DECODER | LATENT | {"model_type": "glm_moe_dsa", "moe_layer_freq": [0, 1, 1, 1]} | INDEXER,
+    DECODER | {"model_type": "gpt_oss", "num_experts": 4, "layer_types": ["sliding_attention"] * 4},
     SWITCH | {"model_type": "switch_transformers", "num_sparse_encoder_layers": 2},
 ]
 TEXTS = {

@@ -28,7 +28,7 @@ Placeable any_placeable() {
 }
 
 void assert_obeys(const SlotTable& table, const Placeable& problem) {
-  const auto& [shelves, groups, islands, fill] = problem.rule;
+  const auto& [shelves, groups, islands, fill, replica] = problem.rule;
   const auto experts = static_cast<int>(problem.loads.size());
   RC_ASSERT(table.missing({{}, shelves.devices}, experts) == ExpertId::none);
   RC_ASSERT(table.slots() <= shelves.slots);
@@ -57,6 +57,33 @@ RC_GTEST_PROP(Optimizer, ObeysTheRuleAndLiesBetweenItsBoundAndGreedy, ()) {
   RC_ASSERT(best.bound <= busiest_load(best.table, problem.loads) * (1 + 1e-12));
 }
 
+RC_GTEST_PROP(Optimizer, ObeysTheRuleUnderDriftAndSglangsReplicas, ()) {
+  Placeable problem = any_placeable();
+  if (*rc::gen::arbitrary<bool>()) problem.rule.replica = sglang_rule(*rc::gen::inRange(1, 5));
+  std::vector<std::vector<double>> windows(*rc::gen::inRange(1, 4),
+                                           std::vector<double>(problem.loads.size()));
+  for (std::size_t e = 0; e < problem.loads.size(); ++e)
+    windows[e % windows.size()][e] = problem.loads[e];
+  const SlotTable table =
+      place_for_drift(problem.loads, problem.rule, drift_of(problem.loads, windows, {}));
+  assert_obeys(table, problem);
+  const auto busiest = [&](const SlotTable& one) {
+    return busiest_load(one, problem.loads, problem.rule.replica);
+  };
+  RC_ASSERT(busiest(place_balanced(problem.loads, problem.rule).table) <=
+            1.0001 * busiest(place_greedy(problem.loads, problem.rule)));
+}
+
+TEST(ReplicaShares, SglangSendsANodesTokensToItsFirstReplica) {
+  // Three nodes of 4. Device 2 keeps its own, and the rest of its node go to 1. Node 1 goes to 5,
+  // and node 2 to all three alike.
+  std::vector<double> shares;
+  replica_shares(std::vector{1, 2, 5}, 12, sglang_rule(4), shares);
+  EXPECT_THAT(shares,
+              ::testing::Pointwise(::testing::DoubleNear(1e-12),
+                                   {(3 + 4 / 3.0) / 12, (1 + 4 / 3.0) / 12, (4 + 4 / 3.0) / 12}));
+}
+
 RC_GTEST_PROP(Optimizer, PlacingAgainComesWithinAHundredthAndThenRests, ()) {
   Placeable problem = any_placeable();
   const SlotTable earlier = place_greedy(problem.loads, problem.rule);
@@ -81,7 +108,7 @@ TEST(Optimizer, PlacingAgainMovesOnlyWhatItMust) {
 TEST(Nearest, IsTheOwnDeviceThenTheNodeThenAll) {
   const std::vector<std::int32_t> replicas = {1, 2, 5};  // devices 13, 14 and 17, in nodes of 4
   const auto for_source = [&](int source) {
-    const auto found = nearest(replicas, DeviceId{12}, DeviceId{source}, std::vector{1, 4});
+    const auto found = nearest(replicas, DeviceId{12}, DeviceId{source}, {{1, 4}});
     return std::vector(found.begin(), found.end());
   };
   EXPECT_THAT(for_source(14), ::testing::ElementsAre(2));

@@ -1,42 +1,38 @@
 """`switchyard.record`, on small random models of each family."""
 
+import h5py
 import numpy as np
 import pytest
+import torch
 import transformers
-from harness import assert_equal
+import zoo
+from harness import assert_close, assert_equal, assert_says
 from switchyard import record
 
-torch = pytest.importorskip("torch", reason="PyTorch is not installed; see CONTRIBUTING.md")
+pytestmark = pytest.mark.filterwarnings("error:.*replay")
 
-SMALL = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 3, "vocab_size": 50}
-SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2}
-SMALL |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "initializer_range": 0.3}
-LATENT = {"n_routed_experts": 8, "moe_intermediate_size": 8, "first_k_dense_replace": 1}
-LATENT |= {"kv_lora_rank": 4, "q_lora_rank": 4, "n_group": 4, "topk_group": 2}
-FAMILIES = {
-    "Mixtral": {"num_local_experts": 8},
-    "Olmoe": {"num_experts": 8},
-    "Qwen2Moe": {
-        "num_experts": 8,
-        "moe_intermediate_size": 8,
-        "shared_expert_intermediate_size": 8,
-    },
-    "Qwen3Moe": {"num_experts": 8, "moe_intermediate_size": 8, "decoder_sparse_step": 2},
-    "DeepseekV2": LATENT | {"topk_method": "group_limited_greedy"},
-    "DeepseekV3": LATENT,
-    "Llama4Text": {"num_local_experts": 8, "num_experts_per_tok": 1, "intermediate_size_mlp": 8},
-}
 TEXTS = [list(range(3, 23)), list(range(30, 37)), list(range(20, 33))]
+REPLAY = {"mode": "plan", "routing.source": "trace", "record.trace": True}
+REPLAY |= {"batch.tokens_per_device": 10, "model.experts": None}
+# Their logits do not say all: a table of token ids chooses, or a bias comes before the sigmoid.
+OTHER_CHOICES = {"deepseek_v4", "kolibri1"}
+# A scale for each expert, SparseMixer, and a family that switchyard does not know.
+OTHER_WEIGHTS = {"gemma4_text", "phimoe", "openai_privacy_filter"}
 
 
-def model_of(family):
-    torch.manual_seed(0)
-    config = getattr(transformers, family + "Config")(**SMALL | FAMILIES[family])
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    for name, buffer in model.named_buffers():
-        if name.endswith("correction_bias"):
-            buffer.uniform_(-0.3, 0.3)
-    return model
+def language_model():
+    return transformers.AutoModelForCausalLM.from_config(zoo.tiny("olmoe").config).eval()
+
+
+def replayed(switchyard, trace):
+    """The experts that a run chooses and the weights that it gives them: [token, layer, choice]."""
+    result = switchyard.run(REPLAY | {"routing.trace": trace})
+    settings = switchyard.figures(result.path)["settings"]
+    ids, scores = (
+        result[f"trace/{name}"][0].swapaxes(0, 1) for name in ("expert_ids", "gate_weights")
+    )
+    total = scores.sum(axis=2, keepdims=True) if settings["routing.normalize"] == "before" else 1
+    return ids, scores / total * settings["routing.scale"]
 
 
 def batch(texts, left=False):
@@ -46,30 +42,114 @@ def batch(texts, left=False):
     return {"input_ids": ids, "attention_mask": (ids != 0).long()}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_padding_is_left_out_and_logits_route_to_the_models_choices(switchyard, family):
-    model = model_of(family)
-    with record(model, switchyard.folder / "ids.h5"), torch.no_grad():
+@pytest.mark.slow
+@pytest.mark.parametrize("family", sorted(set(zoo.read_types()) - OTHER_CHOICES - OTHER_WEIGHTS))
+def test_logits_route_to_the_models_choices_and_weights(switchyard, family):
+    model, tokens = zoo.tiny(family), torch.tensor(TEXTS[0] * 2)[None]
+    for name in ("ids", "logits"):
+        with record(model, switchyard.folder / f"{name}.h5", logits=name == "logits"):
+            model(input_ids=tokens, use_cache=False)
+    own = switchyard.read("ids.h5")
+    ids, weights = replayed(switchyard, "logits.h5")
+    assert_equal(ids, own["expert_ids"])
+    assert_close(weights, own["gate_weights"])
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        "gpt_oss",
+        "glm4_moe",
+        "minimax_m2",
+        "granitemoe",
+        "deepseek_v2",
+        *sorted(OTHER_CHOICES | OTHER_WEIGHTS),
+    ],
+)
+def test_a_replay_has_what_the_experts_were_given(switchyard, family):
+    model, given = zoo.tiny(family), []
+    for block in zoo.moe_blocks(model):
+        block.experts.register_forward_pre_hook(lambda _, inputs: given.append(inputs[1:3]))
+    with record(model, switchyard.folder / "t.h5"), torch.no_grad():
+        model(input_ids=torch.tensor(TEXTS[0] * 2)[None], use_cache=False)
+    ids, weights = replayed(switchyard, "t.h5")
+    got, expected = np.zeros((2, 40, len(given), 8))
+    np.put_along_axis(got, ids, weights, 2)
+    np.put_along_axis(expected, *(np.stack(part, 1) for part in zip(*given, strict=True)), 2)
+    assert_close(got, expected)
+
+
+@pytest.mark.parametrize("family", sorted(OTHER_CHOICES))
+def test_logits_that_replay_to_other_experts_are_refused_at_once(switchyard, family):
+    model = zoo.tiny(family)
+    with (
+        pytest.raises(ValueError, match=r"other experts .* without logits=True"),
+        record(model, switchyard.folder / "t.h5", logits=True),
+    ):
+        model(input_ids=torch.tensor([TEXTS[0]]), use_cache=False)
+    assert not list(switchyard.folder.iterdir())
+
+
+def test_logits_that_replay_to_other_weights_are_warned_of(switchyard):
+    model = zoo.tiny("phimoe")
+    with pytest.warns(match="weighs"), record(model, switchyard.folder / "t.h5", logits=True):
+        model(**batch(TEXTS))
+
+
+def test_ties_in_bf16_are_no_disagreement(switchyard):
+    model = zoo.tiny("gpt_oss", num_local_experts=128, num_experts_per_tok=8).bfloat16()
+    with record(model, switchyard.folder / "t.h5", logits=True):
+        model(**batch(TEXTS))
+    logits = np.sort(switchyard.read("t.h5")["router_logits"])
+    assert np.mean(logits[:, :, -8] == logits[:, :, -9]) > 0.02
+
+
+def test_experts_that_compute_nothing_are_refused(switchyard):
+    model = zoo.tiny("longcat_flash")
+    with pytest.raises(ValueError, match="changes its"), record(model, switchyard.folder / "t.h5"):
+        model(**batch(TEXTS))
+
+
+def test_padding_is_left_out(switchyard):
+    model = zoo.tiny("deepseek_v3")
+    with record(model, switchyard.folder / "alone.h5"), torch.no_grad():
         for text in TEXTS:
             model(torch.tensor([text]))
-    with record(model, switchyard.folder / "logits.h5", logits=True) as recording:
+    with record(model, switchyard.folder / "padded.h5") as recording:
         model(**batch(TEXTS))
     assert (recording.tokens, recording.documents) == (40, 3)
-    alone = switchyard.read("ids.h5")
-    for trace in (alone, switchyard.read("logits.h5")):
+    alone, padded = switchyard.read("alone.h5"), switchyard.read("padded.h5")
+    assert_equal(padded["expert_ids"], alone["expert_ids"])
+    for trace in (alone, padded):
         assert_equal(trace["document"], np.repeat([0, 1, 2], [20, 7, 13]))
-    s = {"mode": "plan", "routing.source": "trace", "routing.trace": "logits.h5"}
-    s |= {"batch.tokens_per_device": 10, "model.experts": None, "record.trace": True}
-    again = switchyard.run(s)
-    assert_equal(again["trace/expert_ids"][0].swapaxes(0, 1), alone["expert_ids"])
-    assert np.max(abs(again["trace/gate_weights"][0].swapaxes(0, 1) - alone["gate_weights"])) < 1e-4
+    assert "token_domain" not in alone
     assert not any(module._forward_hooks for module in model.modules())
 
 
+def test_documents_are_labelled_and_a_device_can_take_one_domain(switchyard):
+    model = zoo.tiny("olmoe")
+    with record(model, switchyard.folder / "t.h5", domain="código") as recording:
+        model(**batch(TEXTS[:1]))
+        recording.domain = ["prose", "código"]
+        model(**batch(TEXTS[1:]))
+        with pytest.raises(ValueError, match="2 domains for a batch of 3"):
+            model(**batch(TEXTS))
+    with h5py.File(switchyard.folder / "t.h5") as trace:
+        assert trace["domain"].asstr()[()].tolist() == ["código", "prose"]
+        assert_equal(trace["token_domain"][()], np.repeat([0, 1, 0], [20, 7, 13]))
+        prose = trace["expert_ids"][20:27, 0]
+    s = REPLAY | {"routing.trace": "t.h5", "batch.domains": "one", "batch.tokens_per_device": 7}
+    assert_says(switchyard.refused("run", switchyard.experiment(s)), "routing.resample")
+    ids = switchyard.run(s | {"routing.resample": True})["trace/expert_ids"][0, 0].reshape(4, 7, 2)
+    assert [np.array_equal(own, prose) for own in ids] == [False, True, False, True]
+
+
 def test_generation_continues_each_document(switchyard):
-    model = model_of("Olmoe")
+    model = language_model()
     with record(model, switchyard.folder / "live.h5"):
-        out = model.generate(**batch(TEXTS, left=True), min_new_tokens=4, max_new_tokens=4)
+        out = model.generate(
+            **batch(TEXTS, left=True), min_new_tokens=4, max_new_tokens=4, suppress_tokens=[0]
+        )
     with record(model, switchyard.folder / "whole.h5"):
         model(**batch([text + row[-4:-1] for text, row in zip(TEXTS, out.tolist(), strict=True)]))
     live, whole = switchyard.read("live.h5"), switchyard.read("whole.h5")
@@ -90,7 +170,7 @@ def test_an_encoders_tokens_never_meet_the_decoders_layers(switchyard):
 
 
 def test_nothing_is_overwritten_or_lost(switchyard):
-    model, path = model_of("Olmoe"), switchyard.folder / "t.h5"
+    model, path = language_model(), switchyard.folder / "t.h5"
     with pytest.raises(ValueError, match="no token"), record(model, path):
         pass
     with record(model, path):

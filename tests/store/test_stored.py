@@ -1,7 +1,7 @@
 """Files of each format version, which every later release must open whole.
 
-A folder of tests/stored is never changed. A new format version adds one. `1-preset` was also
-written by the release of format 1.
+A folder of tests/stored is never changed. A new format version adds one. `1-preset` and
+`1-groups` were also written by the release of format 1.
 """
 
 import json
@@ -54,7 +54,10 @@ def test_a_checkpoint_trains_on_with_its_optimiser_and_corpus(stored):
     stored("run", "training.toml", "-o", "unbroken.h5", "--set=steps=4")
     resumed = stored.read("training.h5")
     assert resumed.attrs["first_step"] == 2
-    assert_same_training(resumed, stored.read("unbroken.h5"))
+    # The first steps' gradient all-reduce is taken out of `network` afterwards, so it rounds apart.
+    unbroken = stored.read("unbroken.h5")
+    assert_close(resumed.pop("modelled/part_seconds"), unbroken.pop("modelled/part_seconds"), 1e-12)
+    assert_same_training(resumed, unbroken)
 
 
 @pytest.mark.parametrize("name", ["training", "t5"])
@@ -126,3 +129,15 @@ class TestAPresetOfFormat1:
 def test_measurements_calibrate(stored):
     stored("calibrate", "alltoall.csv", "--topology=machine.toml", "-o", "fitted.toml")
     assert "calibration" in (stored.folder / "fitted.toml").read_text()
+
+
+def test_a_result_whose_sampler_had_no_group_limit_repeats_and_resumes_without_one(switchyard):
+    old = bring(switchyard, "1-groups").read("groups.h5")
+    switchyard("run", "groups.h5", "-o", "again.h5", "--set=steps=3")
+    again = switchyard.read("again.h5")
+    assert_bitwise_equal(again, old, steps=2)
+    assert "would have routing.expert_groups = 8" in again.attrs["notes"]
+    switchyard("run", "groups.toml", "-o", "groups.h5", "--set=steps=3", "--resume")
+    assert_bitwise_equal(switchyard.read("groups.h5"), again)
+    switchyard("run", "groups.toml", "-o", "new.h5")
+    assert switchyard.figures("new.h5")["settings"]["routing.groups_kept"] == 4

@@ -91,7 +91,6 @@ def test_what_a_result_lacks_is_named(switchyard):
     for options, words in (
         (["trace"], "record.trace=true"),
         (["timeline", "--of=ranks"], "--of devices"),
-        (["sglang"], "--fill"),
         (["matrx"], '"matrix"'),
     ):
         assert_says(switchyard.refused("export", path, "-o", "out", "--as", *options), words)

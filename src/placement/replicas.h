@@ -1,0 +1,37 @@
+#pragma once
+
+// Which of an expert's replicas a device sends its tokens to.
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/ids.h"
+
+namespace switchyard {
+
+/// By default, all of them in turn.
+struct ReplicaRule {
+  /// Sizes of ever larger blocks of devices. A source keeps to the smallest that has a replica.
+  std::vector<std::int32_t> units = {};
+  /// If that block has only some of the replicas, it takes the first of those, as SGLang does.
+  bool takes_first = false;
+
+  [[nodiscard]] bool is_even() const { return units.empty(); }
+};
+
+[[nodiscard]] inline ReplicaRule sglang_rule(std::int32_t node_size) {
+  return {{1, node_size}, true};
+}
+
+/// The replicas that a source deals its rows to. Positions count from the device `first`, and
+/// ascend.
+[[nodiscard]] std::span<const std::int32_t> nearest(std::span<const std::int32_t> replicas,
+                                                    DeviceId first, DeviceId source,
+                                                    const ReplicaRule& rule);
+
+/// Each replica's share of its expert's load, if a group's `devices` all send equally much.
+void replica_shares(std::span<const std::int32_t> replicas, std::int32_t devices,
+                    const ReplicaRule& rule, std::vector<double>& shares);
+
+}  // namespace switchyard

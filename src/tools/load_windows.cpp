@@ -1,0 +1,100 @@
+#include "tools/load_windows.h"
+
+#include <map>
+
+#include "core/blocks.h"
+#include "core/interrupt.h"
+#include "placement/drift.h"
+#include "sources/trace_source.h"
+
+namespace switchyard {
+namespace {
+
+constexpr std::int64_t kWindowBlock = 4096;
+constexpr std::int64_t kMostWindowBlocks = 128;  // of a longer trace, so many are spread over it
+
+/// The window of each token. A trace without documents is cut into sequences.
+std::vector<std::int32_t> windows_of(const Trace& trace, std::span<const TokenRun> blocks) {
+  constexpr std::int64_t kSequence = 512;
+  std::map<std::int64_t, std::map<std::int64_t, std::int32_t>> domains;  // and their documents
+  std::vector<const std::int32_t*> own;
+  for (const auto [first, count] : blocks) {
+    const TraceShape& shape = trace.shape();
+    const auto documents =
+        shape.has_documents ? trace.documents(first, count) : std::vector<std::int64_t>();
+    const auto domain =
+        shape.has_domains ? trace.domains(first, count) : std::vector<std::int64_t>(count);
+    for (std::int64_t t = 0; t < count; ++t)
+      own.push_back(
+          &domains[domain[t]][shape.has_documents ? documents[t] : (first + t) / kSequence]);
+  }
+  const std::int64_t each = std::max<std::int64_t>(1, kMostWindows / std::ssize(domains));
+  std::int64_t next = 0;
+  for (auto& [domain, documents] : domains) {
+    const std::int64_t runs = std::min(each, std::ssize(documents));
+    std::int64_t i = 0;
+    for (auto& [document, window] : documents)
+      window =
+          static_cast<std::int32_t>((next + i++ * runs / std::ssize(documents)) % kMostWindows);
+    next += runs;
+  }
+  std::vector<std::int32_t> windows(own.size());
+  std::ranges::transform(own, windows.begin(), [](const std::int32_t* window) { return *window; });
+  return windows;
+}
+
+}  // namespace
+
+void add_windows(const Counts& counts, std::int64_t steps, std::int64_t most, double weight,
+                 Windows& windows) {
+  const Blocks runs{static_cast<std::int32_t>(steps),
+                    static_cast<std::int32_t>(std::min(steps, most))};
+  windows.resize(counts.layers);
+  for (std::int32_t run = 0; run < runs.parts; ++run) {
+    std::vector<double> sums = counts.sum(runs.first(run), runs.first(run + 1));
+    for (double& sum : sums) sum *= weight;
+    for (std::int64_t layer = 0; layer < counts.layers; ++layer) {
+      const auto first = sums.begin() + layer * counts.experts;
+      windows[layer].emplace_back(first, first + counts.experts);
+    }
+  }
+}
+
+Windows trace_windows(const Experiment& replay) {
+  const Trace trace(replay.inputs.at("routing.trace"));
+  const TokenRun part = replay.trace_part.value_or(TokenRun{0, trace.shape().rows});
+  const std::int64_t stride =
+      divide_up(divide_up(part.count, kWindowBlock), kMostWindowBlocks) * kWindowBlock;
+  std::vector<TokenRun> blocks;
+  for (std::int64_t first = part.first; first < part.end(); first += stride)
+    blocks.push_back({first, std::min(kWindowBlock, part.end() - first)});
+  const std::vector<std::int32_t> window_of = windows_of(trace, blocks);
+
+  Experiment x = replay;
+  Settings& s = x.settings;
+  s.steps = s.devices = s.placement.ep_size = 1;
+  s.routing.resample = false;
+  s.batch.domains = Mixture::mixed;
+  Windows windows(s.model.layers, std::vector(std::ranges::max(window_of) + 1,
+                                              std::vector<double>(s.model.experts)));
+  Assignments asked;
+  const std::int32_t* window = window_of.data();
+  for (const TokenRun block : blocks) {
+    check_interrupt();
+    x.trace_part = block;
+    s.batch.tokens_per_device = static_cast<std::int32_t>(block.count);
+    const auto source = trace_source(x);
+    for (std::int32_t layer = 0; layer < s.model.layers; ++layer) {
+      asked.reset(s.batch.tokens_per_device, s.routing.gate.top_k);
+      source->route({0, layer}, {}, asked);
+      for (std::int32_t i = 0; i < asked.size(); ++i) {
+        if (asked.state[i] == State::wanted)
+          ++windows[layer][window[i / asked.top_k]][index(asked.expert[i])];
+      }
+    }
+    window += block.count;
+  }
+  return windows;
+}
+
+}  // namespace switchyard
