@@ -32,7 +32,7 @@ class Bench:
         draws = np.random.default_rng(0).lognormal(size=(LAYERS, experts))
         np.savetxt(loads, 1000 * draws, "%.0f", ",")
         start = time.perf_counter()
-        seen = self.place(loads, devices, slots, *more)["seen"]
+        seen = self.place(loads, devices, slots, "--drift=0", *more)["seen"]
         seconds = time.perf_counter() - start
         removed = statistics.mean(
             (own["greedy"] - own["after"]) / (own["greedy"] - 1) for own in seen["layers"]

@@ -57,7 +57,7 @@ std::int64_t fill_empty_slots(SlotTable& table, const std::string& origin) {
     });
     if (sole == own.end()) {
       refuse(
-          "{}: has an empty slot, which SGLang cannot load; `switchyard place --replica sglang` "
+          "{}: has an empty slot, which SGLang cannot load; `switchyard place --fill` "
           "leaves none",
           origin);
     }

@@ -81,6 +81,8 @@ def test_empty_slots_are_exported_without_moving_any_load(switchyard):
     table, flags = exported(switchyard, 3)
     assert table.tolist() == [[[0, 1, 1], [2, 0, 2], [3, 3, 3]]]
     assert flags["--ep-num-redundant-experts"] == "5"
+    switchyard.write("p.json", json.dumps({"devices": 2, "phy2log": [[0, 1, 0, -1]]}))
+    assert_says(switchyard.refused("export", "p.json", "--as=sglang", "-o", "m.json"), "--fill")
 
 
 def test_experts_that_rise_together_are_kept_apart(switchyard):
