@@ -116,6 +116,7 @@ def deep_ep(study: Study) -> Iterator[Row]:
     for devices, published in DEEP_EP.items():
         settings = {"topology": "h800", "devices": devices, "model.preset": "deepseek-v3"}
         settings |= {"batch.tokens_per_device": 128, "capacity.factor": "dropless"}
+        settings |= {"routing.expert_groups": 1}
         phases = study.run({**settings, "exchange.dispatch_precision": "fp8"})
         row: Row = [devices]
         for phase, theirs in zip(("dispatch", "combine"), published, strict=True):

@@ -10,7 +10,7 @@ namespace {
 std::vector<Row> parts_of(const Modelled& modelled) {
   constexpr std::array kMeanings = {"compute alone, if all devices had the mean load",
                                     "the further compute of the busiest devices",
-                                    "the layers' exchanges, and waiting for them",
+                                    "exchanges, and waiting for them",
                                     "sending and computing empty slots",
                                     "slow devices, degraded links and random delays",
                                     "the gradient all-reduce, after the backward pass",
