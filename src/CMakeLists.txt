@@ -18,7 +18,8 @@ set_source_files_properties(${version_source} PROPERTIES SKIP_UNITY_BUILD_INCLUS
 set(earlier_folders switchyard_options switchyard_kernels)
 set(json nlohmann_json::nlohmann_json)
 
-switchyard_folder(core BARE NOT_BARE files.cpp hash.cpp text.cpp toml.cpp units.cpp
+switchyard_folder(core BARE NOT_BARE files.cpp hash.cpp ledger.cpp text.cpp toml.cpp
+  toml_limits.cpp units.cpp
   LINKS tomlplusplus::tomlplusplus PkgConfig::xxhash)
 switchyard_folder(architecture BARE COLD)
 switchyard_folder(topology SOURCES ${topologies_source})

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from pathlib import Path
@@ -209,15 +208,20 @@ def page(sources: list[str], title: str, with_subsets: bool) -> str:
     return f"<!DOCTYPE html><html lang=en><head>{head}</head><body>{''.join(body)}</body></html>\n"
 
 
-def main(output: str, title: str, subsets: str, *sources: str) -> None:
+def main(output: str, staged: str, title: str, subsets: str, *sources: str) -> None:
     try:
         text = page(list(sources), title, bool(subsets))
-        folder = Path(output).parent
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".switchyard-") as staging:
-            Path(staging, "page").write_text(text, encoding="utf-8", errors="replace")
-            Path(staging, "page").replace(output)
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            Path(staged).write_text(text, encoding="utf-8", errors="replace")
+            Path(staged).replace(output)
+        finally:
+            Path(staged).unlink(missing_ok=True)
     except (Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, Error) else 1)
-    print(f"{output}: {size(os.path.getsize(output))}; open it in a browser")
+    line = f"{output}: {size(os.path.getsize(output))}; open it in a browser\n"
+    try:
+        os.write(1, os.fsencode(line))  # unbuffered, so that a failure shows here
+    except OSError as error:
+        sys.exit(f"error: standard output: could not be written: {error.strerror}")

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "config/unresolved.h"
 #include "core/hash.h"
@@ -50,8 +51,9 @@ std::set<std::string> comparable(const Result& result, const Result& other) {
 
 class DatasetComparer {
  public:
-  DatasetComparer(const Result& a, const Result& b, const std::string& path)
-      : a_(a), b_(b), shape_(a.shape(path)), found_{path} {}
+  DatasetComparer(const Result& a, const Result& b, const std::string& path,
+                  const std::function<void(std::int64_t)>& advance)
+      : a_(a), b_(b), advance_(advance), shape_(a.shape(path)), found_{path} {}
 
   DatasetDifference compare() {
     const std::string& path = found_.dataset;
@@ -61,12 +63,19 @@ class DatasetComparer {
     if (has_steps(a_) && !other.empty()) other[0] = shape_[0];
     found_.reshaped = other != shape_;
     if (found_.reshaped) return found_;
-    if (!has_steps(a_)) compare_under({}, {}, std::nullopt);
-    for (std::int64_t i = 0; i < std::ssize(steps); ++i) {
-      if (steps[i] >= std::min(a_.steps_done(), b_.steps_done())) break;
-      const auto same = std::ranges::lower_bound(theirs, steps[i]);
-      if (same != theirs.end() && *same == steps[i])
-        compare_under({i}, {same - theirs.begin()}, steps[i]);
+    if (steps == theirs && a_.has_same_chunks(b_, path)) return found_;
+    if (!has_steps(a_)) compare_under(a_.slab(path), 0, 0);
+    steps_ = steps;
+    steps_.erase(std::ranges::lower_bound(steps_, std::min(a_.steps_done(), b_.steps_done())),
+                 steps_.end());
+    // Each run of steps that both have.
+    for (auto ours = steps_.begin(); ours != steps_.end();) {
+      const auto same = std::ranges::lower_bound(theirs, *ours);
+      const std::int64_t count = std::mismatch(ours, steps_.end(), same, theirs.end()).first - ours;
+      Slab box = a_.slab(path, {ours - steps_.begin()});
+      box.count[0] = count;
+      if (count > 0) compare_under(box, 0, (same - theirs.begin()) - box.start[0]);
+      ours += std::max<std::int64_t>(count, 1);
     }
     return found_;
   }
@@ -83,24 +92,32 @@ class DatasetComparer {
                                         result.axis_name(path, 0));
   }
 
-  /// All values with these leading indices, a few million at a time.
-  void compare_under(Shape64 in_a, Shape64 in_b, std::optional<std::int64_t> step) {
-    const std::size_t axis = in_a.size();
-    if (axis + 1 >= shape_.size() || a_.slab(found_.dataset, in_a).size() <= 1 << 22) {
-      return a_.holds_integers(found_.dataset) ? compare_values<std::int64_t>(in_a, in_b, step)
-                                               : compare_values<double>(in_a, in_b, step);
+  /// A box, cut along `axis` and those after it into blocks that stay in the cache. The other file
+  /// has it `shift` further along the first axis.
+  void compare_under(Slab box, std::size_t axis, std::int64_t shift) {
+    constexpr std::int64_t kBlock = 1 << 18;
+    if (box.size() <= kBlock) {
+      return a_.holds_integers(found_.dataset) ? compare_values<std::int64_t>(box, shift)
+                                               : compare_values<double>(box, shift);
     }
-    in_a.push_back(0);
-    in_b.push_back(0);
-    for (; in_a.back() < shape_[axis]; ++in_a.back(), ++in_b.back())
-      compare_under(in_a, in_b, step);
+    const std::int64_t end = box.start[axis] + box.count[axis];
+    const std::int64_t each = std::max<std::int64_t>(1, kBlock / (box.size() / box.count[axis]));
+    for (; box.start[axis] < end; box.start[axis] += each) {
+      box.count[axis] = std::min(each, end - box.start[axis]);
+      compare_under(box, axis + 1, shift);
+    }
   }
 
   template <class T>
-  void compare_values(const Shape64& in_a, const Shape64& in_b, std::optional<std::int64_t> step) {
-    const auto ours = a_.read_at<T>(found_.dataset, in_a);
-    const auto theirs = b_.read_at<T>(found_.dataset, in_b);
-    found_.values += std::ssize(ours);
+  void compare_values(const Slab& box, std::int64_t shift) {
+    Slab shifted = box;
+    if (shift != 0) shifted.start[0] += shift;
+    const auto ours = a_.read<T>(found_.dataset, box);
+    const auto theirs = b_.read<T>(found_.dataset, shifted);
+    advance_(found_.values += std::ssize(ours));
+    if (ours.empty() || std::memcmp(static_cast<const void*>(ours.data()), theirs.data(),
+                                    ours.size() * sizeof(T)) == 0)
+      return;
     for (std::int64_t i = 0; i < std::ssize(ours); ++i) {
       const auto x = static_cast<double>(ours[i]);
       const auto y = static_cast<double>(theirs[i]);
@@ -109,7 +126,7 @@ class DatasetComparer {
           (std::isnan(x) && std::isnan(y)))
         continue;
       if (found_.differing++ == 0) {
-        note_place(in_a, i, step);
+        note_place(box, i);
         found_.first = fmt::format("{}", ours[i]);
         found_.second = fmt::format("{}", theirs[i]);
       }
@@ -122,19 +139,21 @@ class DatasetComparer {
     }
   }
 
-  void note_place(Shape64 at, std::int64_t offset, std::optional<std::int64_t> step) {
-    const std::size_t leading = at.size();
-    at.resize(shape_.size());
-    for (std::size_t axis = at.size(); axis-- > leading; offset /= shape_[axis])
-      at[axis] = offset % shape_[axis];
+  void note_place(const Slab& box, std::int64_t offset) {
+    Shape64 at = box.start;
+    for (std::size_t axis = at.size(); axis-- > 0; offset /= box.count[axis])
+      at[axis] += offset % box.count[axis];
     for (std::size_t axis = 0; axis < at.size(); ++axis)
       found_.at.emplace_back(a_.axis_name(found_.dataset, axis), at[axis]);
-    if (step) found_.at.front() = {"step", *step};
-    found_.step = step;
+    if (steps_.empty()) return;
+    found_.step = steps_[at[0]];
+    found_.at.front() = {"step", steps_[at[0]]};
   }
 
   const Result &a_, &b_;
+  const std::function<void(std::int64_t values)>& advance_;
   Shape64 shape_;
+  std::vector<std::int64_t> steps_;  ///< along the first axis, as far as both have finished
   DatasetDifference found_;
 };
 
@@ -155,14 +174,22 @@ std::pair<std::int64_t, std::int64_t> order_of(const DatasetDifference& found) {
 
 }  // namespace
 
-Comparison compare_results(const Result& first, const Result& second) {
+Comparison compare_results(const Result& first, const Result& second,
+                           const StageProgress& progress) {
   Comparison found;
   found.setup = setup_differences(first, second);
   found.steps_done = {first.steps_done(), second.steps_done()};
   const std::set<std::string> ours = comparable(first, second);
   const std::set<std::string> theirs = comparable(second, first);
   std::ranges::set_symmetric_difference(ours, theirs, std::back_inserter(found.unmatched));
+  std::int64_t done = 0, total = 0;
+  for (const std::string& path : ours) total += first.slab(path).size();
   for (const std::string& path : ours) {
+    const std::int64_t before = std::exchange(done, done + first.slab(path).size());
+    const std::function advance = [&](std::int64_t values) {
+      progress("comparing " + path, before + values, total);
+    };
+    advance(0);
     if (!theirs.contains(path)) continue;
     const bool after_the_end = path.starts_with("validation/") || path == "train/divergence";
     const bool of_step_0 = path.starts_with("tensors/");
@@ -170,7 +197,7 @@ Comparison compare_results(const Result& first, const Result& second) {
         (of_step_0 && std::ranges::min(found.steps_done) == 0))
       continue;
     ++found.compared;
-    DatasetDifference one = DatasetComparer(first, second, path).compare();
+    DatasetDifference one = DatasetComparer(first, second, path, advance).compare();
     if (one.reshaped || one.differing > 0) found.datasets.push_back(std::move(one));
   }
   std::ranges::stable_sort(found.datasets, {}, order_of);

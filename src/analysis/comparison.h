@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/progress.h"
 #include "store/result.h"
 
 namespace switchyard {
@@ -39,6 +40,7 @@ struct Comparison {
   }
 };
 
-[[nodiscard]] Comparison compare_results(const Result& first, const Result& second);
+[[nodiscard]] Comparison compare_results(const Result& first, const Result& second,
+                                         const StageProgress& progress);
 
 }  // namespace switchyard

@@ -2,7 +2,9 @@
 
 #include <fnmatch.h>
 
+#include "checkpoint/folder_checksums.h"
 #include "core/error.h"
+#include "core/ledger.h"
 #include "families/model_config.h"
 #include "families/t5_tensors.h"
 #include "formats/tensor_folder.h"
@@ -43,17 +45,16 @@ void check_folder(const fs::path& folder, bool replace) {
     refuse("{} is the working folder; name a new one with -o", folder.string());
   constexpr std::array kNames = {
       "config.json",       "tokenizer_config.json",        kTokenizerFile,
-      "model.safetensors", "model.safetensors.index.json", R"(model-?????-of-?????.safetensors)"};
+      "model.safetensors", "model.safetensors.index.json", R"(model-?????-of-?????.safetensors)",
+      kFolderChecksums};
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     const bool ours = std::ranges::any_of(
         kNames, [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
     if (!ours || entry.is_directory())
       refuse("{} holds {}, which would be lost; name another with -o", folder.string(), name);
-    if (!replace) {
-      refuse("{} already exists; name another output with -o, or replace it with --force",
-             folder.string());
-    }
+    claim_output(entry.path());
+    if (!replace) refuse_existing(folder);
   }
 }
 
@@ -126,6 +127,7 @@ std::string export_model(const SavedModel& saved, const fs::path& folder, bool r
   const fs::path target = fs::weakly_canonical(fs::absolute(folder / "name")).parent_path();
   check_output(target / "config.json", true, 4 * count_parameters(spec.architecture).total(),
                "export a smaller model");
+  remove_abandoned(target);
   StagedFile staged(target);
   fs::create_directory(staged.path());
   const std::int64_t files = write_tensor_folder(staged.path(), tensors, shard_bytes);
@@ -138,6 +140,7 @@ std::string export_model(const SavedModel& saved, const fs::path& folder, bool r
     write_text(staged.path() / "tokenizer_config.json",
                "{\"tokenizer_class\": \"T5Tokenizer\", \"extra_ids\": 100}\n", false);
   }
+  write_folder_checksums(staged.path());
   check_folder(target, replace);
   fs::remove_all(target);
   staged.commit(true);

@@ -5,10 +5,12 @@
 #include <cmath>
 #include <set>
 
+#include "checkpoint/folder_checksums.h"
 #include "checkpoint/model_file.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/interrupt.h"
+#include "core/ledger.h"
 #include "families/model_config.h"
 #include "families/t5_tensors.h"
 #include "formats/tensor_folder.h"
@@ -47,6 +49,7 @@ class ModelFolder final : public ModelFile {
     const std::filesystem::path tokenizer = folder / kTokenizerFile;
     if (!exists(tokenizer))
       refuse("{}: has no {}; copy it from the model that this came from", name_, kTokenizerFile);
+    check_folder_checksums(folder);
     tokenizer_ = read_file(tokenizer, kTokenizerLimit);
     if (const auto pieces = Tokenizer(tokenizer_, tokenizer).vocabulary(); pieces > vocabulary_) {
       refuse("{}: has {}, more than the \"vocab_size\" of its config, {}", tokenizer.string(),
@@ -65,6 +68,7 @@ class ModelFolder final : public ModelFile {
     for (std::size_t i = 0; i < m.names.size(); ++i) {
       const Array& tensor = tensors_.at(m.names[i]);
       const std::vector<float> values = tensor.floats();
+      pin_input(tensor.file);
       if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); }))
         refuse("{}: has values that are not finite", tensor.origin());
       m.insert(i, values, out);

@@ -1,9 +1,8 @@
-#include <unistd.h>
-
 #include "cli/options.h"
 #include "core/interrupt.h"
 #include "formats/json_output.h"
 #include "render/phrases.h"
+#include "render/progress.h"
 #include "sources/sources.h"
 #include "tools/advice.h"
 
@@ -119,15 +118,20 @@ std::string advice_text(const Advice& advice, double drops) {
         fmt::format("the defaults drop {}, which is more than allowed and makes them faster",
                     percent(start.found.drop_rate)));
   }
+  if (!advice.refusals.empty()) notes.push_back(refusal_note(advice));
+  const std::int32_t stages = s.whole.layout.pipeline_stages;
+  const std::string layout =
+      stages > 1 ? fmt::format(" in {} pipeline stages of {}", stages, with_commas(s.devices)) : "";
   return fmt::format(
-      "{} on {} of {}, {}, {} each, routed by the {}.\n"
-      "The fastest of {} that drop at most {} and fit in {}:\n\n{}\n"
-      "That is {} tokens a second for the full model, {} those of the defaults.\n{}",
-      format_count(best.found.full.parameters) + " parameters", counted(s.devices, "device"),
-      printable(best.found.topology), passes_text(s), counted(s.batch.tokens_per_device, "token"),
-      printable(describe_source(s)), counted(std::ssize(advice.trials), "plan"), percent(drops),
-      bytes(best.found.device_memory), columns(rows, "lrlllrlrr"),
-      format_count(best.found.full.tokens_per_second()), times(start.seconds() / best.seconds()),
+      "{} on {} of {}{}, {}, {} each, routed by the {}.\n"
+      "Of {} tried, the fastest that drop at most {} and fit in {}:\n\n{}\n"
+      "That is {} tokens a second for the full model on {}, {} those of the defaults.\n{}",
+      format_count(best.found.full.parameters) + " parameters", counted(best.devices(), "device"),
+      printable(best.found.topology), layout, passes_text(s),
+      counted(s.batch.tokens_per_device, "token"), printable(describe_source(s)),
+      counted(std::ssize(advice.trials), "plan"), percent(drops), bytes(best.found.device_memory),
+      columns(rows, "lrlllrlrr"), format_count(best.found.full.tokens_per_second()),
+      counted(best.devices(), "device"), times(start.seconds() / best.seconds()),
       note_lines(notes));
 }
 
@@ -151,21 +155,16 @@ int advise(Arguments arguments) {
   if (options.helped()) return 0;
   catch_interrupts();
   const std::string output = options.text("output");
-  if (options.has("output")) {
-    for (const std::string& input : options.operands(0, 1)) check_not_input(output, input);
-    check_output(output, options.has("force"));
-  }
-  const bool terminal = isatty(STDERR_FILENO) != 0;
-  AdviceRequest request{unresolved_of(options), drops_of(options), {}, [&](std::int64_t trials) {
-                          if (terminal) fmt::print(stderr, "\r{} tried\r", counted(trials, "plan"));
-                        }};
+  Transport alone;
+  ProgressBar bar(alone);
+  AdviceRequest request{unresolved_of(options), drops_of(options), {}, bar.stages()};
+  request.unresolved.protect_inputs();
+  if (options.has("output")) check_output(output, options.has("force"));
   for (const std::string& assignment : options.all("set"))
     request.fixed.insert(
         released_name(trimmed(std::string_view(assignment).substr(0, assignment.find('=')))));
-  resolve(request.unresolved).check_spares(output);
-  Transport alone;
   const Advice advice = find_advice(request, Job(alone, options.threads(), {}, options.typed()));
-  if (terminal) fmt::print(stderr, "{:20}\r", "");
+  bar.clear();
   const Candidate& best = advice.trials.front();
   if (options.has("output")) {
     write_text(
@@ -181,6 +180,9 @@ int advise(Arguments arguments) {
     return 0;
   }
   Json all = {{"gain", advice.start.seconds() / best.seconds()},
+              {"devices", best.devices()},
+              {"tokens_per_second", best.found.full.tokens_per_second()},
+              {"refused", advice.refusals},
               {"defaults", candidate_json(advice.start)}};
   for (const Candidate& trial : advice.trials) all["trials"].push_back(candidate_json(trial));
   fmt::print("{}\n", dump(all, 2));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 
@@ -34,6 +35,9 @@ int list(Arguments arguments);
 [[nodiscard]] inline int exit_status(const Error& error) {
   return error.cause() == Cause::bad_input ? 2 : 1;
 }
+
+/// Returns what `command` does, but fails if any of what it printed could not be written.
+int checking_stdout(const std::function<int()>& command);
 
 void print_error(const Error& error);
 

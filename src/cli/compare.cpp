@@ -2,6 +2,7 @@
 #include "cli/options.h"
 #include "core/text.h"
 #include "formats/json_output.h"
+#include "render/progress.h"
 #include "render/table.h"
 
 namespace switchyard::cli {
@@ -109,9 +110,12 @@ Json comparison_json(const Comparison& found) {
 int compare(Arguments arguments) {
   const Options options(compare_usage(), arguments);
   if (options.helped()) return 0;
+  ProgressBar bar{Transport()};
+  const StageProgress progress = bar.stages();
   const Result first(options.operands(2, 2)[0]);
   const Result second(options.operands(2, 2)[1]);
-  const Comparison found = compare_results(first, second);
+  const Comparison found = compare_results(first, second, progress);
+  bar.clear();
   fmt::print("{}", options.has("json") ? dump(comparison_json(found), 2) + '\n'
                                        : comparison_text(found, first, second));
   return found.same() ? 0 : 1;

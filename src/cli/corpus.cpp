@@ -3,6 +3,7 @@
 #include "core/interrupt.h"
 #include "core/text.h"
 #include "data/corpus_builder.h"
+#include "render/progress.h"
 #include "render/table.h"
 #include "run/job.h"
 
@@ -49,7 +50,7 @@ int corpus(Arguments arguments) {
   if (options.has("tokenizer")) request.tokenizer = options.text("tokenizer");
   Transport alone;
   const Job job(alone, options.threads(), {}, {});
-  const CorpusReport report = build_corpus(request, job.threads());
+  const CorpusReport report = build_corpus(request, job.threads(), ProgressBar(alone).stages());
 
   std::vector<Row> rows = {
       {"domain", "documents", "tokens", "held-out documents", "held-out tokens"}};

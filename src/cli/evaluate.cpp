@@ -69,15 +69,7 @@ void check_usage(const Options& options) {
     if (options.has(name) && !options.has("keep"))
       refuse("evaluate: --{} is about a subset; add --keep 0.25, say", name);
   }
-  if (!options.has("output")) return;
-  const std::filesystem::path output = options.text("output");
-  const std::string& named = options.operands(1, 1).front();
-  for (const std::string& input :
-       {named, checkpoint_named(named).string(), options.text("corpus")}) {
-    if (exists(output) && std::filesystem::exists(input) && equivalent(output, input))
-      refuse("evaluate: -o {} would replace a file that is read; name another", output.string());
-  }
-  check_output(output, options.has("force"));
+  if (options.has("output")) check_output(options.text("output"), options.has("force"));
 }
 
 }  // namespace

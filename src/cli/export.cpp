@@ -152,7 +152,6 @@ int export_result(Arguments arguments) {
   const std::string output = options.required("output", "out.json");
   const bool model = kind == "transformers";
   if (!model) check_output(output, options.has("force"));
-  check_not_input(output, input);
   options.only_with({"dense-layers"}, kind == "sglang", "--as sglang");
   options.only_with({"layer"}, kind == "matrix", "--as matrix");
   options.only_with({"of", "steps", "tracks"}, kind == "timeline", "--as timeline");

@@ -1,10 +1,13 @@
 // The functions of the installed header.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
-#include <cstring>
 
 #include "cli/commands.h"
 #include "comm/transport.h"
+#include "core/ledger.h"
 #include "experiment/custom_gate.h"
 
 void switchyard::add_gate(const std::string& name, Gate gate) {
@@ -14,10 +17,14 @@ void switchyard::add_gate(const std::string& name, Gate gate) {
 int switchyard::run_program(int argc, char** argv) {
   // A file that passes ulimit -f should fail to be written, not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  // If one of these is closed, the next file to be opened would get all that is printed to it.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+  const LedgerScope guarded;
   try {
-    const int status = cli::dispatch(std::vector<std::string>(argv + 1, argv + argc));
-    if (std::fflush(stdout) != 0) fail("standard output: {}", std::strerror(errno));
-    return status;
+    return cli::checking_stdout(
+        [&] { return cli::dispatch(std::vector<std::string>(argv + 1, argv + argc)); });
   } catch (...) {
     const Error error = describe(std::current_exception());
     cli::print_error(error);

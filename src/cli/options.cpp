@@ -8,6 +8,7 @@
 
 #include "config/aliases.h"
 #include "core/error.h"
+#include "core/ledger.h"
 #include "core/text.h"
 #include "formats/slurm.h"
 
@@ -82,6 +83,9 @@ Options::Options(const Usage& usage, Arguments arguments)
       refuse("{}: --{} is given twice; give it once", command_, long_name(option));
     }
   }
+  // Every command reads its operands. Only a result that is resumed is also written.
+  if (has("resume")) return;
+  for (const std::string& operand : operands_) protect_input(operand);
 }
 
 bool Options::helped(bool speak) const {

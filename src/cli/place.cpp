@@ -146,7 +146,6 @@ int place(Arguments arguments) {
   if (options.has("drift")) request.drift = options.value("drift", "").number(0, 2);
   const std::string output = options.required("output", "placement.json");
   check_output(output, options.has("force"));
-  for (const auto& input : {request.loads, request.held_out}) check_not_input(output, input);
   const std::int32_t all = load_topology(topology).devices();
   if (options.has("devices"))
     request.devices = static_cast<std::int32_t>(options.value("devices", "").integer(1, all));

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cstdio>
+#include <system_error>
 #include <vector>
 
 #include "cli/commands.h"
 #include "config/version.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "core/text.h"
 
 namespace switchyard::cli {
@@ -78,10 +80,24 @@ int dispatch(Arguments arguments) {
   return kCommands[find_name(first, names, "switchyard", "command")].run(arguments.subspan(1));
 }
 
+int checking_stdout(const std::function<int()>& command) {
+  int status = 0;
+  try {
+    status = command();
+  } catch (const std::system_error& error) {
+    if (std::ferror(stdout) == 0) throw;
+    fail_to_write("standard output", error.code().value());
+  }
+  errno = EIO;  // for an earlier write, whose reason is lost
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0 || !closes_well(STDOUT_FILENO))
+    fail_to_write("standard output", errno);
+  return status;
+}
+
 void print_error(const Error& error) {
   std::fflush(stdout);
   const char* prefix = error.cause() == Cause::interrupt ? "" : "error: ";
-  std::fprintf(stderr, "%s%s\n", prefix, printable(error.what()).c_str());
+  std::fprintf(stderr, "%s%s\n", prefix, printable(abridged(error.what(), 4000)).c_str());
 }
 
 }  // namespace switchyard::cli

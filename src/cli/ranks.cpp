@@ -2,6 +2,7 @@
 
 #include "comm/connect.h"
 #include "core/interrupt.h"
+#include "store/seal.h"
 
 namespace switchyard::cli {
 
@@ -9,6 +10,7 @@ int with_ranks(Usage usage, Arguments arguments,
                const std::function<void(const Options&, const Job&)>& command) {
   catch_interrupts();
   const auto transport = connect();
+  leave_checksums_to_root(!transport->is_root());
   // It outlives the barrier that shares an error: ranks can only leave NCCL together.
   std::optional<Job> job;
   usage.options.push_back({"gpu-timeout", "SECONDS",
@@ -19,8 +21,10 @@ int with_ranks(Usage usage, Arguments arguments,
       if (options.helped(transport->is_root())) return;
       job.emplace(*transport, options.threads(), options.text("instruction-set"), options.typed());
       job->gpu_request.timeout = Seconds(options.value("gpu-timeout", "600").number(0.001, 1e9));
-      command(options, *job);
-      std::fflush(stdout);
+      checking_stdout([&] {
+        command(options, *job);
+        return 0;
+      });
     });
     return 0;
   } catch (const Error& error) {
@@ -39,6 +43,7 @@ int on_all_ranks(Usage usage, Arguments arguments,
   return with_ranks(std::move(usage), arguments, [&](const Options& options, const Job& job) {
     UnresolvedConfig unresolved = UnresolvedConfig::load(options.operands(1, 1).front());
     for (const std::string& assignment : options.all("set")) unresolved.set(assignment);
+    unresolved.protect_inputs();
     command(options, job, std::move(unresolved));
   });
 }

@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include "cli/options.h"
+#include "config/unresolved.h"
+#include "core/ledger.h"
 #include "core/text.h"
-#include "store/output.h"
+#include "store/checkpoint.h"
 
 namespace switchyard::cli {
 namespace {
@@ -33,6 +35,22 @@ std::string interpreter(const fs::path& folder) {
   return exists(checkouts) && exists(folder / "../python/switchyard") ? checkouts : "python3";
 }
 
+/// Python opens these, so the ledger would not learn of them.
+void protect_results(const fs::path& path, bool with_corpus) {
+  std::vector files = {path};
+  if (is_directory(path)) {
+    for (const fs::path& file : fs::recursive_directory_iterator(path)) {
+      if (file.extension() == ".h5") files.push_back(file);
+    }
+  }
+  for (const fs::path& file : files) {
+    protect_input(file);
+    protect_input(checkpoint_beside(file));
+    if (with_corpus && is_regular_file(file) && is_result(file))
+      protect_input(settings_of(Result(file)).batch.corpus);
+  }
+}
+
 }  // namespace
 
 int report(Arguments arguments) {
@@ -40,7 +58,9 @@ int report(Arguments arguments) {
   if (options.helped()) return 0;
   const std::vector<std::string>& results = options.operands(1, arguments.size());
   const std::string output = options.required("output", "report.html");
-  for (const std::string& result : results) check_not_input(output, result);
+  if (fs::exists(output)) {
+    for (const std::string& result : results) protect_results(result, options.has("subsets"));
+  }
   check_output(output, options.has("force"));
 
   // Unlike `python -m`, this imports nothing from the working folder.
@@ -59,6 +79,7 @@ main(*sys.argv[1:]))";
                                     kStart,
                                     exists(installed) ? installed : folder / "../python",
                                     output,
+                                    staged_name(output),
                                     options.text("title"),
                                     options.has("subsets") ? "subsets" : ""};
   words.insert(words.end(), results.begin(), results.end());

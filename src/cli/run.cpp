@@ -75,7 +75,7 @@ std::string what_is_left(const Summary& run, Cause cause) {
     const std::string& path = run.training->checkpoint;
     text += path.empty() ? ", there is no checkpoint yet"
                          : fmt::format(", {} has the weights after {}", path,
-                                       counted(Checkpoint({path}).step(), "step"));
+                                       counted(Checkpoint(unpinned(path)).step(), "step"));
   }
   return text + (cause == Cause::divergence
                      ? ". Try a lower train.learning_rate, or more train.warmup_steps"

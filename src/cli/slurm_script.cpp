@@ -1,18 +1,24 @@
 #include "cli/slurm_script.h"
 
+#include <cmath>
+
 #include "core/text.h"
 #include "store/output.h"
 
 namespace switchyard::cli {
 
 void write_slurm_script(const Options& options, const std::filesystem::path& folder,
-                        std::int64_t points) {
+                        std::int64_t points, double checkpoint_bytes) {
   constexpr std::int64_t kUsualArrayLimit = 1000;  // Slurm's MaxArraySize is 1,001 by default
   const std::int64_t jobs =
       options.value("jobs", std::to_string(std::min(points, kUsualArrayLimit))).integer(1, points);
+  constexpr double kLongestNotice = 65535;  // the most that sbatch --signal takes
+  constexpr double kBusyDiskRate = 100e6;   // bytes a second, from one host to a shared file system
+  const double needed = std::min(kLongestNotice, 30 + std::round(checkpoint_bytes / kBusyDiskRate));
+  const std::int64_t notice = options.value("notice", fmt::format("{:.0f}", needed))
+                                  .integer(1, static_cast<std::int64_t>(kLongestNotice));
   const std::string path = options.text("slurm");
   const std::string& experiment = options.operands(1, 1).front();
-  check_not_input(path, experiment);
   check_output(path, options.has("force"));
 
   std::vector<std::string> lines = {shell_word("--output=" + folder.string())};
@@ -29,7 +35,7 @@ void write_slurm_script(const Options& options, const std::filesystem::path& fol
 #SBATCH --array=0-{0}
 #SBATCH --requeue
 #SBATCH --open-mode=append
-#SBATCH --signal=TERM@30
+#SBATCH --signal=TERM@{6}
 
 cd {2} || exit 1
 export SRUN_CPUS_PER_TASK=${{SLURM_CPUS_PER_TASK:-1}}
@@ -40,11 +46,13 @@ exec srun --mpi="${{SLURM_MPI_TYPE:-pmix}}" {3} sweep \
 )",
                          jobs - 1, jobs, shell_word(std::filesystem::current_path().string()),
                          shell_word(own_program().string()), joined(lines, " \\\n  "),
-                         shell_word(experiment)),
+                         shell_word(experiment), notice),
              options.has("force"));
   fmt::print("{}: {} in {}, into {}. Submit it with, for instance,\n  sbatch --ntasks=2 {}\n",
              printable(path), counted(points, "point"), counted(jobs, "job"),
              printable(folder.string()), shell_word(printable(path)));
+  fmt::print("A job saves its work and stops {} before its time limit.\n",
+             counted(notice, "second"));
 }
 
 }  // namespace switchyard::cli

@@ -28,6 +28,9 @@ Usage sweep_usage() {
        {"shard", "I/N", "run every N-th point, from point I; I counts from 0 or from 1"},
        {"slurm", "FILE", "write a script for sbatch that runs it as a job array; run nothing"},
        {"jobs", "N", "of that array (default: one a point, up to 1,000)"},
+       {"notice", "SECONDS",
+        "before a job's time limit, at which it saves and stops (default: 30, and 10 for each GB "
+        "of checkpoint)"},
        {"dry-run", "", "list the points, with their memory and file sizes; run nothing"},
        {"force", "", "replace files that come from other settings or inputs"}},
       "  switchyard sweep first-run --vary capacity.factor=1,1.25,2,dropless\n"
@@ -65,12 +68,10 @@ void write_summary(Sweep& sweep, const fs::path& folder) {
   if (sweep.taken() > 0)
     fmt::print(stderr, "{} left to other jobs, which are writing them\n",
                counted(sweep.taken(), "point"));
-  const std::vector<Summary> runs = write_sweep_summary(sweep, folder);
-  if (runs.empty()) return;
-  fmt::print("{}", compare_runs(runs));
-  const auto diverged = std::ranges::count_if(
-      runs, [](const Summary& run) { return run.training && run.training->diverged; });
-  fmt::print("\n{} of {} finished, in {}, with summary.csv\n", std::ssize(runs) - diverged,
+  const SweepSummary summary = write_sweep_summary(sweep, folder);
+  if (summary.runs.empty()) return;
+  fmt::print("{}", compare_runs(summary.runs));
+  fmt::print("\n{} of {} finished, in {}, with summary.csv\n", summary.finished,
              counted(std::ssize(sweep.points()), "point"), printable(folder.string()));
   const auto files = std::ranges::count(fs::directory_iterator(folder), ".h5",
                                         [](const fs::path& file) { return file.extension(); });
@@ -104,11 +105,17 @@ void sweep_command(const Options& options, const Job& job, UnresolvedConfig unre
   if (job.transport.is_root()) warn_of_idle_axes(sweep, unresolved);
   options.exclude("slurm", "shard");
   options.exclude("slurm", "dry-run");
-  options.only_with({"jobs"}, options.has("slurm"), "--slurm");
+  options.only_with({"jobs", "notice"}, options.has("slurm"), "--slurm");
   if (options.has("dry-run")) return dry_run(sweep, unresolved, job);
   if (options.has("slurm")) {
-    for (const Point& point : sweep.points()) std::ignore = point.resolve(unresolved);
-    if (job.transport.is_root()) write_slurm_script(options, folder, std::ssize(sweep.points()));
+    double largest = 0;
+    for (const Point& point : sweep.points()) {
+      const Experiment experiment = point.resolve(unresolved);
+      if (experiment.settings.mode == Mode::train)
+        largest = std::max(largest, checkpoint_bytes(experiment));
+    }
+    if (job.transport.is_root())
+      write_slurm_script(options, folder, std::ssize(sweep.points()), largest);
     return;
   }
 

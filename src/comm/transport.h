@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <exception>
 #include <span>
 #include <string>
@@ -85,6 +86,18 @@ void fill_in(Transport& transport, std::span<double> values);
 
 /// The root's value.
 [[nodiscard]] std::int64_t broadcast(Transport& transport, std::int64_t value);
+
+/// Gives every rank the root's values.
+template <class T>
+void broadcast_all(Transport& transport, std::vector<T>& values) {
+  values.resize(broadcast(transport, std::ssize(values)));
+  if (values.empty()) return;
+  const std::size_t bytes = values.size() * sizeof(T);
+  std::vector<std::int64_t> words((bytes + 7) / 8);
+  if (transport.is_root()) std::memcpy(words.data(), values.data(), bytes);
+  transport.sum(words);
+  std::memcpy(values.data(), words.data(), bytes);
+}
 
 /// Which rank hosts which devices.
 class Hosting {

@@ -1,7 +1,7 @@
 #include "config/special_codecs.h"
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
 
 #include "config/architectures.h"
 #include "config/codecs.h"
@@ -16,9 +16,9 @@ template <class Field>
 Setting::Codec factor(Field field) {
   const auto parse = [](const Node& node) -> std::optional<double> {
     if (node.is<std::string>() && folded(node.text()) == "dropless") return std::nullopt;
-    const bool numeric = node.is<double>() || node.is<std::int64_t>();
-    const double most = std::numeric_limits<double>::infinity();
-    if (!numeric || node.number(-most, most) <= 0) {
+    const auto* real = std::get_if<double>(&node.value);
+    const auto* whole = std::get_if<std::int64_t>(&node.value);
+    if (real != nullptr ? !std::isfinite(*real) || *real <= 0 : whole == nullptr || *whole <= 0) {
       refuse("{} must be a number above 0, or \"dropless\" for no limit, not {}", node.subject(),
              node.toml());
     }

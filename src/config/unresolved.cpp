@@ -6,6 +6,7 @@
 #include "config/architectures.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "core/ledger.h"
 #include "topology/file.h"
 
 namespace switchyard {
@@ -100,8 +101,11 @@ bool tells_apart(const Setting& setting, const Settings& a, const Settings& b) {
          (a.has_model() || b.has_model() || !shapes_the_model(setting.key));
 }
 
-std::optional<std::string> differing_setting(const Settings& theirs, const Settings& ours) {
+std::optional<std::string> differing_setting(
+    const Settings& theirs, const Settings& ours,
+    const std::function<bool(const std::string&)>& counts) {
   for (const Setting& setting : declared_settings()) {
+    if (counts && !counts(setting.key)) continue;
     const std::string was = value_of(theirs, setting.key);
     const std::string is = value_of(ours, setting.key);
     if (tells_apart(setting, theirs, ours) && was != is) {
@@ -123,6 +127,8 @@ Settings resumable_as(Settings later, const Settings& earlier) {
 std::set<std::string> derived_keys(const Result& result) {
   return keys_in(result, "derived_settings");
 }
+
+std::set<std::string> given_keys(const Result& result) { return keys_in(result, "given_settings"); }
 
 UnresolvedConfig UnresolvedConfig::load(const fs::path& file) {
   if (const std::string name = file.string(); name.find_first_of("./") == std::string::npos &&
@@ -152,7 +158,7 @@ UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   unresolved.derived_ = derived_keys(result);
   unresolved.keeps_shape_ = true;
   unresolved.recorded_ = unresolved.settings();
-  const std::set<std::string> chosen = keys_in(result, "given_settings");
+  const std::set<std::string> chosen = given_keys(result);
   for (const auto& [key, value] : unresolved.given_) {
     if (!chosen.contains(key) && !unresolved.derived_.contains(key))
       unresolved.defaults_.insert(key);
@@ -268,6 +274,16 @@ void UnresolvedConfig::vary(std::string_view assignment) {
     axis.values.push_back(checked(parse_value(value, key, "--vary"), {}));
   }
   add_axis(std::move(axis), "--vary");
+}
+
+void UnresolvedConfig::protect_inputs() const {
+  const auto protect = [](const Node& value) {
+    if (!find_setting(value.key, value.where).codec.is_path) return;
+    if (value.key != "topology" || names_a_file(value.text()))
+      protect_input(value.text(), value.key);
+  };
+  for (const auto& [key, value] : given_) protect(value);
+  for (const SweepAxis& axis : sweep_) std::ranges::for_each(axis.values, protect);
 }
 
 std::string UnresolvedConfig::toml() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -47,6 +48,9 @@ class UnresolvedConfig {
   /// Leaves a key to its default.
   void unset(const std::string& key) { given_.erase(released_name(key)); }
 
+  /// Keeps every file that it names from being an output, whether or not a run would read it.
+  void protect_inputs() const;
+
   [[nodiscard]] const std::string& origin() const { return origin_; }
   /// By released key. Each value has its key as the user spelt it.
   [[nodiscard]] const std::map<std::string, Node>& given() const { return given_; }
@@ -88,13 +92,16 @@ class UnresolvedConfig {
 /// by their paths. Where no language model runs, its shape counts only through [whole].
 [[nodiscard]] bool tells_apart(const Setting& setting, const Settings& a, const Settings& b);
 
-/// How `theirs` first differs from `ours`.
-[[nodiscard]] std::optional<std::string> differing_setting(const Settings& theirs,
-                                                           const Settings& ours);
+/// How `theirs` first differs from `ours`: in any key, or in those that `counts`.
+[[nodiscard]] std::optional<std::string> differing_setting(
+    const Settings& theirs, const Settings& ours,
+    const std::function<bool(const std::string& key)>& counts = {});
 /// `later`, less the changes that a run of `earlier` may be resumed with.
 [[nodiscard]] Settings resumable_as(Settings later, const Settings& earlier);
 /// Those of a result's keys that a preset or other keys decided.
 [[nodiscard]] std::set<std::string> derived_keys(const Result& result);
+/// Those that its user set.
+[[nodiscard]] std::set<std::string> given_keys(const Result& result);
 
 /// The keys that name an input file, and the name under which a result records each.
 inline const std::map<std::string, std::string> kInputNames = {

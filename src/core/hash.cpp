@@ -1,13 +1,14 @@
 #include "core/hash.h"
 
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <memory>
 #include <vector>
 
 #include "core/error.h"
-#include "core/files.h"
 #include "core/interrupt.h"
+#include "core/ledger.h"
 
 namespace switchyard {
 namespace {
@@ -26,18 +27,28 @@ std::string fingerprint(std::string_view contents) {
   return hexadecimal(XXH3_128bits(contents.data(), contents.size()));
 }
 
-std::string fingerprint_file(const std::filesystem::path& path) {
-  std::ifstream file = open_input(path);
+FileFingerprint fingerprint_file(int descriptor, const std::filesystem::path& name,
+                                 std::int64_t tail) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
                                                                        XXH3_freeState);
   XXH3_128bits_reset(state.get());
-  std::vector<char> block(1 << 20);
-  while (file.read(block.data(), std::ssize(block)) || file.gcount() > 0) {
-    XXH3_128bits_update(state.get(), block.data(), file.gcount());
-    check_interrupt();
-  }
-  if (file.bad()) fail("{}: could not be read to its end", path.string());
-  return hexadecimal(XXH3_128bits_digest(state.get()));
+  std::vector<char> block(1 << 18);
+  std::int64_t at = 0;
+  const auto up_to = [&](std::int64_t end) {
+    while (at < end) {
+      const ssize_t got =
+          pread(descriptor, block.data(), std::min(std::ssize(block), end - at), at);
+      if (got < 0) fail("{}: could not be read to its end", name.string());
+      if (got == 0) break;
+      XXH3_128bits_update(state.get(), block.data(), got);
+      at += got;
+      check_interrupt();
+    }
+    return hexadecimal(XXH3_128bits_digest(state.get()));
+  };
+  const std::int64_t size = stamp_of(descriptor).size;
+  std::string before_tail = up_to(size - tail);
+  return {up_to(size), std::move(before_tail)};
 }
 
 }  // namespace switchyard

@@ -14,6 +14,13 @@ namespace switchyard {
 
 /// XXH3's 128 bits in hexadecimal, as `xxh128sum` prints them.
 [[nodiscard]] std::string fingerprint(std::string_view contents);
-[[nodiscard]] std::string fingerprint_file(const std::filesystem::path& path);
+
+struct FileFingerprint {
+  std::string whole, before_tail;
+};
+
+/// Of an open file, and in the same pass of all but its last `tail` bytes. `name` is for messages.
+[[nodiscard]] FileFingerprint fingerprint_file(int descriptor, const std::filesystem::path& name,
+                                               std::int64_t tail = 0);
 
 }  // namespace switchyard

@@ -53,6 +53,16 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string abridged(std::string_view text, std::size_t most) {
+  if (text.size() <= most) return std::string(text);
+  const auto character_at = [&](std::size_t at) {
+    while (at > 0 && (static_cast<unsigned char>(text[at]) & 0xC0) == 0x80) --at;
+    return at;
+  };
+  return fmt::format("{} … {}", text.substr(0, character_at(most / 2)),
+                     text.substr(character_at(text.size() - most / 2)));
+}
+
 std::string suggestion(std::string_view unknown, std::span<const std::string> known) {
   const std::string typed = folded(unknown.substr(0, 200));
   // A key under the wrong table, or a name cut short, is nearer than its spelling says.

@@ -14,6 +14,8 @@ namespace switchyard {
 [[nodiscard]] std::string joined(std::span<const std::string> parts, std::string_view separator);
 /// With control characters replaced, so that a user's name cannot steer a terminal.
 [[nodiscard]] std::string printable(std::string_view text);
+/// With its middle left out, if it is longer than about `most` bytes.
+[[nodiscard]] std::string abridged(std::string_view text, std::size_t most);
 
 /// "did you mean …?", naming the nearest of `known`, and all of them if they are few.
 [[nodiscard]] std::string suggestion(std::string_view unknown, std::span<const std::string> known);

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/toml_limits.h"
 
 namespace switchyard {
 namespace {
@@ -51,7 +52,7 @@ template <class T>
 const T& get(const Node& node, std::string_view expected) {
   if (!node.is<T>()) {
     refuse("{} must be {}, not {}", node.subject(), expected,
-           node.is<Node::Table>() ? "a table" : node.toml());
+           node.is<Node::Table>() ? "a table" : abridged(node.toml(), 200));
   }
   return std::get<T>(node.value);
 }
@@ -81,9 +82,8 @@ std::int64_t Node::integer(std::int64_t least, std::int64_t most) const {
 double Node::number(double least, double most) const {
   const double x = is<std::int64_t>() ? static_cast<double>(std::get<std::int64_t>(value))
                                       : get<double>(*this, "a number");
-  if (!(x >= least && x <= most)) {
+  if (!(x >= least && x <= most))
     refuse("{} must be from {} to {}, not {}", subject(), least, most, x);
-  }
   return x;
 }
 
@@ -148,6 +148,8 @@ Node parse_toml(std::string_view text, const std::string& origin) {
   if (text.find('\0') != std::string_view::npos) {
     refuse("{}: is not UTF-8 text; save it as TOML in UTF-8", origin);
   }
+  if (const auto excess = toml_excess(text))
+    refuse("{}:{}: {}", origin, excess->line, excess->what);
   try {
     return convert(toml::parse(text), "", origin, true);
   } catch (const toml::parse_error& error) {
@@ -160,6 +162,11 @@ Node parse_toml(std::string_view text, const std::string& origin) {
 
 Node parse_value(std::string_view text, const std::string& key, const std::string& where) {
   Node bare{std::string(trimmed(text)), key, where};
+  if (const auto excess = toml_excess(fmt::format("value = {}", text))) {
+    // Bare text, such as a path, may have any number of dots.
+    if (!trimmed(text).starts_with('[') && !trimmed(text).starts_with('{')) return bare;
+    refuse("{} {}", bare.subject(), excess->what);
+  }
   // People type .5, which TOML lacks.
   const bool fraction = trimmed(text).starts_with('.');
   try {

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 
 #include "core/error.h"
 #include "core/files.h"
 #include "core/hash.h"
+#include "core/ledger.h"
 #include "core/random.h"
+#include "core/units.h"
 #include "formats/documents.h"
 #include "formats/tokenizer.h"
 #include "store/corpus.h"
@@ -22,16 +25,39 @@ constexpr std::size_t kBatchBytes = 4 << 20;
 
 std::uint64_t hash_of(std::string_view text) { return hash(std::as_bytes(std::span(text))); }
 
+/// Counts the text of one pass over all domains.
+class TextPass {
+ public:
+  TextPass(const StageProgress& progress, std::string stage, double total)
+      : progress_(progress), stage_(std::move(stage)), total_(static_cast<std::int64_t>(total)) {
+    progress_(stage_, 0, total_);
+  }
+
+  void add(std::string_view text) {
+    done_ += std::ssize(text);
+    progress_(
+        total_ > 0 ? stage_ : fmt::format("{}, {} so far", stage_, format_bytes(double(done_))),
+        done_, total_);
+  }
+
+ private:
+  const StageProgress& progress_;
+  std::string stage_;
+  std::int64_t total_, done_ = 0;
+};
+
 /// Which of a domain's text is held out: the documents with the lowest hashes, so that copies of a
 /// document fall on the same side. A domain that is one document gives up its end instead.
 class HeldOutSplit {
  public:
-  HeldOutSplit(const Domain& domain, double share) : domain_(&domain), share_(share) {
+  HeldOutSplit(const Domain& domain, double share, TextPass& pass)
+      : domain_(&domain), share_(share) {
     std::vector<std::uint64_t> hashes;
     for (const auto& file : domain.files) {
       read_documents(file, [&](std::string_view text) {
         hashes.push_back(hash_of(text));
         bytes_ += static_cast<double>(text.size());
+        pass.add(text);
       });
     }
     if (hashes.empty()) refuse("the domain \"{}\" has no text; its files are empty", domain.name);
@@ -58,6 +84,7 @@ class HeldOutSplit {
         visit(text.substr(0, cut), false);
         visit(text.substr(cut), true);
       });
+      pin_input(file);
     }
   }
 
@@ -69,12 +96,15 @@ class HeldOutSplit {
 };
 
 /// Learns from an equal amount of each domain, and from nothing that is held out.
-Tokenizer learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t vocabulary) {
+Tokenizer learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t vocabulary,
+                          double bytes, const StageProgress& progress) {
+  TextPass pass(progress, "sampling the text", bytes);
   std::vector<std::string> lines;
   RandomStream stream(0, Purpose::tokenizer_sample);
   for (const HeldOutSplit& split : splits) {
     const double chance = kSampleBytes / static_cast<double>(splits.size()) / split.bytes();
     split.read([&](std::string_view text, bool held_out) {
+      pass.add(text);
       while (!held_out && !text.empty()) {
         const std::size_t length = natural_cut(text, kLineBytes);
         if (stream.uniform() < chance) lines.emplace_back(text.substr(0, length));
@@ -82,11 +112,16 @@ Tokenizer learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t voc
       }
     });
   }
-  return Tokenizer::train(lines, vocabulary);
+  // SentencePiece reports nothing while it learns.
+  auto learning =
+      std::async(std::launch::async, [&] { return Tokenizer::train(lines, vocabulary); });
+  while (learning.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready)
+    progress("learning the tokenizer", 0, 0);
+  return learning.get();
 }
 
 void encode_domain(const HeldOutSplit& split, std::int32_t domain, const Tokenizer& tokenizer,
-                   const kernels::Threads& threads, CorpusWriter& writer) {
+                   const kernels::Threads& threads, CorpusWriter& writer, TextPass& pass) {
   struct Pending {
     std::string text;
     bool held_out;
@@ -98,7 +133,10 @@ void encode_domain(const HeldOutSplit& split, std::int32_t domain, const Tokeniz
     threads.for_each(std::ssize(batch), [&](std::int64_t i, int /*worker*/) {
       batch[i].tokens = tokenizer.encode(batch[i].text);
     });
-    for (const Pending& document : batch) writer.add(document.tokens, domain, document.held_out);
+    for (const Pending& document : batch) {
+      writer.add(document.tokens, domain, document.held_out);
+      pass.add(document.text);
+    }
     batch.clear();
     bytes = 0;
   };
@@ -134,17 +172,18 @@ std::vector<Domain> domains_of(const std::vector<std::string>& operands, const f
     const std::vector<fs::path> files = text_files(path);
     if (files.empty()) refuse("{}: holds no files", path.string());
     for (const fs::path& file : files) {
-      if (fs::exists(output) && fs::equivalent(file, output)) {
-        if (fs::is_directory(path)) continue;
-        refuse("{} is both an input and the output; name another with -o", file.string());
-      }
+      if (fs::is_directory(path) && fs::exists(output) && fs::equivalent(file, output) &&
+          is_hdf5(file))
+        continue;
+      protect_input(file);
       domain->files.push_back(file);
     }
   }
   return domains;
 }
 
-CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads) {
+CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads,
+                          const StageProgress& progress) {
   check_output(request.output, request.replace);
   std::optional<Tokenizer> tokenizer;
   if (request.tokenizer) {
@@ -157,15 +196,18 @@ CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& 
   }
   std::vector<HeldOutSplit> splits;
   std::vector<std::string> names;
+  double bytes = 0;
+  TextPass reading(progress, "reading the text", 0);
   for (const Domain& domain : request.domains) {
-    splits.emplace_back(domain, request.held_out);
+    bytes += splits.emplace_back(domain, request.held_out, reading).bytes();
     names.push_back(domain.name);
   }
-  if (!tokenizer) tokenizer.emplace(learn_tokenizer(splits, request.vocabulary));
+  if (!tokenizer) tokenizer.emplace(learn_tokenizer(splits, request.vocabulary, bytes, progress));
 
+  TextPass encoding(progress, "tokenizing the text", bytes);
   CorpusWriter writer(request.output);
   for (std::int32_t domain = 0; domain < std::ssize(splits); ++domain) {
-    encode_domain(splits[domain], domain, *tokenizer, threads, writer);
+    encode_domain(splits[domain], domain, *tokenizer, threads, writer, encoding);
   }
   writer.finish(names, tokenizer->model(), tokenizer->vocabulary(), request.replace);
 

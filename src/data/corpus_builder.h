@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/progress.h"
 #include "kernels/threads.h"
 
 namespace switchyard {
@@ -15,7 +16,8 @@ struct Domain {
   std::vector<std::filesystem::path> files;
 };
 
-/// From words such as "code=src" and "notes.jsonl". A folder's files count, but for the `output`.
+/// From words such as "code=src" and "notes.jsonl". A folder's files count, but for an earlier
+/// corpus that is the `output`.
 [[nodiscard]] std::vector<Domain> domains_of(const std::vector<std::string>& operands,
                                              const std::filesystem::path& output);
 
@@ -41,6 +43,7 @@ struct CorpusReport {
 };
 
 /// The same text gives the same file, on any number of threads. Text is streamed, never held whole.
-CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads);
+CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads,
+                          const StageProgress& progress);
 
 }  // namespace switchyard

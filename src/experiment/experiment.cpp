@@ -34,11 +34,6 @@ std::string Experiment::cite(const std::string& key) const {
                      value ? value->toml() : "\"\"");
 }
 
-void Experiment::check_spares(const std::filesystem::path& output) const {
-  for (const auto& [key, input] : inputs) check_not_input(output, input.path);
-  if (names_a_file(settings.topology)) check_not_input(output, settings.topology);
-}
-
 LayerSpec Experiment::layer_spec() const {
   LayerSpec spec = switchyard::layer_spec(settings, topology.node_size());
   if (settings.mode == Mode::train) spec.learning = learning_of(settings, topology);

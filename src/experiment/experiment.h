@@ -91,8 +91,6 @@ struct Experiment {
 
   /// "file:line: key = value", to begin a message.
   [[nodiscard]] std::string cite(const std::string& key) const;
-  /// Refuses an output that is one of its inputs.
-  void check_spares(const std::filesystem::path& output) const;
   [[nodiscard]] LayerSpec layer_spec() const;
   [[nodiscard]] ModelSpec model_spec() const;
   /// The same, with the capacity of validation.

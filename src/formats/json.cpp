@@ -1,6 +1,9 @@
 #include "formats/json.h"
 
 #include <cmath>
+#include <istream>
+
+#include "core/interrupt.h"
 
 namespace switchyard {
 namespace {
@@ -19,11 +22,54 @@ void flatten(const nlohmann::json& value, std::span<const std::int64_t> shape,
   at.pop_back();
 }
 
+/// Hands out a text a block at a time, so that a signal can end its parsing.
+class InterruptibleText : public std::streambuf {
+ public:
+  static constexpr std::size_t kBlock = 1 << 20;
+
+  explicit InterruptibleText(std::string_view text) : rest_(text) {}
+
+ protected:
+  int_type underflow() override {
+    if (rest_.empty()) return traits_type::eof();
+    check_interrupt();
+    char* const first = const_cast<char*>(rest_.data());
+    setg(first, first, first + std::min(kBlock, rest_.size()));
+    rest_.remove_prefix(egptr() - first);
+    return traits_type::to_int_type(*first);
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+/// nlohmann/json copies and prints a value by recursion, and a level costs 100 times its byte.
+void check_json_depth(std::string_view text, std::string_view where) {
+  constexpr std::int64_t kMostJsonDepth = 100;
+  std::int64_t depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    quoted = quoted != (c == '"');
+    if (quoted) {
+      at += c == '\\' ? 1 : 0;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if ((c == '[' || c == '{') && ++depth > kMostJsonDepth) {
+      refuse("{}: nests lists or objects more than the limit of {} deep", where, kMostJsonDepth);
+    }
+  }
+}
+
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view where, std::string_view problem) {
+  check_json_depth(text, where);
   try {
-    return nlohmann::json::parse(text);
+    if (text.size() <= InterruptibleText::kBlock) return nlohmann::json::parse(text);
+    InterruptibleText blocks(text);
+    std::istream stream(&blocks);
+    return nlohmann::json::parse(stream);
   } catch (const nlohmann::json::exception& error) {
     // Its message opens with an id in brackets, and may end by quoting a whole document.
     std::string_view reason = error.what();

@@ -4,6 +4,7 @@
 
 #include "config/version.h"
 #include "core/error.h"
+#include "core/ledger.h"
 #include "experiment/result_schema.h"
 #include "kernels/cpu/cpu.h"
 #include "run/format_1.h"
@@ -26,6 +27,18 @@ void embed_inputs(const Experiment& experiment, File& file) {
   }
 }
 
+/// Collective. Every rank must have the contents that the root has hashed.
+void agree_on_inputs(const Experiment& experiment, Transport& transport) {
+  for (const auto& [key, input] : experiment.inputs) {
+    std::ranges::for_each(input.files(), pin_input);
+    if (transport.is_root()) std::ignore = input.hash();
+  }
+  if (transport.ranks() == 1) return;
+  std::vector<Sighting> sightings = input_sightings();
+  broadcast_all(transport, sightings);
+  std::ranges::for_each(sightings, match_sighting);
+}
+
 /// Collective.
 void check_gpu(const Experiment& experiment, const Job& job) {
   const GpuFacts& gpu = job.gpu().facts();
@@ -37,6 +50,15 @@ void check_gpu(const Experiment& experiment, const Job& job) {
          experiment.origin, format_bytes(need.on_gpu()), index(transport.rank()),
          format_bytes(gpu.free_memory),
          to_shrink({need.weights, need.activations}, experiment.settings));
+}
+
+/// For a run that ends early. Its own error is the one to report, which may be a full disk.
+void seal_if_possible(ResultWriter& writer) {
+  try {
+    writer.seal();
+  } catch (const Error& error) {
+    fmt::print(stderr, "warning: the result gets no checksum: {}\n", error.what());
+  }
 }
 
 }  // namespace
@@ -51,13 +73,6 @@ Execution::Execution(const Experiment& experiment, const Job& job)
                   ? experiment.settings.execute.delay
                   : Seconds{},
               experiment.settings.uses_gpus() ? job.gpu() : job.transport} {}
-
-const std::string& Runner::hash_of(const Input& input) {
-  if (input.embedded) return embedded_hash_ = input.hash();
-  std::string& hash = hashes_[input.name()];
-  if (hash.empty()) hash = input.hash();
-  return hash;
-}
 
 void Runner::check_ranks(const Experiment& experiment) const {
   const Settings& s = experiment.settings;
@@ -76,11 +91,11 @@ std::vector<std::string> Runner::check_inputs(const Experiment& experiment) {
   const Settings& s = experiment.settings;
   for (const auto& [key, expected] : experiment.expected) {
     const Input& input = experiment.inputs.at(key);
-    if (hash_of(input) != expected) {
+    if (input.hash() != expected) {
       refuse(
           "{} has changed since {} was made: its hash is {}, not {}. Restore it, or accept it "
           "with --set {}=PATH",
-          input.name(), experiment.origin, hash_of(input), expected, key);
+          input.name(), experiment.origin, input.hash(), expected, key);
     }
   }
   std::vector<std::string> notes = experiment.notes;
@@ -109,6 +124,7 @@ std::vector<std::string> Runner::check(const Experiment& experiment) {
   if (const std::string shortage = memory_need(experiment, job_).shortage; !shortage.empty()) {
     refuse("{}: {}", experiment.origin, shortage);
   }
+  agree_on_inputs(experiment, job_.transport);
   return job_.transport.is_root() ? check_inputs(experiment) : std::vector<std::string>();
 }
 
@@ -121,7 +137,7 @@ std::optional<std::string> Runner::difference(const Experiment& experiment, cons
   for (const auto& [key, name] : kInputNames) {
     const auto input = experiment.inputs.find(key);
     if (earlier.text(name + "_xxh128").value_or("") !=
-        (input == experiment.inputs.end() ? "" : hash_of(input->second))) {
+        (input == experiment.inputs.end() ? "" : input->second.hash())) {
       return fmt::format("its {} had other contents", key);
     }
   }
@@ -157,12 +173,6 @@ std::int64_t Runner::checkpoint_step(const Experiment& experiment,
                                      const std::filesystem::path& path, const Result* earlier,
                                      bool replace) {
   const bool there = std::filesystem::exists(path);
-  if (const auto init = experiment.inputs.find("train.init");
-      there && init != experiment.inputs.end() && !init->second.embedded &&
-      std::filesystem::equivalent(init->second.path, path)) {
-    refuse("{} would be replaced by this run's own checkpoint; name another output with -o",
-           experiment.cite("train.init"));
-  }
   check_output(path, replace || earlier != nullptr, checkpoint_bytes(experiment),
                "train a smaller model, or use Adafactor");
   if (earlier == nullptr) return 0;
@@ -176,7 +186,7 @@ std::int64_t Runner::checkpoint_step(const Experiment& experiment,
         "--force",
         earlier->name(), path.string());
   }
-  const Checkpoint checkpoint({path});
+  const Checkpoint checkpoint(unpinned(path));
   check_resumable(experiment, checkpoint);
   if (checkpoint.step() > earlier->steps_done()) {
     refuse(
@@ -216,7 +226,7 @@ Attributes Runner::provenance(const Experiment& experiment, const std::vector<st
   }
   if (experiment.vocabulary > 0) attributes["vocabulary"] = std::int64_t{experiment.vocabulary};
   for (const auto& [key, input] : experiment.inputs) {
-    attributes[kInputNames.at(key) + "_xxh128"] = hash_of(input);
+    attributes[kInputNames.at(key) + "_xxh128"] = input.hash();
   }
   return attributes;
 }
@@ -233,7 +243,6 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
   Checkpointing start{checkpoint_beside(output), 0, {}};
   bool finished = false;
   if (transport.is_root()) {
-    experiment.check_spares(output);
     if (existing == Existing::resume) earlier = open_to_resume(experiment, output);
     const bool timed = earlier && earlier->has("measured/rank");
     schema = result_schema(
@@ -300,6 +309,7 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
     stepper->finish(recorder);
   } catch (const Error& error) {
     if (writer && error.cause() == Cause::divergence) writer->mark_diverged(error.what());
+    if (writer) seal_if_possible(*writer);
     throw;
   }
   stepper.reset();
@@ -307,6 +317,7 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
     if (writer) writer->compress(job_.threads().count());
   } catch (const Error& error) {
     fmt::print(stderr, "warning: the result is whole, but stays uncompressed: {}\n", error.what());
+    if (writer) writer->seal();
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 
@@ -27,7 +26,7 @@ struct Execution {
   ExecutionContext context;
 };
 
-/// Runs experiments in one job, and hashes each input once.
+/// Runs experiments in one job.
 class Runner {
  public:
   explicit Runner(const Job& job) : job_(job) {}
@@ -51,7 +50,6 @@ class Runner {
   [[nodiscard]] bool published() const { return published_; }
 
  private:
-  const std::string& hash_of(const Input& input);
   [[nodiscard]] Attributes provenance(const Experiment& experiment,
                                       const std::vector<std::string>& notes);
   /// Refuses an earlier file that is not of this experiment, or of a shorter one.
@@ -64,8 +62,6 @@ class Runner {
                                                      const std::filesystem::path& output);
 
   const Job& job_;
-  std::map<std::string, std::string> hashes_;  ///< of files on disk, by path
-  std::string embedded_hash_;
   bool published_ = false;
 };
 

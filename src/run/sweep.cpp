@@ -79,7 +79,8 @@ Sweep::Sweep(const Job& job, UnresolvedConfig unresolved, std::filesystem::path 
       runner_(job),
       unresolved_(std::move(unresolved)),
       folder_(std::move(folder)),
-      points_(sweep_points(unresolved_)) {}
+      points_(sweep_points(unresolved_)),
+      claim_(folder_) {}
 
 std::filesystem::path Sweep::file(const Point& point) const {
   return folder_ / (point.name + ".h5");
@@ -113,8 +114,12 @@ Sweep::Status Sweep::status_of(const Point& point, const Experiment& experiment)
 }
 
 void Sweep::keep_recorded_shape() {
+  // One file speaks for those of the other shards.
+  bool seen_one = false;
   const auto needs_it = [&](const Point& point) {
+    if (seen_one && !owns(point)) return false;
     if (!std::filesystem::exists(file(point))) return false;
+    seen_one = true;
     if (inspect(point, point.resolve(unresolved_)).status != Status::foreign) return false;
     try {
       UnresolvedConfig kept = point.applied_to(unresolved_);
@@ -141,10 +146,22 @@ void Sweep::keep_recorded_shape() {
       file(points_[found]).string(), axis->key);
 }
 
+void Sweep::claim_folder(const SweepTerms& terms) {
+  std::set<std::filesystem::path> replaced;
+  if (replace_)
+    for (const Point& point : points_) replaced.insert(file(point).filename());
+  claim_.enter(
+      terms, [&](const std::filesystem::path& path) { return replaced.contains(path.filename()); });
+}
+
 std::int64_t Sweep::prepare(Shard shard, bool replace) {
   Transport& transport = job_.transport;
   replace_ = replace;
+  shard_ = shard;
   keep_recorded_shape();
+  const Experiment first = points_.front().resolve(unresolved_);
+  SweepTerms terms{{}, {first.given.begin(), first.given.end()}, first.settings};
+  for (const SweepAxis& axis : unresolved_.sweep()) terms.axes.insert(axis.released_key());
   for (auto i = static_cast<std::size_t>(shard.index); i < points_.size(); i += shard.count) {
     const Experiment experiment = points_[i].resolve(unresolved_);
     const Status status = status_of(points_[i], experiment);
@@ -156,9 +173,12 @@ std::int64_t Sweep::prepare(Shard shard, bool replace) {
     if (transport.is_root()) {
       check_output(file(points_[i]), true, result_schema(experiment, transport.ranks()).bytes(),
                    kToShrinkFile);
+      terms.add_inputs(experiment);
     }
     to_run_.push_back(i);
   }
+  if (transport.is_root() && !to_run_.empty()) claim_folder(terms);
+  transport.barrier();
   return std::ssize(to_run_);
 }
 
@@ -192,14 +212,10 @@ std::vector<std::string> Sweep::run(
   return diverged_;
 }
 
-std::vector<std::filesystem::path> Sweep::ended() {
-  std::vector<std::filesystem::path> files;
-  for (const Point& point : points_) {
-    if (!std::filesystem::exists(file(point))) continue;
-    const Status status = inspect(point, point.resolve(unresolved_)).status;
-    if (status == Status::finished || status == Status::diverged) files.push_back(file(point));
-  }
-  return files;
+bool Sweep::has_ended(const Point& point) {
+  if (!std::filesystem::exists(file(point))) return false;
+  const Status status = inspect(point, point.resolve(unresolved_)).status;
+  return status == Status::finished || status == Status::diverged;
 }
 
 }  // namespace switchyard

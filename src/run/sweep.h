@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "run/run.h"
+#include "run/sweep_claim.h"
 
 namespace switchyard {
 
@@ -25,6 +26,8 @@ struct Point {
 struct Shard {
   std::int64_t index = 0;
   std::int64_t count = 1;
+
+  [[nodiscard]] bool has(std::int64_t point) const { return point % count == index; }
 };
 
 /// Runs a sweep's missing points, each into a file of its own.
@@ -36,7 +39,8 @@ class Sweep {
   [[nodiscard]] std::filesystem::path file(const Point& point) const;
 
   /// Collective. Checks the shard's points, before any runs, and returns how many have work left.
-  /// A file from other settings or inputs is refused, unless `replace`.
+  /// A file from other settings or inputs is refused, unless `replace`. So is a folder that
+  /// another sweep fills.
   std::int64_t prepare(Shard shard, bool replace);
   /// Collective. `started` is told of each point, and returns where its progress goes. A point that
   /// diverges does not stop the others and is not run again; the messages of those are returned.
@@ -46,9 +50,12 @@ class Sweep {
   /// The points that `run` left to other jobs, which were writing them.
   [[nodiscard]] std::int64_t taken() const { return taken_; }
 
-  /// On the root: the files of all points, of any shard, that are of this sweep, and finished or
-  /// diverged.
-  [[nodiscard]] std::vector<std::filesystem::path> ended();
+  /// Whether one of `points` belongs to this job's shard.
+  [[nodiscard]] bool owns(const Point& point) const { return shard_.has(&point - points_.data()); }
+  [[nodiscard]] bool replaces() const { return replace_; }
+  /// On the root. Whether the point's file is of this sweep, and finished or diverged.
+  [[nodiscard]] bool has_ended(const Point& point);
+  [[nodiscard]] SweepClaim& claim() { return claim_; }
 
  private:
   enum class Status : std::uint8_t { missing, partial, finished, diverged, foreign };
@@ -59,6 +66,7 @@ class Sweep {
 
   /// Collective. A sweep that began when its preset gave another shape goes on with that shape.
   void keep_recorded_shape();
+  void claim_folder(const SweepTerms& terms);
   [[nodiscard]] Found inspect(const Point& point, const Experiment& experiment);
   /// Collective. Refuses a foreign file that may not be replaced.
   [[nodiscard]] Status status_of(const Point& point, const Experiment& experiment);
@@ -68,7 +76,9 @@ class Sweep {
   UnresolvedConfig unresolved_;
   std::filesystem::path folder_;
   std::vector<Point> points_;
+  Shard shard_;
   bool replace_ = false;
+  SweepClaim claim_;
   std::vector<std::size_t> to_run_;
   std::int64_t taken_ = 0;
   std::vector<std::string> diverged_;

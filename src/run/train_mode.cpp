@@ -41,7 +41,7 @@ class TrainMode final : public Stepper {
         saved_step_(checkpointing_.first_step) {
     build_model();
     if (saved_step_ > 0) {
-      const SavedModel saved({checkpointing_.path});
+      const SavedModel saved(unpinned(checkpointing_.path));
       if (saved.file().step() != saved_step_)
         fail("{} changed while it was being read", saved.file().name());
       saved.load_weights(*model_);

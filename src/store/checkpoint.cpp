@@ -78,8 +78,10 @@ CheckpointWriter::CheckpointWriter(const std::filesystem::path& path,
                                    const std::string& tokenizer)
     : staged_(path),
       file_(staged_, checkpoint_schema(groups, std::ssize(tokenizer)),
-            as_checkpoint(std::move(attributes)), File::Layout::allocated) {
+            as_checkpoint(std::move(attributes)), File::Layout::unfilled) {
   file_.write<char>("tokenizer", {}, tokenizer);
+  for (const CheckpointGroup& group : groups)
+    unwritten_ += group.layers * group.experts * (1 + std::ssize(group.states));
 }
 
 void CheckpointWriter::write(std::string_view group, std::string_view dataset, std::int64_t layer,
@@ -87,9 +89,12 @@ void CheckpointWriter::write(std::string_view group, std::string_view dataset, s
   const std::string path = fmt::format("{}/{}", group, dataset);
   if (!all_finite(values)) diverge("{} of layer {} is no longer finite", path, layer);
   file_.write<float>(path, {layer, expert}, values);
+  --unwritten_;
 }
 
 void CheckpointWriter::commit(bool replace) {
+  if (unwritten_ != 0)
+    fail("{}: a matrix was left out; this is a fault in switchyard", file_.name());
   file_.close();
   staged_.sync();
   staged_.commit(replace);

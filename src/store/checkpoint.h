@@ -60,6 +60,7 @@ class CheckpointWriter {
  private:
   StagedFile staged_;
   File file_;
+  std::int64_t unwritten_ = 0;  ///< matrices, which would read as zeros
 };
 
 /// Where a training run keeps its checkpoint: run.ckpt beside run.h5.

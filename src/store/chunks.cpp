@@ -5,6 +5,8 @@
 #include <memory>
 #include <new>
 
+#include "core/interrupt.h"
+
 namespace switchyard::h5 {
 namespace {
 
@@ -27,7 +29,53 @@ std::vector<std::byte> deflated(const std::vector<std::byte>& bytes) {
   return out;
 }
 
+/// As it is in the file, with the mask of the filters that it skipped. Empty if it is not there.
+std::vector<std::uint32_t> stored_chunk(hid_t dataset, const Shape64& start) {
+  const std::vector<hsize_t> at(start.begin(), start.end());
+  hsize_t bytes = 0;
+  if (H5Dget_chunk_storage_size(dataset, at.data(), &bytes) < 0 || bytes == 0) return {};
+  std::vector<std::uint32_t> words(2 + bytes / sizeof(std::uint32_t));
+  check(H5Dread_chunk(dataset, H5P_DEFAULT, at.data(), words.data(), &words[1]));
+  return words;
+}
+
+/// The sides of a chunk, and then its filters. Empty if the dataset has no chunks.
+Shape64 chunking_of(hid_t dataset, std::size_t axes) {
+  const Handle properties(H5Dget_create_plist(dataset));
+  if (H5Pget_layout(properties) != H5D_CHUNKED) return {};
+  std::vector<hsize_t> sides(axes);
+  check(H5Pget_chunk(properties, static_cast<int>(axes), sides.data()));
+  Shape64 chunking(sides.begin(), sides.end());
+  for (int i = 0; i < check(H5Pget_nfilters(properties)); ++i)
+    chunking.push_back(
+        H5Pget_filter2(properties, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr));
+  return chunking;
+}
+
 }  // namespace
+
+bool next_chunk(Shape64& start, const Shape64& chunk, const Shape64& shape) {
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    start[axis] += chunk[axis];
+    if (start[axis] < shape[axis]) return true;
+    start[axis] = 0;
+  }
+  return false;
+}
+
+bool same_chunks(hid_t first, hid_t second, const Shape64& shape) {
+  const Shape64 chunk = chunking_of(first, shape.size());
+  if (chunk.empty() || chunk != chunking_of(second, shape.size()) ||
+      check(H5Tequal(Handle(H5Dget_type(first)), Handle(H5Dget_type(second)))) == 0)
+    return false;
+  Shape64 start(shape.size());
+  do {
+    check_interrupt();
+    const std::vector<std::uint32_t> stored = stored_chunk(first, start);
+    if (stored.empty() || stored != stored_chunk(second, start)) return false;
+  } while (next_chunk(start, chunk, shape));
+  return true;
+}
 
 void ChunkWriter::write(const Shape64& start, std::span<const std::byte> values) {
   std::vector<std::byte> shuffled(values.size());

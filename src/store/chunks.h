@@ -10,6 +10,12 @@
 
 namespace switchyard::h5 {
 
+/// Moves `start` to the next chunk of a dataset. False after the last.
+bool next_chunk(Shape64& start, const Shape64& chunk, const Shape64& shape);
+
+/// Whether two datasets of that shape have one type, and chunks that are stored alike.
+[[nodiscard]] bool same_chunks(hid_t first, hid_t second, const Shape64& shape);
+
 /// Writes whole chunks as HDF5's shuffle and deflate filters would, but with libdeflate and on
 /// several threads: the filters take as long over a traffic matrix as routing it does.
 class ChunkWriter {

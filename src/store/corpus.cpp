@@ -76,7 +76,7 @@ void CorpusWriter::finish(const std::vector<std::string>& domains, const std::st
   File file(
       staged, corpus_schema(tokens_, std::ssize(documents_), domains, std::ssize(tokenizer)),
       {{"format", kCorpusFormat}, {"format_version", kCorpusVersion}, {"vocabulary", vocabulary}},
-      File::Layout::allocated);
+      File::Layout::unfilled);
   spool_.seekg(0);
   std::vector<std::int32_t> block;
   for (std::int64_t first = 0; first < tokens_; first += std::ssize(block)) {

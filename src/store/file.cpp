@@ -8,8 +8,10 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/ledger.h"
 #include "store/chunks.h"
 #include "store/layout.h"
+#include "store/seal.h"
 
 namespace switchyard {
 
@@ -24,6 +26,7 @@ std::recursive_mutex library_mutex;
 /// Without locks, so that a result can be read while it is written.
 Handle unlocked_access() {
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  check(H5Pset_fapl_sec2(access));  // whose handle is a descriptor
   check(H5Pset_file_locking(access, false, true));
   // Room for the chunks of a trace that span many devices, so each is inflated once.
   check(H5Pset_cache(access, 0, 10007, 32 << 20, 0.75));
@@ -50,6 +53,12 @@ Selection select(hid_t dataset, const Slab& box) {
           Handle(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr))};
 }
 
+int descriptor_of(hid_t file) {
+  void* handle = nullptr;
+  check(H5Fget_vfd_handle(file, H5P_DEFAULT, &handle));
+  return *static_cast<int*>(handle);
+}
+
 std::string take(char* text) {
   std::string copy = text == nullptr ? "" : text;
   H5free_memory(text);
@@ -63,6 +72,8 @@ struct File::Open {
   std::string reading;  ///< the kind of file that is read; empty if it is written
   Handle file = {};
   std::map<std::string, Handle> datasets = {};
+  std::optional<InputWatch> watch = {};
+  bool lacks_seal = false;
 
   template <class Work>
   auto guarded(const Work& work) {
@@ -72,6 +83,7 @@ struct File::Open {
       return work();
     } catch (const h5::Failure& failure) {
       if (reading.empty()) fail("{}: could not be written: {}", name, failure.reason);
+      if (watch) std::ignore = watch->steady();
       refuse("{}: cannot be read as {}; is it cut off or damaged? HDF5 says: {}", name, reading,
              failure.reason);
     }
@@ -101,7 +113,8 @@ std::int64_t Slab::size() const {
 
 bool is_hdf5(const std::filesystem::path& path) {
   constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
-  return first_bytes(path, kSignature.size()) == kSignature;
+  std::string start(kSignature.size(), '\0');
+  return read(open_descriptor(path).get(), start.data(), start.size()) > 0 && start == kSignature;
 }
 
 File::File(const Input& input, const std::string& kind) : open_(new Open{input.name(), kind}) {
@@ -112,7 +125,9 @@ File::File(const Input& input, const std::string& kind) : open_(new Open{input.n
                                                input.embedded->size(), 0));
       return;
     }
+    if (input.pinned) pin_input(input.path);
     const bool plain = is_hdf5(input.path);
+    check_seal(input);  // first, since HDF5 can crash on damage
     const hid_t id = H5Fopen(input.path.c_str(), H5F_ACC_RDONLY, unlocked_access());
     if (id < 0 && !plain) refuse("{}: is not an HDF5 file, as {} is", input.name(), kind);
     if (id < 0) {
@@ -120,6 +135,13 @@ File::File(const Input& input, const std::string& kind) : open_(new Open{input.n
              input.name(), kind);
     }
     open_->file = Handle(id);
+    const int descriptor = descriptor_of(id);
+    if (input.pinned) open_->watch.emplace(input.path, descriptor);
+    const std::int64_t size = stamp_of(descriptor).size;
+    open_->lacks_seal = check(H5Aexists(id, kSealAttribute)) > 0 && !ends_in_seal(descriptor);
+    haddr_t end = 0;
+    check(H5Fget_eoa(id, &end));
+    if (open_->lacks_seal && std::cmp_greater(size, end)) refuse_damaged(input.name());
   });
 }
 
@@ -130,10 +152,13 @@ File::File(const StagedFile& staged, const Schema& schema, const Attributes& att
     // Later formats mark a file as open for writing, and then refuse it after a kill.
     const Handle access = unlocked_access();
     check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
+    // HDF5 would write a small matrix along with the 64 KiB after it.
+    if (layout == Layout::unfilled) check(H5Pset_sieve_buf_size(access, 0));
     const Handle creation(H5Pcreate(H5P_FILE_CREATE));
     check(H5Pset_obj_track_times(creation, false));
     open_->file = Handle(H5Fcreate(staged.path().c_str(), H5F_ACC_EXCL, creation, access));
     h5::lay_out(open_->file, schema, attributes, layout);
+    h5::set_attribute(open_->file, kSealAttribute, "xxh128");
   });
 }
 
@@ -142,6 +167,8 @@ File& File::operator=(File&&) noexcept = default;
 File::~File() = default;
 
 const std::string& File::name() const { return open_->name; }
+
+bool File::lacks_seal() const { return open_->lacks_seal; }
 
 bool File::has(const std::string& dataset) const {
   return open_->guarded([&] { return H5Lexists(open_->file, dataset.c_str(), H5P_DEFAULT) > 0; });
@@ -183,6 +210,13 @@ Shape64 File::shape(const std::string& dataset) const {
 bool File::holds_integers(const std::string& dataset) const {
   return open_->guarded(
       [&] { return H5Tget_class(Handle(H5Dget_type(open_->dataset(dataset)))) == H5T_INTEGER; });
+}
+
+bool File::has_same_chunks(const File& other, const std::string& dataset) const {
+  const Shape64 sizes = shape(dataset);
+  return sizes == other.shape(dataset) && open_->guarded([&] {
+    return h5::same_chunks(open_->dataset(dataset), other.open_->dataset(dataset), sizes);
+  });
 }
 
 std::vector<std::string> File::labels(const std::string& dataset) const {
@@ -254,10 +288,14 @@ Slab File::run(const std::string& dataset, const Shape64& at, std::int64_t first
 
 void File::read_raw(const std::string& dataset, const Slab& box, Type type, void* out) const {
   open_->guarded([&] {
-    const hid_t id = open_->dataset(dataset);
-    const Selection selection = select(id, box);
-    check(H5Dread(id, h5::native_type(type), selection.in_memory, selection.in_file, H5P_DEFAULT,
-                  out));
+    while (true) {
+      const hid_t id = open_->dataset(dataset);
+      const Selection selection = select(id, box);
+      check(H5Dread(id, h5::native_type(type), selection.in_memory, selection.in_file, H5P_DEFAULT,
+                    out));
+      if (!open_->watch || open_->watch->steady()) return;
+      open_->datasets.clear();  // and with them what HDF5 has cached
+    }
   });
 }
 
@@ -295,12 +333,7 @@ void File::copy(const File& from, const Dataset& dataset, const Shape64& count, 
     } else {
       write_raw(dataset.path, box, dataset.type, buffer.data());
     }
-    more = false;
-    for (std::size_t axis = count.size(); axis-- > 0 && !more;) {
-      box.start[axis] += piece[axis];
-      more = box.start[axis] < count[axis];
-      if (!more) box.start[axis] = 0;
-    }
+    more = h5::next_chunk(box.start, piece, count);
   }
   open_->guarded([&] { chunks.finish(); });
 }
@@ -312,8 +345,11 @@ void File::flush() {
 void File::close() {
   flush();
   open_->guarded([&] {
+    const Descriptor written(dup(descriptor_of(open_->file)));
+    if (!written.is_open()) fail_to_write(name(), errno);
     open_->datasets.clear();
     open_->file.close();
+    append_seal(written, name());
   });
 }
 

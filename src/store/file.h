@@ -39,10 +39,12 @@ class File {
  public:
   enum class Layout : std::uint8_t {
     allocated,  ///< contiguous and filled with NaN or −1, so that writing changes no metadata
+    unfilled,   ///< contiguous; the writer must write every value
     compressed,
   };
 
-  /// Opens for reading. `kind` says in messages what it should have been.
+  /// Opens for reading, and refuses a damaged file. `kind` says in messages what it should have
+  /// been. A read fails if a pinned input has changed since.
   File(const Input& input, const std::string& kind);
   /// Creates, in the 1.8 format. The same contents give the same bytes: no time is stored.
   File(const StagedFile& staged, const Schema& schema, const Attributes& attributes, Layout layout);
@@ -51,10 +53,17 @@ class File {
   ~File();
 
   [[nodiscard]] const std::string& name() const;
+  /// Whether it had a checksum coming, or had one, and has none: its writer was killed or is still
+  /// at it, or another program has edited it.
+  [[nodiscard]] bool lacks_seal() const;
   [[nodiscard]] bool has(const std::string& dataset) const;
   [[nodiscard]] Shape64 shape(const std::string& dataset) const;
   [[nodiscard]] bool holds_integers(const std::string& dataset) const;
   [[nodiscard]] std::vector<std::string> labels(const std::string& dataset) const;
+
+  /// Whether both files store a compressed dataset as the same bytes, which is quick to tell. If
+  /// not, the values may still be the same.
+  [[nodiscard]] bool has_same_chunks(const File& other, const std::string& dataset) const;
 
   /// The paths of all that are not an axis's coordinates.
   [[nodiscard]] std::vector<std::string> datasets() const;
@@ -101,7 +110,7 @@ class File {
   void copy(const File& from, const Dataset& dataset, const Shape64& count, int threads = 1);
 
   void flush();
-  /// Unlike the destructor, reports a failure.
+  /// Closes a written file, and appends its checksum. Unlike the destructor, reports a failure.
   void close();
 
  private:

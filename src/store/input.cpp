@@ -1,9 +1,10 @@
 #include "store/input.h"
 
-#include <set>
+#include <algorithm>
 
 #include "core/files.h"
 #include "core/hash.h"
+#include "core/ledger.h"
 
 namespace switchyard {
 
@@ -15,16 +16,23 @@ std::string Input::contents(std::int64_t limit) const {
   return embedded ? *embedded : read_file(path, limit);
 }
 
-std::string Input::hash() const {
-  if (!is_folder()) return embedded ? fingerprint(*embedded) : fingerprint_file(path);
-  std::set<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::directory_iterator(path)) files.insert(entry.path());
-  std::string hashes;
-  for (const std::filesystem::path& file : files) {
+std::vector<std::filesystem::path> Input::files() const {
+  if (embedded) return {};
+  if (!is_folder()) return {path};
+  std::vector<std::filesystem::path> found;
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator(path)) {
     if (file.filename() == "config.json" || file.filename() == "spiece.model" ||
         file.filename() == "model.safetensors.index.json" || file.extension() == ".safetensors")
-      hashes += fingerprint_file(file);
+      found.push_back(file);
   }
+  std::ranges::sort(found);
+  return found;
+}
+
+std::string Input::hash() const {
+  if (!is_folder()) return embedded ? fingerprint(*embedded) : input_hash(path);
+  std::string hashes;
+  for (const std::filesystem::path& file : files()) hashes += input_hash(file);
   return fingerprint(hashes);
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace switchyard {
 
@@ -11,13 +12,22 @@ namespace switchyard {
 struct Input {
   std::filesystem::path path;
   std::shared_ptr<const std::string> embedded = nullptr;
+  /// False for what may change or be replaced while it is read: a result, or a run's own
+  /// checkpoint.
+  bool pinned = true;
 
   [[nodiscard]] std::string name() const { return path.string(); }
   [[nodiscard]] bool is_folder() const { return !embedded && is_directory(path); }
   [[nodiscard]] std::int64_t size() const;
   /// Refuses a file above `limit` bytes.
   [[nodiscard]] std::string contents(std::int64_t limit) const;
+  /// Those on disk that its hash covers.
+  [[nodiscard]] std::vector<std::filesystem::path> files() const;
   [[nodiscard]] std::string hash() const;
 };
+
+[[nodiscard]] inline Input unpinned(std::filesystem::path path) {
+  return {std::move(path), nullptr, false};
+}
 
 }  // namespace switchyard

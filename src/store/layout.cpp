@@ -82,7 +82,8 @@ Handle create_dataset(hid_t file, const Schema& schema, const Dataset& dataset,
     compress(properties, schema.shape(dataset));
   } else {
     check(H5Pset_alloc_time(properties, H5D_ALLOC_TIME_EARLY));
-    check(H5Pset_fill_time(properties, H5D_FILL_TIME_ALLOC));
+    check(H5Pset_fill_time(
+        properties, layout == File::Layout::allocated ? H5D_FILL_TIME_ALLOC : H5D_FILL_TIME_NEVER));
   }
   Handle created =
       create(file, dataset.path, native_type(dataset.type), schema.shape(dataset), properties);

@@ -26,7 +26,7 @@ Attributes with_format(Attributes attributes) {
 
 }  // namespace
 
-Result::Result(const std::filesystem::path& path) : File({path}, "a switchyard result") {
+Result::Result(const std::filesystem::path& path) : File(unpinned(path), "a switchyard result") {
   expect_format(kFormat, kVersion, "`switchyard run` and `switchyard sweep` write those");
   steps_done_ = read<std::int64_t>(kStepsDone, {}).front();
 }
@@ -44,7 +44,7 @@ std::optional<std::string> Result::divergence() const {
 }
 
 bool is_result(const std::filesystem::path& path) {
-  return File({path}, "a switchyard result").text("format") == kFormat;
+  return File(unpinned(path), "a switchyard result").text("format") == kFormat;
 }
 
 ResultWriter::ResultWriter(const std::filesystem::path& path, Schema schema, Attributes attributes)
@@ -86,6 +86,8 @@ void ResultWriter::mark_diverged(std::string_view cause) {
   file_.write<char>(kDivergence, {}, cause.substr(0, file_.shape(kDivergence).at(0)));
   file_.flush();
 }
+
+void ResultWriter::seal() { file_.close(); }
 
 void ResultWriter::compress(int threads) {
   StagedFile staged(staged_.target());

@@ -45,7 +45,9 @@ class ResultWriter {
   void commit(std::int64_t steps);
   /// Keeps as much of `cause` as `train/divergence` holds.
   void mark_diverged(std::string_view cause);
-  /// Replaces the file with a compressed copy. If that fails, the file stays as it was.
+  /// Ends the writing, and gives the file its checksum as it is.
+  void seal();
+  /// Or replaces it with a compressed copy that has one. If that fails, the file stays as it was.
   void compress(int threads);
 
  private:

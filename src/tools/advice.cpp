@@ -24,12 +24,14 @@ class Adviser {
     for (const std::string& key : kAdvisedKeys) defaults[key] = value_of(s, key);
     defaults.erase("placement.slots");
     const Candidate* leader = &start;
-    for (const Choice& choice : request_.fixed.contains("placement.group_size")
-                                    ? std::vector{defaults}
-                                    : groups(defaults, s)) {
-      if (const Candidate* const best = descend(choice, s); beats(best, leader)) leader = best;
+    const std::vector<Choice> sizes = request_.fixed.contains("placement.group_size")
+                                          ? std::vector{defaults}
+                                          : groups(defaults, s);
+    for (sizes_ = std::ssize(sizes); sizes_done_ < sizes_; ++sizes_done_) {
+      const Candidate* const best = descend(sizes[sizes_done_], s);
+      if (beats(best, leader)) leader = best;
     }
-    Advice advice{start, {*leader}};
+    Advice advice{start, {*leader}, refusals_};
     for (const auto& [text, trial] : trials_) {
       if (trial && &*trial != leader) advice.trials.push_back(*trial);
     }
@@ -73,7 +75,7 @@ class Adviser {
          {"record.per_device=false", "record.matrix_steps=[]", "record.trace=false"})
       lean.set(off);
     Candidate trial{unresolved, simulate(resolve(lean), job_)};
-    request_.progress(std::ssize(trials_));
+    request_.progress(counted(++simulated_, "plan") + " tried", sizes_done_, sizes_);
     return trial;
   }
 
@@ -92,8 +94,29 @@ class Adviser {
       if (fresh) trial = run(unresolved);
     } catch (const Error& error) {
       if (error.cause() != Cause::bad_input) throw;
+      refusals_.emplace_back(error.what());
     }
     return trial ? &*trial : nullptr;
+  }
+
+  /// By bisection; null if none keeps the drops. A refused trial says nothing of its neighbours.
+  const char* least_factor(Choice probe) {
+    std::vector<const char*> open(kFactors.begin(), kFactors.end());
+    const char* least = nullptr;
+    while (!open.empty()) {
+      const auto middle = open.begin() + std::ssize(open) / 2;
+      probe["capacity.factor"] = *middle;
+      const Candidate* const trial = tried(probe);
+      if (trial == nullptr) {
+        open.erase(middle);
+      } else if (trial->found.drop_rate <= request_.drops) {
+        least = *middle;
+        open.erase(middle, open.end());
+      } else {
+        open.erase(open.begin(), middle + 1);
+      }
+    }
+    return least;
   }
 
   /// Dropless, and for each scope the lowest factor that keeps the drops.
@@ -110,13 +133,9 @@ class Adviser {
       probe["exchange.algorithm"] = "direct";
       if (scope != "device")
         probe["placement.policy"] = "contiguous", probe.erase("placement.slots");
-      const auto enough = std::ranges::partition_point(kFactors, [&](const char* factor) {
-        probe["capacity.factor"] = factor;
-        const Candidate* trial = tried(probe);
-        return trial == nullptr || !(trial->found.drop_rate <= request_.drops);
-      });
-      if (enough == kFactors.end()) continue;
-      choice["capacity.factor"] = *enough;
+      const char* const enough = least_factor(probe);
+      if (enough == nullptr) continue;
+      choice["capacity.factor"] = enough;
       all.push_back(choice);
     }
     return all;
@@ -164,24 +183,32 @@ class Adviser {
   const AdviceRequest& request_;
   const Job& job_;
   std::map<std::string, std::optional<Candidate>> trials_;  ///< by the experiment's text
+  std::vector<std::string> refusals_;
+  std::int64_t simulated_ = 0, sizes_done_ = 0, sizes_ = 0;
 };
 
 }  // namespace
 
+std::string refusal_note(const Advice& advice) {
+  return fmt::format("{} could not be simulated; the first was refused with: {}",
+                     counted(std::ssize(advice.refusals), "plan"), advice.refusals.front());
+}
+
 Advice find_advice(const AdviceRequest& request, const Job& job) {
   Advice advice = Adviser(request, job).advise();
   const Candidate& best = advice.trials.front();
+  const std::string refused = advice.refusals.empty() ? "" : ". Besides, " + refusal_note(advice);
   if (!(best.found.drop_rate <= request.drops)) {
     refuse(
         "no setting keeps the drops within {:.2f}%: the fewest are {:.3g}%; allow more, or --set "
-        "less",
-        100 * request.drops, 100 * best.found.drop_rate);
+        "less{}",
+        100 * request.drops, 100 * best.found.drop_rate, refused);
   }
   if (best.fits()) return advice;
   refuse(
       "no setting fits a device's {}: the least needs {}. Use more --devices, or --set "
-      "whole.pipeline_stages, whole.sharding=zero-2 or a lower batch.tokens_per_device",
-      format_bytes(best.found.device_memory), format_bytes(best.memory()));
+      "whole.pipeline_stages, whole.sharding=zero-2 or a lower batch.tokens_per_device{}",
+      format_bytes(best.found.device_memory), format_bytes(best.memory()), refused);
 }
 
 }  // namespace switchyard

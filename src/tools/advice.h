@@ -1,8 +1,7 @@
 #pragma once
 
-#include <functional>
-
 #include "config/unresolved.h"
+#include "core/progress.h"
 #include "run/simulate.h"
 
 namespace switchyard {
@@ -17,6 +16,10 @@ struct Candidate {
   [[nodiscard]] double memory() const {
     return found.settings.execute.backward ? found.full.training_bytes() : found.full.weights;
   }
+  /// Of all pipeline stages, as the full model's tokens a second are.
+  [[nodiscard]] std::int64_t devices() const {
+    return std::int64_t{found.settings.devices} * found.settings.whole.layout.pipeline_stages;
+  }
   [[nodiscard]] bool fits() const { return memory() <= found.device_memory; }
 };
 
@@ -24,19 +27,24 @@ struct AdviceRequest {
   UnresolvedConfig unresolved;
   double drops = 0;             ///< the highest drop rate
   std::set<std::string> fixed;  ///< released keys that keep their values
-  std::function<void(std::int64_t trials)> progress;
+  StageProgress progress;
 };
 
 struct Advice {
   Candidate start;
   /// The best first: within the drops, then nearest to fitting in memory, then fastest.
   std::vector<Candidate> trials;
+  /// Why each of the other plans could not be simulated. Nothing is known of their drops or times.
+  std::vector<std::string> refusals = {};
 };
 
 /// The keys that it searches.
 inline const std::vector<std::string> kAdvisedKeys = {
     "capacity.factor",      "capacity.scope",   "exchange.wire",  "exchange.algorithm",
     "placement.group_size", "placement.policy", "placement.slots"};
+
+/// For an advice that has refusals.
+[[nodiscard]] std::string refusal_note(const Advice& advice);
 
 /// In one process. Refuses a request that no trial meets.
 [[nodiscard]] Advice find_advice(const AdviceRequest& request, const Job& job);

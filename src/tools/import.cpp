@@ -8,7 +8,6 @@ namespace switchyard {
 
 ImportReport import_files(const ImportRequest& request,
                           const std::function<void(const Recognised&)>& recognised) {
-  for (const std::string& name : request.files) check_not_input(request.output, name);
   Recognised found = recognise(
       request.files, {request.kind, request.tensor, folded(request.output).ends_with(".json")});
   recognised(found);
