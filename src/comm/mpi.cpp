@@ -65,7 +65,7 @@ class MpiTransport final : public Transport {
                 std::int64_t row_bytes) override {
     // Counting rows rather than bytes lets a transfer pass 2 GiB. Whatever can throw comes before
     // the barrier, while the other ranks can still be told.
-    MPI_Datatype row = row_type(narrow<int>(row_bytes));
+    MPI_Datatype row = row_type(row_bytes);
     for (const auto transfers : {sends, receives}) {
       for (const Transfer& transfer : transfers) std::ignore = narrow<int>(transfer.rows);
     }
@@ -116,20 +116,28 @@ class MpiTransport final : public Transport {
     return {static_cast<Cause>(header[0]), message};
   }
 
-  MPI_Datatype row_type(int bytes) {
-    const auto [entry, added] = row_types_.try_emplace(bytes);
-    if (added) {
-      MPI_Type_contiguous(bytes, MPI_BYTE, &entry->second);
-      MPI_Type_commit(&entry->second);
+  MPI_Datatype row_type(std::int64_t bytes) {
+    if (const auto known = row_types_.find(bytes); known != row_types_.end()) return known->second;
+    MPI_Datatype row = MPI_DATATYPE_NULL;
+    if (std::in_range<int>(bytes)) {
+      MPI_Type_contiguous(static_cast<int>(bytes), MPI_BYTE, &row);
+    } else {
+      // A row may be a whole matrix: so many blocks, and then the rest.
+      constexpr int kBlock = 1 << 30;
+      const int counts[] = {narrow<int>(bytes / kBlock), static_cast<int>(bytes % kBlock)};
+      const MPI_Aint starts[] = {0, bytes - counts[1]};
+      const MPI_Datatype parts[] = {row_type(kBlock), MPI_BYTE};
+      MPI_Type_create_struct(2, counts, starts, parts, &row);
     }
-    return entry->second;
+    MPI_Type_commit(&row);
+    return row_types_[bytes] = row;
   }
 
   int rank_ = 0;
   int ranks_ = 1;
   Seconds waited_{};
   std::vector<MPI_Request> requests_;
-  std::map<int, MPI_Datatype> row_types_;
+  std::map<std::int64_t, MPI_Datatype> row_types_;
 };
 
 /// How many processes the launcher says that it started, or 0.

@@ -44,6 +44,22 @@ TEST(Transport, OneRanksErrorEndsAllWithItsMessage) {
   EXPECT_EQ(broadcast(world(), 7), 7) << "the ranks are still in step";
 }
 
+TEST(Transport, ARowMayBeLongerThanAnIntCounts) {
+  EXPECT_NO_THROW(world().exchange({}, {}, std::int64_t{5} << 30));
+}
+
+// As a checkpoint gathers a matrix. Needs 4.5 GB, as the next does.
+TEST(Transport, DISABLED_OneRowMayPassTwoGibibytes) {
+  ASSERT_EQ(world().ranks(), 2);
+  for (const std::int64_t size : {std::int64_t{1} << 29, (std::int64_t{1} << 29) + 9999}) {
+    std::vector<std::uint32_t> words(world().is_root() ? 0 : size);
+    std::iota(words.begin(), words.end(), 0U);
+    gather_to_root(world(), words, size);
+    ASSERT_EQ(std::ssize(words), world().is_root() ? size : 0);
+    for (std::uint32_t i = 0; i < words.size(); ++i) ASSERT_EQ(words[i], i);
+  }
+}
+
 // Needs 4.5 GB; `scripts/test --large` runs it.
 TEST(Transport, DISABLED_AnExchangeMayPassTwoGibibytes) {
   ASSERT_EQ(world().ranks(), 2);
