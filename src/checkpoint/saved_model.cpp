@@ -20,8 +20,6 @@ class CheckpointFile final : public ModelFile {
     step_ = file_.step();
     vocabulary_ = file_.vocabulary();
     tokenizer_ = file_.tokenizer();
-    if (file_.lacks_seal())
-      notes_.push_back(name_ + " has lost its checksum, so another program has written to it");
     if (file_.has_group(kDomainMask)) domains_ = file_.labels(std::string(kDomainMask) + "/input");
     settings_.whole.tied_embeddings = !file_.has_group("unembedding");
     const Settings& s = settings_;

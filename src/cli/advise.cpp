@@ -20,7 +20,7 @@ Usage advise_usage() {
       "experiment may give the model, the topology and the routing.",
       {{"model", "M", "a preset, or a Hugging Face config.json or its folder"},
        {"topology", "T", "a shipped name, or a path"},
-       {"devices", "N", "the first N of it (default: all)"},
+       {"devices", "N", "the first N of it, for each pipeline stage (default: all)"},
        {"drops", "SHARE", "the most assignments that may drop, as 0.01 or 1% (default 0)"},
        {"trace", "FILE", "the model's real routing (default: a Zipf law with exponent 0.3)"},
        {"inference", "", "cost the forward pass alone (default: training)"},
@@ -119,6 +119,10 @@ std::string advice_text(const Advice& advice, double drops) {
                     percent(start.found.drop_rate)));
   }
   if (!advice.refusals.empty()) notes.push_back(refusal_note(advice));
+  if (best.devices() > best.found.topology_devices) {
+    notes.push_back(fmt::format("the topology has only {}; --devices counts those of one stage",
+                                counted(best.found.topology_devices, "device")));
+  }
   const std::int32_t stages = s.whole.layout.pipeline_stages;
   const std::string layout =
       stages > 1 ? fmt::format(" in {} pipeline stages of {}", stages, with_commas(s.devices)) : "";

@@ -8,7 +8,9 @@
 #include "cli/commands.h"
 #include "comm/transport.h"
 #include "core/ledger.h"
+#include "core/text.h"
 #include "experiment/custom_gate.h"
+#include "store/seal.h"
 
 void switchyard::add_gate(const std::string& name, Gate gate) {
   custom_gates()[name] = std::move(gate);
@@ -23,8 +25,14 @@ int switchyard::run_program(int argc, char** argv) {
   }
   const LedgerScope guarded;
   try {
-    return cli::checking_stdout(
+    const int status = cli::checking_stdout(
         [&] { return cli::dispatch(std::vector<std::string>(argv + 1, argv + argc)); });
+    if (status != 0) return status;
+    for (const std::string& name : lost_seals()) {
+      fmt::print(stderr, "warning: {} has lost its checksum; another program has written to it\n",
+                 printable(name));
+    }
+    return 0;
   } catch (...) {
     const Error error = describe(std::current_exception());
     cli::print_error(error);

@@ -81,16 +81,20 @@ int dispatch(Arguments arguments) {
 }
 
 int checking_stdout(const std::function<int()>& command) {
+  const auto fail_once = [](int error) {
+    std::clearerr(stdout);
+    fail_to_write("standard output", error);
+  };
   int status = 0;
   try {
     status = command();
   } catch (const std::system_error& error) {
     if (std::ferror(stdout) == 0) throw;
-    fail_to_write("standard output", error.code().value());
+    fail_once(error.code().value());
   }
   errno = EIO;  // for an earlier write, whose reason is lost
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0 || !closes_well(STDOUT_FILENO))
-    fail_to_write("standard output", errno);
+    fail_once(errno);
   return status;
 }
 

@@ -14,6 +14,7 @@ Simulation simulate(const Experiment& experiment, const Job& job) {
   Simulation out;
   out.settings = s;
   out.topology = experiment.topology.name;
+  out.topology_devices = experiment.topology.devices();
   out.device_memory = experiment.topology.memory.value;
   out.notes = Runner(job).check(experiment);
 

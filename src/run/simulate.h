@@ -11,6 +11,7 @@ namespace switchyard {
 struct Simulation {
   Settings settings;
   std::string topology;
+  std::int32_t topology_devices = 0;
   double device_memory = 0;
   std::vector<std::string> notes;
   double drop_rate = 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "store/seal.h"
 
 namespace switchyard {
 namespace {
@@ -56,6 +57,7 @@ Checkpoint::Checkpoint(const Input& input) : File(input, "a switchyard checkpoin
     refuse("{}: is damaged: its step or vocabulary is missing or wrong", name());
   }
   vocabulary_ = static_cast<std::int32_t>(vocabulary);
+  if (lacks_seal()) note_lost_seal(name());
 }
 
 std::vector<float> Checkpoint::matrix(std::string_view group, std::string_view dataset,

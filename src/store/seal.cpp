@@ -3,7 +3,6 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
-#include <set>
 
 #include "core/error.h"
 #include "core/files.h"
@@ -23,6 +22,7 @@ constexpr std::int64_t kEveryRankChecks = 16 << 20;
 std::atomic<bool> root_checks{false};
 std::mutex sound_files_mutex;
 std::set<FileStamp> sound_files;
+std::set<std::string> edited_files;
 
 std::string seal_line(const std::string& hash) { return fmt::format("{}{}\n", kSealStart, hash); }
 
@@ -72,6 +72,16 @@ void check_seal(const Input& input) {
   if (input.pinned) pin_hash(input.path, found.whole);
   if (*seal != seal_line(found.before_tail)) refuse_damaged(input.name());
   sound_files.insert(stamp);
+}
+
+void note_lost_seal(const std::string& name) {
+  const std::lock_guard lock(sound_files_mutex);
+  if (!root_checks) edited_files.insert(name);
+}
+
+std::set<std::string> lost_seals() {
+  const std::lock_guard lock(sound_files_mutex);
+  return edited_files;
 }
 
 void leave_checksums_to_root(bool leave) { root_checks = leave; }

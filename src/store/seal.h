@@ -5,6 +5,7 @@
 // HDF5 pass over the line, and a writer cuts it off, so a file that was edited is not called
 // damaged.
 
+#include <set>
 #include <string>
 
 #include "core/descriptor.h"
@@ -23,6 +24,11 @@ void append_seal(const Descriptor& file, const std::string& name);
 
 /// Refuses a file whose bytes are not those that were sealed. It reads each file through once.
 void check_seal(const Input& input);
+
+/// For a file that had a seal, and that another program has written to.
+void note_lost_seal(const std::string& name);
+/// Those that this process has opened; on the root only.
+[[nodiscard]] std::set<std::string> lost_seals();
 
 /// From now on this process checks only small files, because another rank reads the same files.
 void leave_checksums_to_root(bool leave);

@@ -1,5 +1,7 @@
 #include "tools/advice.h"
 
+#include <numeric>
+
 #include "core/blocks.h"
 #include "core/error.h"
 
@@ -12,6 +14,13 @@ constexpr std::array kFactors = {"0.5", "0.75", "1", "1.1", "1.25", "1.5", "1.75
                                  "2",   "2.5",  "3", "4",   "6",    "8"};
 /// A change must gain this share, so that the advice names none that does not matter.
 constexpr double kWorthwhile = 1e-3;
+
+/// Combinations that the search itself makes up and no run can have. Their refusal is no news.
+bool is_known_clash(const Settings& s) {
+  if (s.exchange.format == DispatchFormat::padded && (s.capacity.dropless() || s.capacity.pooled()))
+    return true;
+  return s.joins_a_devices_pools() && s.placement.slots > 0;
+}
 
 class Adviser {
  public:
@@ -79,7 +88,7 @@ class Adviser {
     return trial;
   }
 
-  /// Null for settings that do not go together. Fixed keys stay as they are.
+  /// Null for settings that are refused. Fixed keys stay as they are.
   const Candidate* tried(const Choice& choice) {
     UnresolvedConfig unresolved = request_.unresolved;
     for (const std::string& key : kAdvisedKeys) {
@@ -94,29 +103,27 @@ class Adviser {
       if (fresh) trial = run(unresolved);
     } catch (const Error& error) {
       if (error.cause() != Cause::bad_input) throw;
-      refusals_.emplace_back(error.what());
+      if (!is_known_clash(unresolved.settings())) refusals_.emplace_back(error.what());
     }
     return trial ? &*trial : nullptr;
   }
 
-  /// By bisection; null if none keeps the drops. A refused trial says nothing of its neighbours.
-  const char* least_factor(Choice probe) {
-    std::vector<const char*> open(kFactors.begin(), kFactors.end());
-    const char* least = nullptr;
-    while (!open.empty()) {
-      const auto middle = open.begin() + std::ssize(open) / 2;
-      probe["capacity.factor"] = *middle;
-      const Candidate* const trial = tried(probe);
-      if (trial == nullptr) {
-        open.erase(middle);
-      } else if (trial->found.drop_rate <= request_.drops) {
-        least = *middle;
-        open.erase(middle, open.end());
-      } else {
-        open.erase(open.begin(), middle + 1);
-      }
-    }
-    return least;
+  /// Null if none keeps the drops.
+  const char* least_factor(Choice choice) {
+    // Drops do not depend on the exchange, so the trials that find the factor serve them all.
+    Choice probe = choice;
+    probe["exchange.wire"] = "exact";
+    probe["exchange.algorithm"] = "direct";
+    if (choice.at("capacity.scope") != "device")
+      probe["placement.policy"] = "contiguous", probe.erase("placement.slots");
+    const auto least = first_sufficient(kFactors.size(), [&](std::size_t i) {
+      probe["capacity.factor"] = choice["capacity.factor"] = kFactors[i];
+      const Candidate* trial = tried(probe);
+      if (trial == nullptr) trial = tried(choice);
+      return trial == nullptr ? std::nullopt
+                              : std::optional(trial->found.drop_rate <= request_.drops);
+    });
+    return least ? kFactors[*least] : nullptr;
   }
 
   /// Dropless, and for each scope the lowest factor that keeps the drops.
@@ -127,13 +134,7 @@ class Adviser {
     all.push_back(choice);
     for (const std::string scope : {"source", "expert", "device"}) {
       choice["capacity.scope"] = scope;
-      // Drops do not depend on the exchange, so the trials that find the factor serve them all.
-      Choice probe = choice;
-      probe["exchange.wire"] = "exact";
-      probe["exchange.algorithm"] = "direct";
-      if (scope != "device")
-        probe["placement.policy"] = "contiguous", probe.erase("placement.slots");
-      const char* const enough = least_factor(probe);
+      const char* const enough = least_factor(choice);
       if (enough == nullptr) continue;
       choice["capacity.factor"] = enough;
       all.push_back(choice);
@@ -188,6 +189,26 @@ class Adviser {
 };
 
 }  // namespace
+
+std::optional<std::size_t> first_sufficient(
+    std::size_t count, const std::function<std::optional<bool>(std::size_t)>& suffices) {
+  std::vector<std::size_t> open(count);
+  std::iota(open.begin(), open.end(), 0);
+  std::optional<std::size_t> first;
+  while (!open.empty()) {
+    const auto middle = open.begin() + std::ssize(open) / 2;
+    const std::optional<bool> enough = suffices(*middle);
+    if (!enough) {
+      open.erase(middle);
+    } else if (*enough) {
+      first = *middle;
+      open.erase(middle, open.end());
+    } else {
+      open.erase(open.begin(), middle + 1);
+    }
+  }
+  return first;
+}
 
 std::string refusal_note(const Advice& advice) {
   return fmt::format("{} could not be simulated; the first was refused with: {}",

@@ -43,6 +43,11 @@ inline const std::vector<std::string> kAdvisedKeys = {
     "capacity.factor",      "capacity.scope",   "exchange.wire",  "exchange.algorithm",
     "placement.group_size", "placement.policy", "placement.slots"};
 
+/// By bisection, the first of `count` trials that suffices, where all after it would too. A trial
+/// without an answer was refused, which says nothing of its neighbours.
+[[nodiscard]] std::optional<std::size_t> first_sufficient(
+    std::size_t count, const std::function<std::optional<bool>(std::size_t)>& suffices);
+
 /// For an advice that has refusals.
 [[nodiscard]] std::string refusal_note(const Advice& advice);
 

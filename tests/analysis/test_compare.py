@@ -57,3 +57,16 @@ def test_an_unfinished_run_is_compared_as_far_as_it_got(switchyard, tiny):
         )
     found = compared(switchyard, a, b)
     assert (found["same"], found["same_bits"], found["steps_done"]) == (False, True, [3, 2])
+
+
+def test_one_value_is_found_in_a_dataset_of_many_chunks_and_shifted_steps(switchyard):
+    s = {"mode": "plan", "routing.source": "uniform", "devices": 1024, "model.experts": 1024}
+    a, b = (switchyard.run(s | {"steps": 3, "record.matrix_steps": m}) for m in ([0, 2], [1, 2]))
+    assert compared(switchyard, a, b)["differences"] == []
+    b = switchyard.run(s | {"steps": 3, "record.matrix_steps": [0, 2]})
+    compared(switchyard, a, b, status=0)
+    with h5py.File(b.path, "r+") as file:
+        file["traffic/matrix"][1, 0, 1023, 1000] += 7
+    (matrix,) = compared(switchyard, a, b)["differences"]
+    assert matrix["first_at"] == {"step": 2, "layer": 0, "source": 1023, "destination": 1000}
+    assert (matrix["largest_gap"], matrix["differing"], matrix["values"]) == (7, 1, 2 * 1024**2)

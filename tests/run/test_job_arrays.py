@@ -1,6 +1,7 @@
 """Sweeps that several jobs share, and the script for Slurm."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -68,3 +69,18 @@ def test_the_script_runs_each_shard_and_keeps_text_as_text(switchyard):
     assert_says(
         switchyard.refused("sweep", name, "--vary=devices=1,9999", "--slurm=other.sh"), "9999"
     )
+
+
+def test_the_notice_before_the_time_limit_follows_the_largest_checkpoint(switchyard, tiny):
+    def notice(settings, *flags):
+        switchyard("sweep", switchyard.experiment(settings), "--slurm=job.sh", "--force", *flags)
+        return int(re.search(r"--signal=TERM@(\d+)", (switchyard.folder / "job.sh").read_text())[1])
+
+    assert notice({}) == notice(tiny) == 30
+    # 2 layers × 64 experts × 2 matrices of 1,024 × 4,096, with two moments, are 12.9 GB of float32.
+    # Attention adds 2 × 4 × 1,024² × 12 B = 0.1 GB. At 100 MB/s that is 130 s.
+    large = tiny | {"model.d_model": 1024, "model.d_ff": 4096, "model.activation": "relu"}
+    assert notice(large, "--vary=model.experts=8,64,16") == 30 + 130
+    assert notice(large, "--notice=600") == 600
+    words = ("sweep", "experiment.toml", "--slurm=other.sh", "--notice=65536")
+    assert_says(switchyard.refused(*words), "65,535")

@@ -74,3 +74,28 @@ def test_what_cannot_be_met_is_refused(switchyard):
         "no setting keeps the drops",
     )
     assert_says(switchyard.refused("advise", "--topology=h800", "--model=olmo"), "olmoe")
+
+
+def test_a_pipelines_tokens_stand_beside_all_of_its_devices(switchyard):
+    settings = BASE | {"whole.moe_layers": 8, "whole.pipeline_stages": 4, "parallel.expert": 4}
+    found = advised(switchyard, "--set=parallel.expert=4", settings=settings)
+    assert found["devices"] == 4 * 16
+    switchyard("run", "best.toml")
+    whole = switchyard.figures("best.h5")["modelled_whole"]
+    assert found["tokens_per_second"] == whole["tokens_per_second"]
+    words = ("advise", "experiment.toml", "--set=parallel.expert=4")
+    text = switchyard(*words).stdout
+    assert_says(text, "in 4 pipeline stages of 16", "for the full model on 64 devices")
+    assert "the topology has only" not in text
+    small = f"--topology={switchyard.topology([8, 4])}"
+    assert_says(switchyard(*words, small).stdout, "the topology has only 32 devices")
+
+
+def test_plans_that_were_refused_are_named_as_such(switchyard):
+    assert advised(switchyard)["refused"] == []
+    # Groups of tokens rule out the pooled scopes.
+    found = advised(switchyard, "--set=capacity.group_tokens=128", "--drops=10%")
+    assert_says(found["refused"][0], "capacity.group_tokens")
+    # With one slot, dropless is refused, and that is not why the rest drop too many.
+    message = switchyard.refused("advise", "experiment.toml", "--set=capacity.slots=1")
+    assert_says(message, "no setting keeps the drops", "could not be simulated", "contradicts")
