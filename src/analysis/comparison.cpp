@@ -92,16 +92,16 @@ class DatasetComparer {
                                         result.axis_name(path, 0));
   }
 
-  /// A box, cut along `axis` and those after it into blocks that stay in the cache. The other file
+  /// A box, cut along `axis` and those after it into pieces like its chunks. The other file
   /// has it `shift` further along the first axis.
   void compare_under(Slab box, std::size_t axis, std::int64_t shift) {
-    constexpr std::int64_t kBlock = 1 << 18;
-    if (box.size() <= kBlock) {
+    if (box.size() <= kChunkElements) {
       return a_.holds_integers(found_.dataset) ? compare_values<std::int64_t>(box, shift)
                                                : compare_values<double>(box, shift);
     }
     const std::int64_t end = box.start[axis] + box.count[axis];
-    const std::int64_t each = std::max<std::int64_t>(1, kBlock / (box.size() / box.count[axis]));
+    const std::int64_t each =
+        std::max<std::int64_t>(1, kChunkElements / (box.size() / box.count[axis]));
     for (; box.start[axis] < end; box.start[axis] += each) {
       box.count[axis] = std::min(each, end - box.start[axis]);
       compare_under(box, axis + 1, shift);

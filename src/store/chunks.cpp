@@ -19,6 +19,14 @@ void shuffle(std::span<const std::byte> values, std::byte* __restrict out) {
   }
 }
 
+template <std::size_t kSize>
+void unshuffle(std::span<const std::byte> planes, std::byte* __restrict out) {
+  const std::size_t count = planes.size() / kSize;
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t b = 0; b < kSize; ++b) out[i * kSize + b] = planes[b * count + i];
+  }
+}
+
 std::vector<std::byte> deflated(const std::vector<std::byte>& bytes) {
   const std::unique_ptr<libdeflate_compressor, void (*)(libdeflate_compressor*)> compressor(
       libdeflate_alloc_compressor(1), libdeflate_free_compressor);
@@ -44,7 +52,8 @@ Shape64 chunking_of(hid_t dataset, std::size_t axes) {
   const Handle properties(H5Dget_create_plist(dataset));
   if (H5Pget_layout(properties) != H5D_CHUNKED) return {};
   std::vector<hsize_t> sides(axes);
-  check(H5Pget_chunk(properties, static_cast<int>(axes), sides.data()));
+  if (std::cmp_not_equal(H5Pget_chunk(properties, static_cast<int>(axes), sides.data()), axes))
+    return {};
   Shape64 chunking(sides.begin(), sides.end());
   for (int i = 0; i < check(H5Pget_nfilters(properties)); ++i)
     chunking.push_back(
@@ -74,6 +83,26 @@ bool same_chunks(hid_t first, hid_t second, const Shape64& shape) {
     const std::vector<std::uint32_t> stored = stored_chunk(first, start);
     if (stored.empty() || stored != stored_chunk(second, start)) return false;
   } while (next_chunk(start, chunk, shape));
+  return true;
+}
+
+bool read_chunk(hid_t dataset, const Slab& box, hid_t type, void* out) {
+  const std::size_t size = H5Tget_size(type);
+  Shape64 usual = box.count;
+  usual.insert(usual.end(), {H5Z_FILTER_SHUFFLE, H5Z_FILTER_DEFLATE});
+  if ((size != 4 && size != 8) || chunking_of(dataset, box.count.size()) != usual ||
+      !std::ranges::equal(box.start, box.count, [](auto at, auto n) { return at % n == 0; }) ||
+      check(H5Tequal(Handle(H5Dget_type(dataset)), type)) == 0)
+    return false;
+  const std::vector<std::uint32_t> stored = stored_chunk(dataset, box.start);
+  const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> decompressor(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  std::vector<std::byte> planes(box.size() * size);
+  if (stored.empty() || stored[0] != 0 || !decompressor ||
+      libdeflate_zlib_decompress(decompressor.get(), &stored[1], 4 * (stored.size() - 1),
+                                 planes.data(), planes.size(), nullptr) != LIBDEFLATE_SUCCESS)
+    return false;
+  (size == 8 ? unshuffle<8> : unshuffle<4>)(planes, static_cast<std::byte*>(out));
   return true;
 }
 

@@ -16,6 +16,10 @@ bool next_chunk(Shape64& start, const Shape64& chunk, const Shape64& shape);
 /// Whether two datasets of that shape have one type, and chunks that are stored alike.
 [[nodiscard]] bool same_chunks(hid_t first, hid_t second, const Shape64& shape);
 
+/// Reads a box that is one whole chunk of that type, several times as fast as HDF5's filters would.
+/// False for any other box, and for a chunk that is damaged.
+[[nodiscard]] bool read_chunk(hid_t dataset, const Slab& box, hid_t type, void* out);
+
 /// Writes whole chunks as HDF5's shuffle and deflate filters would, but with libdeflate and on
 /// several threads: the filters take as long over a traffic matrix as routing it does.
 class ChunkWriter {

@@ -291,8 +291,11 @@ void File::read_raw(const std::string& dataset, const Slab& box, Type type, void
     while (true) {
       const hid_t id = open_->dataset(dataset);
       const Selection selection = select(id, box);
-      check(H5Dread(id, h5::native_type(type), selection.in_memory, selection.in_file, H5P_DEFAULT,
-                    out));
+      const hid_t native = h5::native_type(type);
+      const bool like_a_chunk = box.size() > kChunkElements / 2 && box.size() <= kChunkElements &&
+                                H5Sselect_valid(selection.in_file) > 0;
+      if (!like_a_chunk || !h5::read_chunk(id, box, native, out))
+        check(H5Dread(id, native, selection.in_memory, selection.in_file, H5P_DEFAULT, out));
       if (!open_->watch || open_->watch->steady()) return;
       open_->datasets.clear();  // and with them what HDF5 has cached
     }
@@ -311,7 +314,7 @@ void File::write_raw(const std::string& dataset, const Slab& box, Type type, con
 void File::copy(const File& from, const Dataset& dataset, const Shape64& count, int threads) {
   if (Slab{{}, count}.size() == 0) return;
   // Piece by piece, in the shape of the chunks, so that each is deflated once.
-  const Shape64 piece = h5::chunk_of(count, h5::kChunkElements);
+  const Shape64 piece = h5::chunk_of(count, kChunkElements);
   std::vector<std::int64_t> buffer(Slab{{}, piece}.size());
   const std::size_t value_size =
       open_->guarded([&] { return H5Tget_size(h5::native_type(dataset.type)); });

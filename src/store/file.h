@@ -34,6 +34,9 @@ inline constexpr Type type_of = std::is_same_v<T, double>         ? Type::float6
                                 : sizeof(T) == 4                  ? Type::int32
                                                                   : Type::byte;
 
+/// The most values in a chunk of a compressed dataset, which is the quickest piece to read.
+inline constexpr std::int64_t kChunkElements = 1 << 16;
+
 /// An HDF5 file of numeric datasets. Any thread may use it; calls take turns.
 class File {
  public:

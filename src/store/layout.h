@@ -13,6 +13,4 @@ namespace switchyard::h5 {
 /// Creates a schema's groups, datasets and dimension scales, and the root's attributes.
 void lay_out(hid_t file, const Schema& schema, const Attributes& attributes, File::Layout layout);
 
-inline constexpr std::int64_t kChunkElements = 1 << 16;
-
 }  // namespace switchyard::h5

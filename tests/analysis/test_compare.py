@@ -4,6 +4,7 @@ import json
 
 import h5py
 import numpy as np
+import pytest
 from harness import assert_says
 
 
@@ -57,6 +58,19 @@ def test_an_unfinished_run_is_compared_as_far_as_it_got(switchyard, tiny):
         )
     found = compared(switchyard, a, b)
     assert (found["same"], found["same_bits"], found["steps_done"]) == (False, True, [3, 2])
+
+
+@pytest.mark.parametrize("devices", [512, 600])  # whole chunks, and some cut short
+def test_its_counts_and_gaps_are_numpys(switchyard, devices):
+    s = {"mode": "plan", "routing.source": "zipf", "devices": devices, "model.experts": devices}
+    a, b = (switchyard.run(s | {"seed": seed}) for seed in (0, 1))
+    found = {one["dataset"]: one for one in compared(switchyard, a, b)["differences"]}
+    assert "traffic/matrix" in found
+    for name, one in found.items():
+        differs = (a[name] != b[name]) & ~(np.isnan(a[name]) & np.isnan(b[name]))
+        assert (one["differing"], one["values"]) == (differs.sum(), differs.size), name
+        assert list(one["first_at"].values()) == np.argwhere(differs)[0].tolist(), name
+        assert one["largest_gap"] == np.abs(1.0 * a[name] - b[name])[differs].max(), name
 
 
 def test_one_value_is_found_in_a_dataset_of_many_chunks_and_shifted_steps(switchyard):
