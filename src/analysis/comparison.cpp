@@ -112,8 +112,9 @@ class DatasetComparer {
   void compare_values(const Slab& box, std::int64_t shift) {
     Slab shifted = box;
     if (shift != 0) shifted.start[0] += shift;
-    const auto ours = a_.read<T>(found_.dataset, box);
-    const auto theirs = b_.read<T>(found_.dataset, shifted);
+    static thread_local std::vector<T> ours, theirs;
+    a_.read_into(ours, found_.dataset, box);
+    b_.read_into(theirs, found_.dataset, shifted);
     advance_(found_.values += std::ssize(ours));
     if (ours.empty() || std::memcmp(static_cast<const void*>(ours.data()), theirs.data(),
                                     ours.size() * sizeof(T)) == 0)

@@ -47,8 +47,10 @@ std::string read_own_file(const std::filesystem::path& path, std::int64_t limit)
     refuse("{}: is larger than the limit of {} for such a file", path.string(),
            format_bytes(static_cast<double>(limit)));
   };
-  if (is_regular_file(path)) check_size(file_size(path));
+  const std::uintmax_t expected = is_regular_file(path) ? file_size(path) : 0;
+  check_size(expected);
   std::string contents;
+  contents.reserve(expected);
   for (char block[65536]; file.read(block, sizeof block) || file.gcount() > 0;) {
     contents.append(block, file.gcount());
     check_size(contents.size());

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::int64_t kMostKeyParts = 16;
 constexpr std::int64_t kMostKeyBytes = 256;
+constexpr std::int64_t kMostTextBytes = 1'000'000;
 constexpr std::int64_t kMostTomlDepth = 16;
 constexpr std::int64_t kMostTomlKeys = 20'000;  // parts of keys and of tables' names, in all
 constexpr std::int64_t kMostInlineKeys = 200'000;
@@ -41,7 +42,16 @@ std::optional<TomlExcess> toml_excess(std::string_view text) {
   bool in_value = false;  // after the = of a line
   for (std::size_t start = 0, at = 0; at < text.size(); ++at) {
     const char c = text[at];
-    if (c == '"' || c == '\'') at = end_of_toml_string(text, at);
+    const auto excess = [&](const char* what, std::int64_t limit, const char* unit) {
+      return TomlExcess{
+          1 + std::size_t(std::ranges::count(text.substr(0, at), '\n')),
+          fmt::format("{} more than the limit of {} {}", what, with_commas(limit), unit)};
+    };
+    if (c == '"' || c == '\'') {
+      const std::size_t end = end_of_toml_string(text, at);
+      if (end - at > kMostTextBytes + 1) return excess("has a text of", kMostTextBytes, "bytes");
+      at = end;
+    }
     if (c == '#') at = std::min(text.find('\n', at), text.size()) - 1;
     parts += c == '.' ? 1 : 0;
     const bool separates =
@@ -53,11 +63,6 @@ std::optional<TomlExcess> toml_excess(std::string_view text) {
     depth += c == '[' || c == '{' ? 1 : (c == ']' || c == '}') && depth > 0 ? -1 : 0;
     items += c == ',' ? 1 : 0;
     in_value = c == '=' || (in_value && (c != '\n' || depth > 0));
-    const auto excess = [&](const char* what, std::int64_t limit, const char* unit) {
-      return TomlExcess{
-          1 + std::size_t(std::ranges::count(text.substr(0, at), '\n')),
-          fmt::format("{} more than the limit of {} {}", what, with_commas(limit), unit)};
-    };
     if (parts > kMostKeyParts) return excess("has a key of", kMostKeyParts, "dotted parts");
     if (ends_key && std::ssize(trimmed(text.substr(start, at - start))) > kMostKeyBytes)
       return excess("has a key of", kMostKeyBytes, "bytes");

@@ -4,6 +4,7 @@
 #include <istream>
 
 #include "core/interrupt.h"
+#include "core/text.h"
 
 namespace switchyard {
 namespace {
@@ -43,20 +44,29 @@ class InterruptibleText : public std::streambuf {
   std::string_view rest_;
 };
 
-/// nlohmann/json copies and prints a value by recursion, and a level costs 100 times its byte.
-void check_json_depth(std::string_view text, std::string_view where) {
+/// nlohmann/json copies and prints a value by recursion, and an empty list takes it 70 bytes.
+void check_json_limits(std::string_view text, std::string_view where) {
   constexpr std::int64_t kMostJsonDepth = 100;
-  std::int64_t depth = 0;
+  constexpr std::int64_t kMostJsonLists = 10'000'000;
+  constexpr std::int64_t kMostJsonValues = 60'000'000;
+  const auto count = [&](std::int64_t& so_far, std::int64_t most, const char* what) {
+    if (++so_far > most)
+      refuse("{}: has more than the limit of {} {}", where, with_commas(most), what);
+  };
+  std::int64_t depth = 0, lists = 0, values = 1;
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     quoted = quoted != (c == '"');
     if (quoted) {
       at += c == '\\' ? 1 : 0;
+    } else if (c == ',') {
+      count(values, kMostJsonValues, "values in one piece of JSON");
     } else if (c == ']' || c == '}') {
       --depth;
-    } else if ((c == '[' || c == '{') && ++depth > kMostJsonDepth) {
-      refuse("{}: nests lists or objects more than the limit of {} deep", where, kMostJsonDepth);
+    } else if (c == '[' || c == '{') {
+      count(depth, kMostJsonDepth, "levels of lists and objects");
+      count(lists, kMostJsonLists, "lists and objects in one piece of JSON");
     }
   }
 }
@@ -64,7 +74,7 @@ void check_json_depth(std::string_view text, std::string_view where) {
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view where, std::string_view problem) {
-  check_json_depth(text, where);
+  check_json_limits(text, where);
   try {
     if (text.size() <= InterruptibleText::kBlock) return nlohmann::json::parse(text);
     InterruptibleText blocks(text);

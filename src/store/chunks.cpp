@@ -97,7 +97,8 @@ bool read_chunk(hid_t dataset, const Slab& box, hid_t type, void* out) {
   const std::vector<std::uint32_t> stored = stored_chunk(dataset, box.start);
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> decompressor(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-  std::vector<std::byte> planes(box.size() * size);
+  static thread_local std::vector<std::byte> planes;
+  planes.resize(box.size() * size);
   if (stored.empty() || stored[0] != 0 || !decompressor ||
       libdeflate_zlib_decompress(decompressor.get(), &stored[1], 4 * (stored.size() - 1),
                                  planes.data(), planes.size(), nullptr) != LIBDEFLATE_SUCCESS)

@@ -85,9 +85,14 @@ class File {
   [[nodiscard]] Slab slab(const std::string& dataset, const Shape64& at = {}) const;
 
   template <class T>
-  [[nodiscard]] std::vector<T> read(const std::string& dataset, const Slab& box) const {
-    std::vector<T> values(box.size());
+  void read_into(std::vector<T>& values, const std::string& dataset, const Slab& box) const {
+    values.resize(box.size());
     read_raw(dataset, box, type_of<T>, values.data());
+  }
+  template <class T>
+  [[nodiscard]] std::vector<T> read(const std::string& dataset, const Slab& box) const {
+    std::vector<T> values;
+    read_into(values, dataset, box);
     return values;
   }
   template <class T>

@@ -14,6 +14,7 @@ TOML = {
     "list of tables": (f"[[{DOTTED}]]", "16 dotted parts"),
     "inline key": (f"x = {{{DOTTED} = 1}}", "16 dotted parts"),
     "long key": ("a" * 1_000_000 + " = 1", "256 bytes"),
+    "long text": (f'x = "{"a/" * 500_001}"', "1,000,000 bytes"),
     "lists": ("x = " + "[" * 30_000 + "]" * 30_000, "16 deep"),
     "inline tables": ("x = " + "{a = " * 30_000 + "1" + "}" * 30_000, "16 deep"),
     "values": ("x = [" + "1," * 1_000_001 + "]", "1,000,000 values"),
@@ -70,7 +71,19 @@ def test_json_that_nests_too_deep(switchyard, nested):
         ("corpus", "deep.jsonl", "-o", "out.h5"),
         ("import", "deep.json", "-o", "out.h5"),
     ):
-        assert_says(switchyard.refused(*words), "deep.json", "100 deep")
+        assert_says(switchyard.refused(*words), "deep.json", "100 levels")
+
+
+@pytest.mark.parametrize(
+    ("item", "count", "limit"),
+    [("[],", 10**7, "10,000,000 lists"), ("0,", 6 * 10**7, "60,000,000")],
+)
+@pytest.mark.slow
+def test_json_that_would_take_gigabytes(switchyard, item, count, limit):
+    large = switchyard.write("large.json", f"[{item * count}0]")
+    words = ("run", switchyard.experiment(), "--set=placement.policy=file")
+    assert_says(switchyard.refused(*words, "--set=placement.file=large.json"), "large.json", limit)
+    large.unlink()
 
 
 def test_brackets_in_json_text_do_not_count(switchyard, corpus):

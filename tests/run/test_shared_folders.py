@@ -59,6 +59,37 @@ def test_a_later_job_of_an_array_refuses_a_changed_input(switchyard, changed):
     assert results(switchyard) == ["seed=0.h5"]
 
 
+@pytest.mark.parametrize(
+    "axis",
+    [
+        "devices=2,4",
+        "mode=plan,execute,train",
+        "model.preset=olmoe,switch-c",
+        "parallel.expert=2,4",
+        "placement.policy=contiguous,optimized",
+        "routing.source=trace,uniform",
+        "routing.trace=trace.h5,other.h5",
+        "steps=1,2",
+        "topology=dgx-a100,tpu-v3-pod",
+    ],
+)
+def test_what_follows_from_a_varied_key_is_no_contradiction(switchyard, corpus, axis):
+    settings = {"execute.d_model": 16, "execute.d_ff": 24, "record.matrix_steps": [0]}
+    settings |= {"model.layers": 1, "routing.top_k": 1, "batch.sequence_length": 8}
+    if axis.startswith("routing"):
+        switchyard.trace([[[1]] * 8] * 4, name="other.h5")
+        settings |= switchyard.trace([[[0]] * 8] * 4)
+    if axis.startswith("mode="):
+        settings["batch.corpus"] = str(corpus)
+    key, values = axis.split("=")
+    words = ("sweep", switchyard.experiment(settings), "-o", "out")
+    for value in values.split(","):  # each finds the results of those before
+        switchyard(*words, f"--vary={key}={value}")
+    for shard in range(2):
+        switchyard(*words, f"--vary={axis}", "--vary=seed=1,2,3", f"--shard={shard}/2")
+    assert len(summary(switchyard, "seed")) == 3 * len(values.split(","))
+
+
 def test_a_living_sweep_holds_its_folder_even_against_force(switchyard):
     name = switchyard.experiment({"steps": 200, "execute.delay": "50 ms"})
     words = ("sweep", name, "-o", "out", "--vary=seed=0,1")

@@ -1,5 +1,6 @@
 """Damaged bytes in a stored file are refused, wherever they lie."""
 
+import ctypes
 import json
 import random
 import shutil
@@ -59,6 +60,17 @@ def test_no_byte_of_a_file_is_outside_its_checksum(switchyard, tiny, corpus, kin
         assert_says(switchyard.refused(*command), "copy", "damaged")
     copy.write_bytes(whole)
     switchyard(*command)
+
+
+def test_the_checksum_is_xxh3_of_all_before_it(switchyard, tiny):
+    class Hash(ctypes.Structure):
+        _fields_ = (("low", ctypes.c_uint64), ("high", ctypes.c_uint64))
+
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_128bits
+    xxh3.restype, xxh3.argtypes = Hash, (ctypes.c_char_p, ctypes.c_size_t)
+    whole = checkpoint_of(switchyard.run(tiny | {"model.d_ff": 512})).read_bytes()
+    found = xxh3(whole, len(whole) - SEAL)
+    assert whole[-SEAL:].decode() == f"switchyard xxh128 {found.high:016x}{found.low:016x}\n"
 
 
 def test_a_result_that_a_signal_ended_has_its_checksum(switchyard):
