@@ -12,9 +12,15 @@ from driving import parser_for, print_table, write_experiment
 
 ROUNDS, POINTS, JOBS = 3, 400, 100
 PLAN = {"mode": "plan", "topology": "dgx-a100", "routing.source": "zipf", "routing.top_k": 2}
-MATRICES = {"devices": 2048, "model.experts": 2048, "model.layers": 4, "steps": 4}
-MATRICES |= {"batch.tokens_per_device": 256}
-STEPS = {"devices": 8, "model.experts": 8, "steps": 20_000, "batch.tokens_per_device": 8}
+MATRICES: dict[str, object] = {
+    "devices": 2048,
+    "model.experts": 2048,
+    "model.layers": 4,
+    "steps": 4,
+}
+MATRICES |= {"batch.tokens_per_device": 256, "record.matrix_steps": [0, 1, 2, 3]}
+STEPS: dict[str, object] = {"devices": 8, "model.experts": 8, "steps": 20_000}
+STEPS |= {"batch.tokens_per_device": 8}
 
 
 def seconds(*command: object, statuses: tuple[int, ...] = (0,)) -> float:
@@ -26,10 +32,10 @@ def seconds(*command: object, statuses: tuple[int, ...] = (0,)) -> float:
 
 
 def comparisons(program: Path, folder: Path) -> Iterator[list[str]]:
-    for name, settings in {
-        "16 matrices of 2,048 devices": MATRICES | {"record.matrix_steps": [0, 1, 2, 3]},
-        "20,000 steps of 8 devices": STEPS,
-    }.items():
+    for name, settings in (
+        ("16 matrices of 2,048 devices", MATRICES),
+        ("20,000 steps of 8 devices", STEPS),
+    ):
         experiment = write_experiment(folder / "plan.toml", PLAN | settings)
         files = [folder / f"{i}.h5" for i in range(3)]
         run = [
