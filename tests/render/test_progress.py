@@ -10,7 +10,7 @@ import pytest
 from harness import TIMEOUT
 
 PLAN = {"mode": "plan", "routing.source": "zipf", "devices": 64, "model.experts": 64}
-LARGE = PLAN | {"devices": 2048, "model.experts": 2048, "model.layers": 4}
+LARGE = PLAN | {"devices": 2048, "model.experts": 2048, "model.layers": 12}
 
 
 @pytest.fixture(params=["advise", "corpus", "compare"])
