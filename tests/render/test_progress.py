@@ -11,6 +11,7 @@ from harness import TIMEOUT
 
 PLAN = {"mode": "plan", "routing.source": "zipf", "devices": 64, "model.experts": 64}
 LARGE = PLAN | {"devices": 2048, "model.experts": 2048, "model.layers": 12}
+LARGE |= {"record.matrix_steps": [0]}
 
 
 @pytest.fixture(params=["advise", "corpus", "compare"])
@@ -30,6 +31,7 @@ def slowly(process):
     """Once it has worked for five ticks of the clock, holds it up until a log's line is due."""
     deadline = time.monotonic() + TIMEOUT
     while int(Path(f"/proc/{process.pid}/stat").read_text().split()[13]) < 5:
+        assert process.poll() is None, "it ended too soon"
         assert time.monotonic() < deadline
     process.send_signal(signal.SIGSTOP)
     time.sleep(2.1)
