@@ -35,6 +35,8 @@ switchyard_folder(model BARE)
 switchyard_folder(store LINKS PkgConfig::libdeflate ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES})
 switchyard_folder(formats
   LINKS ${json} Iconv::Iconv PkgConfig::sentencepiece PkgConfig::yaml ZLIB::ZLIB)
+switchyard_folder(timings COLD)
+switchyard_folder(captures LINKS ${json} PkgConfig::yaml)
 switchyard_folder(families COLD LINKS ${json})
 switchyard_folder(data COLD)
 switchyard_folder(config COLD SOURCES ${presets_source} ${experiments_source} ${version_source})

@@ -6,9 +6,9 @@
 #include "core/numbers.h"
 #include "experiment/experiment.h"
 #include "formats/json_output.h"
-#include "formats/measurements.h"
 #include "network/hold_out.h"
 #include "render/phrases.h"
+#include "timings/measurements.h"
 #include "topology/file.h"
 
 namespace switchyard::cli {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/units.h"
-#include "formats/file_kind.h"
+#include "tools/file_kind.h"
 
 namespace switchyard {
 

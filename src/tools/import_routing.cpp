@@ -1,12 +1,12 @@
 #include <cmath>
 #include <cstring>
 
+#include "captures/route_log.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/text.h"
 #include "families/model_config.h"
 #include "formats/placement_file.h"
-#include "formats/route_log.h"
 #include "formats/text_table.h"
 #include "routing/assignments.h"
 #include "tools/importers.h"

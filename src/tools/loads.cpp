@@ -1,9 +1,9 @@
 #include "tools/loads.h"
 
+#include "captures/counts_file.h"
+#include "captures/route_log.h"
 #include "config/unresolved.h"
 #include "core/error.h"
-#include "formats/counts_file.h"
-#include "formats/route_log.h"
 #include "formats/text_table.h"
 #include "store/series.h"
 

@@ -7,16 +7,16 @@
 #include <cstdlib>
 #include <map>
 
+#include "captures/counts_file.h"
+#include "captures/route_log.h"
 #include "config/unresolved.h"
 #include "core/error.h"
 #include "families/model_config.h"
 #include "formats/astra.h"
-#include "formats/counts_file.h"
 #include "formats/matrix_file.h"
-#include "formats/measurements.h"
 #include "formats/placement_file.h"
-#include "formats/route_log.h"
 #include "formats/slurm.h"
+#include "timings/measurements.h"
 #include "topology/file.h"
 
 namespace switchyard {

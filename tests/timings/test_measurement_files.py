@@ -1,4 +1,4 @@
-"""nccl-tests logs, CSV files and matrices, as people have them."""
+"""nccl-tests logs and CSV files, as people have them."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 from harness import CHECKOUT, assert_close, assert_says
 from measurements import DATA_SHEET, calibrate
 
-from network import US, tier, write_topology
+from network import US, write_topology
 
 TIMES = {2**16: 21.5, 2**20: 64.25, 2**24: 712.0, 2**28: 11250.0}  # microseconds, among 16 ranks
 
@@ -141,69 +141,3 @@ def test_real_logs_are_read(switchyard, name, topology, ranks, size, microsecond
     assert (first["ranks"], first["bytes_per_rank"]) == (ranks, size)
     assert_close(first["measured_seconds"], microseconds * US, 1e-9)
     assert fit["fitted_median_error"] < 0.1
-
-
-MATRIX = "0 1000 2000\n300 0 4000\n50 60 7\n"
-
-
-def predict_matrix(switchyard, text, *arguments):
-    topology = write_topology(switchyard, [tier(4, 1000)])
-    switchyard.write("matrix.txt", text)
-    return "predict", "--topology", topology, "--matrix", "matrix.txt", "--json", *arguments
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        MATRIX.strip(),
-        MATRIX.replace(" ", "\t"),
-        MATRIX.replace(" ", ", "),
-        "\ufeff" + MATRIX.replace(" ", ";").replace("\n", "\r\n"),
-        "# bytes from each rank\n\n" + MATRIX + "\n \n",
-        MATRIX.replace(" ", ",") + ",,\n",
-        each_line(MATRIX.replace(" ", ","), "{},"),
-        MATRIX.replace("4000", "4.000000000000000000e+03"),
-    ],
-)
-def test_a_matrix_is_read(switchyard, text):
-    got = json.loads(switchyard(*predict_matrix(switchyard, text)).stdout)
-    assert_close(got["seconds"], 6, 1e-12)  # 2,000 + 4,000 bytes into device 2
-    assert got["tier_bytes"] == {"on device": 7, "tier0": 7410}
-    assert got["bottleneck"]["to"] == 2
-
-
-def test_fewer_devices_take_the_corner_of_a_matrix(switchyard):
-    got = json.loads(switchyard(*predict_matrix(switchyard, MATRIX, "--devices", 2)).stdout)
-    assert got["tier_bytes"] == {"on device": 0, "tier0": 1300}
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("", ["matrix.txt"]),
-        ("1 2 3\n4 5 6\n", ["matrix.txt"]),
-        ("1 2\n3\n", ["matrix.txt:2"]),
-        ("1 2\n3 -4\n", ["matrix.txt:2", "-4"]),
-        ("1 2\nnan 4\n", ["matrix.txt:2", "nan"]),
-        ("1 inf\n3 4\n", ["matrix.txt:1", "inf"]),
-        ("1 2\n3 4x\n", ["matrix.txt:2", "4x"]),
-        ("1,,2\n3,4,\n", ["matrix.txt"]),  # an empty cell must not shift its row
-        ("1 1 1 1 1\n" * 5, ["5", "4"]),
-    ],
-)
-def test_a_bad_matrix_is_refused(switchyard, text, words):
-    assert_says(switchyard.refused(*predict_matrix(switchyard, text)), *words)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "word"),
-    [
-        (["--bytes-per-device", "1MB"], "--matrix"),
-        (["--devices", 4], "3"),
-        (["--devices", 0], "--devices"),
-        (["--model", "fluent"], "fluid"),
-        (["--model", "fluid", "--tolerance", "nan"], "--tolerance"),
-    ],
-)
-def test_bad_options_of_predict_are_refused(switchyard, arguments, word):
-    assert word in switchyard.refused(*predict_matrix(switchyard, MATRIX, *arguments))

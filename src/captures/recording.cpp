@@ -1,4 +1,4 @@
-#include "formats/recording.h"
+#include "captures/recording.h"
 
 #include <fmt/format.h>
 

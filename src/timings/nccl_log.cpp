@@ -9,8 +9,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/measurements.h"
 #include "formats/text_table.h"
+#include "timings/measurements.h"
 
 namespace switchyard {
 namespace {

@@ -1,11 +1,11 @@
-#include "formats/route_log.h"
+#include "captures/route_log.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 
+#include "captures/log_spool.h"
 #include "formats/json.h"
-#include "formats/log_spool.h"
 #include "formats/text_table.h"
 
 namespace switchyard {

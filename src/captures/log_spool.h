@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "formats/recording.h"
+#include "captures/recording.h"
 
 namespace switchyard {
 

@@ -1,4 +1,4 @@
-#include "formats/measurements.h"
+#include "timings/measurements.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/counts_file.h"
+#include "captures/counts_file.h"
 
 namespace switchyard {
 

@@ -1,4 +1,4 @@
-#include "formats/counts_file.h"
+#include "captures/counts_file.h"
 
 #include <cmath>
 #include <map>

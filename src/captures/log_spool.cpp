@@ -1,4 +1,4 @@
-#include "formats/log_spool.h"
+#include "captures/log_spool.h"
 
 #include <cmath>
 #include <cstring>

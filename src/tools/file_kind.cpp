@@ -1,8 +1,8 @@
-#include "formats/file_kind.h"
+#include "tools/file_kind.h"
 
+#include "captures/route_log.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/route_log.h"
 #include "formats/text_table.h"
 
 namespace switchyard {

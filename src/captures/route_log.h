@@ -3,7 +3,7 @@
 // Logs with a line for each token and layer, in JSON Lines or CSV. docs/reference/importing.md has
 // the names.
 
-#include "formats/recording.h"
+#include "captures/recording.h"
 
 namespace switchyard {
 
