@@ -39,6 +39,7 @@ SlurmTopology slurm_topology(SwitchTree tree, Topology like, const std::string& 
   tier.bandwidth = given.bandwidth.value_or(tier.bandwidth);
   tier.shape = Shape::switched;
   tier.edges.clear();
+  tier.cube = 0;
   tier.rails = Rails::none;
   for (const std::int32_t size : tree.sizes) {
     const std::size_t height = tiers.size();

@@ -83,15 +83,27 @@ void read_edges(const Node& table, Tier& tier) {
   check_connected(tier, edges);
 }
 
+std::int32_t read_cube(const Node& cube, const Tier& tier) {
+  if (tier.shape != Shape::torus) refuse("{} needs shape = \"torus\"", cube.subject());
+  const auto length = static_cast<std::int32_t>(cube.integer(1, kMaxDevices));
+  for (const std::int32_t side : tier.extents) {
+    if (side % length != 0)
+      refuse("{} must divide every side of the torus, but one is {}", cube.subject(), side);
+  }
+  return length;
+}
+
 Tier read_tier(const Node& table, std::int32_t member_devices) {
   table.allow_only(Names{"name", "shape", "size", "edges", "links", "bandwidth", "latency",
-                         "private", "efficiency", "message_cost", "ramp", "multipath", "rails"});
+                         "private", "efficiency", "message_cost", "ramp", "multipath", "rails",
+                         "cube"});
   Tier tier;
   tier.name = table.require("name", "name = \"node\"").text();
   if (const Node* shape = table.find("shape")) tier.shape = Shape(shape->choice(shape_names()));
   tier.extents = read_extents(table.require("size", "size = 8"), tier.shape, member_devices);
   tier.devices = member_devices * tier.members();
   read_edges(table, tier);
+  if (const Node* cube = table.find("cube")) tier.cube = read_cube(*cube, tier);
   if (const Node* links = table.find("links")) {
     tier.links = static_cast<std::int32_t>(links->integer(1, kMaxDevices));
     if (member_devices % tier.links != 0 && tier.links % member_devices != 0) {

@@ -24,7 +24,7 @@ std::unique_ptr<Wiring> format(const Tier& tier, std::int32_t& members, std::str
     case Shape::graph: members = tier.members(); return graph_wiring(tier);
     case Shape::torus: break;
   }
-  const Slice box = compact_slice(tier.extents, members);
+  const Slice box = slice_of(tier, members);
   if (members < tier.members() && members > 1) {
     slice = fmt::format("a {} slice of the {} torus", fmt::join(box.sides, " × "),
                         fmt::join(tier.extents, " × "));

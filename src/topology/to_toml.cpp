@@ -69,6 +69,7 @@ std::string to_toml(const Topology& topology) {
     text += fmt::format("\n[[tier]]\nname = {}\nshape = \"{}\"\nsize = {}\n", in_quotes(tier.name),
                         shape_names()[static_cast<int>(tier.shape)],
                         tier.shape == Shape::torus ? "[" + sides + "]" : sides);
+    if (tier.cube > 0) text += fmt::format("cube = {}\n", tier.cube);
     if (tier.shape == Shape::graph) {
       Names edges;
       for (const auto& [a, b] : tier.edges) edges.push_back(fmt::format("[{}, {}]", a, b));

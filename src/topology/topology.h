@@ -40,6 +40,7 @@ struct Tier {
   Multipath multipath = Multipath::fixed;
   Rails rails = Rails::none;
   std::int32_t devices = 1;  ///< in one unit
+  std::int32_t cube = 0;     ///< the side of the cubes that a torus is switched together from, or 0
 
   [[nodiscard]] std::int32_t members() const;
   /// How long one link is busy.

@@ -171,6 +171,23 @@ Slice compact_slice(const std::vector<std::int32_t>& sides, std::int32_t members
   return slice;
 }
 
+Slice slice_of(const Tier& torus, std::int32_t members) {
+  if (torus.cube == 0) return compact_slice(torus.extents, members);
+  std::vector<std::int32_t> cubes = torus.extents;
+  std::int32_t each = 1;
+  for (std::int32_t& side : cubes) {
+    side /= torus.cube;
+    each *= torus.cube;
+  }
+  if (members < each)
+    return {compact_slice(std::vector(cubes.size(), torus.cube), members).sides,
+            std::vector(cubes.size(), false)};
+  Slice slice = compact_slice(cubes, static_cast<std::int32_t>(divide_up(members, each)));
+  for (std::int32_t& side : slice.sides) side *= torus.cube;
+  slice.wraps.assign(cubes.size(), true);
+  return slice;
+}
+
 std::unique_ptr<Wiring> torus_wiring(const Slice& slice) { return std::make_unique<Torus>(slice); }
 
 }  // namespace switchyard

@@ -68,15 +68,18 @@ class Wiring {
   }
 };
 
-/// A box of a torus's members. A side is a ring only if it is the torus's whole side.
+/// A box of a torus's members, and which of its sides are rings.
 struct Slice {
   std::vector<std::int32_t> sides;
   std::vector<bool> wraps;
 };
 
 /// The box that a job of so many members gets: the one with the shortest ways, or one that it fills
-/// exactly if that is nearly as short.
+/// exactly if that is nearly as short. Only a side that spans the torus is a ring.
 [[nodiscard]] Slice compact_slice(const std::vector<std::int32_t>& sides, std::int32_t members);
+/// The same, but where the torus is made of cubes, a job of one or more gets whole cubes, and every
+/// side is a ring.
+[[nodiscard]] Slice slice_of(const Tier& torus, std::int32_t members);
 
 /// A hop has `kSwitch` at one end.
 [[nodiscard]] std::unique_ptr<Wiring> switch_wiring(std::int32_t members);
