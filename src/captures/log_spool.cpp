@@ -10,12 +10,54 @@
 
 namespace switchyard {
 
-LogSpool::LogSpool(std::string origin, const std::filesystem::path& output)
-    : origin_(std::move(origin)),
-      name_(output),
+SpoolFile::SpoolFile(const std::filesystem::path& output)
+    : name_(output),
       file_(name_.path(), std::ios::binary | std::ios::in | std::ios::out | std::ios::trunc) {}
 
+void SpoolFile::check() const {
+  if (!file_) fail("{}: could not be written: {}", name_.target().string(), std::strerror(errno));
+}
+
+std::int64_t SpoolFile::append(std::span<const double> numbers) {
+  file_.seekp(size_ * std::int64_t{sizeof(double)});
+  file_.write(reinterpret_cast<const char*>(numbers.data()), std::ssize(std::as_bytes(numbers)));
+  check();
+  return std::exchange(size_, size_ + std::ssize(numbers));
+}
+
+void SpoolFile::read(std::int64_t place, std::span<double> numbers) {
+  file_.seekg(place * std::int64_t{sizeof(double)});
+  file_.read(reinterpret_cast<char*>(numbers.data()), std::ssize(std::as_bytes(numbers)));
+  check();
+}
+
+void LogSpool::add_choice(LogRow row, double choice, std::int64_t line) {
+  const bool same_token = open_line_ > 0 && row.layer == open_.layer &&
+                          row.document == open_.document && row.token == open_.token &&
+                          !(choice <= last_choice_) && std::ssize(open_.experts) <= kMaxTopK;
+  last_choice_ = choice;
+  if (same_token) {
+    open_.experts.push_back(row.experts[0]);
+    open_.weights.insert(open_.weights.end(), row.weights.begin(), row.weights.end());
+    return;
+  }
+  if (std::isnan(first_choice_)) first_choice_ = choice;
+  if (choice > first_choice_) {
+    refuse("{}:{}: a token's choices are not together; sort the log by token and layer", origin_,
+           line);
+  }
+  close_open_row();
+  open_ = std::move(row);
+  open_line_ = line;
+}
+
+void LogSpool::close_open_row() {
+  if (const std::int64_t line = std::exchange(open_line_, 0); line > 0) add(open_, line);
+}
+
 void LogSpool::add(const LogRow& row, std::int64_t line) {
+  close_open_row();
+  if (row.layer < 0) refuse("{}:{}: the layer is not a whole number from 0", origin_, line);
   if (top_k_ == 0) {
     top_k_ = std::ssize(row.experts);
     has_weights_ = !row.weights.empty();
@@ -61,17 +103,17 @@ void LogSpool::add(const LogRow& row, std::int64_t line) {
 }
 
 void LogSpool::flush(Layer& layer) {
-  const std::int64_t bytes = std::ssize(layer.pending) * std::int64_t{sizeof(double)};
-  layer.blocks.push_back(std::exchange(size_, size_ + bytes));
-  if (!file_.write(reinterpret_cast<const char*>(layer.pending.data()), bytes))
-    fail("{}: could not be written: {}", name_.target().string(), std::strerror(errno));
+  layer.blocks.push_back(file_->append(layer.pending));
   layer.pending.clear();
 }
 
 TraceShape LogSpool::finish() {
+  close_open_row();
+  if (layers_.empty()) return {};
   const auto& [number, first] = *layers_.begin();
   for (auto& [other_number, other] : layers_) {
     flush(other);
+    other.pending.shrink_to_fit();
     if (other.rows != first.rows) {
       refuse("{}: layer {} has {}, but layer {} has {}; is the log cut off?", origin_, other_number,
              counted(other.rows, "token"), number, with_commas(first.rows));
@@ -98,14 +140,12 @@ TokenBlock LogSpool::read(std::int64_t first, std::int64_t count) {
                    std::vector<double>(has_weights_ ? count * each : 0),
                    std::vector<std::int64_t>(count)};
   std::vector<double> rows(count * row_size());
-  const std::int64_t row_bytes = row_size() * std::int64_t{sizeof(double)};
   std::int64_t at = 0;
   for (const auto& [number, layer] : layers_) {
     for (std::int64_t t = first, taken = 0; t < first + count; t += taken) {
       taken = std::min(kBlockRows - t % kBlockRows, first + count - t);
-      file_.seekg(layer.blocks[t / kBlockRows] + t % kBlockRows * row_bytes);
-      if (!file_.read(reinterpret_cast<char*>(&rows[(t - first) * row_size()]), taken * row_bytes))
-        fail("{}: could not be written: {}", name_.target().string(), std::strerror(errno));
+      file_->read(layer.blocks[t / kBlockRows] + t % kBlockRows * row_size(),
+                  std::span(rows).subspan((t - first) * row_size(), taken * row_size()));
     }
     for (std::int64_t t = 0; t < count; ++t) {
       const double* const row = &rows[t * row_size()];

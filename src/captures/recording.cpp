@@ -2,124 +2,28 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <numeric>
 #include <unordered_map>
 
-#include "core/blocks.h"
+#include "captures/dense_layers.h"
+#include "captures/survey.h"
 #include "core/error.h"
-#include "core/interrupt.h"
 #include "core/text.h"
+#include "formats/file_notes.h"
 #include "routing/assignments.h"
 
 namespace switchyard {
 namespace {
 
-/// So many identical tokens at the start are no text.
-constexpr std::int64_t kWarmUp = 32;
-
-template <class Visit>
-void for_each_token_block(const Recording& recording, std::int64_t first, const Visit& visit) {
-  const TraceShape& shape = recording.shape;
-  const std::int64_t most = divide_up(1 << 19, shape.layers * shape.width);
-  for (; first < shape.rows; first += most) {
-    check_interrupt();
-    visit(first, recording.read(first, std::min(most, shape.rows - first)));
+/// Appends some layers of one row of `values`, if it has any.
+void append_layers(std::span<const double> values, std::int64_t row, const TraceShape& from,
+                   std::span<const std::int64_t> layers, std::vector<double>& kept) {
+  if (values.empty()) return;
+  for (const std::int64_t layer : layers) {
+    const auto own = values.subspan((row * from.layers + layer) * from.width, from.width);
+    kept.insert(kept.end(), own.begin(), own.end());
   }
-}
-
-/// What a first reading finds.
-class Survey {
- public:
-  Survey(const TraceShape& shape, std::int64_t experts)
-      : repeats(shape.layers),
-        used(shape.layers),
-        shape_(shape),
-        limit_(experts > 0 ? experts : kMaxExperts) {}
-
-  /// Returns how many tokens at the start are the same as the first.
-  std::int64_t read(const Recording& recording) {
-    const std::int64_t each = shape_.layers * shape_.width;
-    const TokenBlock start = recording.read(0, 1);
-    const auto same = [&](const std::vector<double>& one, const std::vector<double>& all, auto at) {
-      return one.empty() || std::memcmp(one.data(), &all[at], each * sizeof(double)) == 0;
-    };
-    std::int64_t alike = 0;
-    for_each_token_block(recording, 0, [&](std::int64_t first, const TokenBlock& block) {
-      for (std::int64_t at = 0; at < std::ssize(block.values); at += shape_.width) {
-        const std::int64_t token = first + at / each;
-        if (at % each == 0 && token == alike && same(start.values, block.values, at) &&
-            same(start.weights, block.weights, at))
-          ++alike;
-        const std::int64_t layer = at % each / shape_.width;
-        const auto row = std::span(block.values).subspan(at, shape_.width);
-        if (const std::string fault = add(row, layer); !fault.empty())
-          refuse("{}: token {}, layer {}: {}", recording.origin, token, layer, fault);
-      }
-    });
-    return alike;
-  }
-
-  double highest = -1;
-  bool probabilities = true, whole = true;
-  std::vector<std::int64_t> repeats;  ///< by layer: tokens that name an expert twice
-  std::vector<bool> used;             ///< by layer: whether it has anything but zeros
-
- private:
-  std::string add(std::span<const double> row, std::int64_t layer) {
-    if (std::ranges::count(row, 0) < std::ssize(row)) used[layer] = true;
-    if (shape_.kind == TraceKind::ids) {
-      const auto again = [&](const double& id) {
-        return id >= 0 && std::find(row.data(), &id, id) != &id;
-      };
-      repeats[layer] += std::ranges::any_of(row, again) ? 1 : 0;
-      for (const double id : row) {
-        highest = std::max(highest, id);
-        if (id >= -1 && id < static_cast<double>(limit_) && id == std::floor(id)) continue;
-        return fmt::format("{} is not an expert's number; those are 0 to {}, and -1 is none", id,
-                           limit_ - 1);
-      }
-      return {};
-    }
-    if (std::ranges::all_of(row, [](double x) { return std::isnan(x); })) return {};
-    highest = 0;
-    whole = whole && std::ranges::all_of(row, [](double x) { return x == std::floor(x); });
-    const double sum = std::reduce(row.begin(), row.end());
-    probabilities &= std::ranges::min(row) >= 0 && (sum == 0 || std::abs(sum - 1) < 0.02);
-    const auto wild = std::ranges::find_if(row, [](double x) { return !(x < 1e30); });
-    return wild == row.end()
-               ? ""
-               : fmt::format("the logit of expert {} is {}", wild - row.begin(), *wild);
-  }
-
-  TraceShape shape_;
-  std::int64_t limit_;
-};
-
-/// vLLM and SGLang keep a row of zeros for each dense layer.
-std::vector<std::int64_t> moe_layers(const std::vector<bool>& used,
-                                     std::vector<std::string>& notes) {
-  std::vector<std::int64_t> kept;
-  std::vector<std::int64_t> idle;
-  for (std::int64_t layer = 0; layer < std::ssize(used); ++layer)
-    (used[layer] ? kept : idle).push_back(layer);
-  if (idle.empty()) return kept;
-  notes.push_back(fmt::format("left out as dense, since they hold only zeros: the layers {}",
-                              fmt::join(idle, ", ")));
-  return kept;
-}
-
-std::vector<double> only_layers(std::span<const double> values, const TraceShape& from,
-                                std::span<const std::int64_t> layers) {
-  std::vector<double> kept;
-  for (std::size_t first = 0; first < values.size(); first += from.layers * from.width) {
-    for (const std::int64_t layer : layers) {
-      const auto row = values.subspan(first + layer * from.width, from.width);
-      kept.insert(kept.end(), row.begin(), row.end());
-    }
-  }
-  return kept;
 }
 
 /// A row without any score is padding.
@@ -177,15 +81,135 @@ TraceLabel complete(TraceLabel label, std::int64_t layers, const TraceShape& sha
   return label;
 }
 
-/// Returns the tokens to skip.
-std::int64_t warm_up(const Recording& recording, std::int64_t alike, bool skip,
-                     std::vector<std::string>& notes) {
-  if (alike < kWarmUp) return 0;
-  notes.push_back(fmt::format(
-      "the first {} of {} are identical, as in a warm-up; {}", counted(alike, "token"),
-      recording.origin,
-      skip ? "they were skipped" : "they were kept, and --skip-warmup leaves them out"));
-  return skip ? alike : 0;
+/// What goes into the trace.
+struct Selection {
+  std::vector<std::int64_t> layers;
+  bool drops_zeros = false;                        ///< tokens that are zeros in every layer
+  std::vector<std::vector<IdenticalRun>> skipped;  ///< by recording
+};
+
+std::vector<LayerHolds> holdings(const Survey& survey, const TraceShape& shape) {
+  std::vector<LayerHolds> holds;
+  holds.reserve(survey.layers.size());
+  for (const Survey::Layer& layer : survey.layers) {
+    holds.push_back(layer.routed > 0                      ? LayerHolds::routing
+                    : layer.zeros > 0 && shape.width == 1 ? LayerHolds::expert_zero
+                                                          : LayerHolds::nothing);
+  }
+  return holds;
+}
+
+/// Notes the runs of identical tokens, and leaves in `chosen` those to skip. Returns the tokens of
+/// them all.
+std::int64_t sort_out_runs(std::span<const Recording> recordings, const TraceRequest& request,
+                           std::int64_t tokens, Selection& chosen,
+                           std::vector<std::string>& notes) {
+  const auto fate = [](bool skipped, std::string_view flag) {
+    return skipped ? "they were skipped"
+                   : fmt::format("they were kept, and {} leaves them out", flag);
+  };
+  const bool skips_start = request.skip_warmup || request.skip_repeats;
+  FileNotes warm_ups;
+  std::int64_t at_start = 0;
+  std::int64_t later = 0;
+  std::int64_t later_runs = 0;
+  std::string first_later;
+  for (std::size_t i = 0; i < recordings.size(); ++i) {
+    std::erase_if(chosen.skipped[i], [&](const IdenticalRun& run) {
+      if (run.zeros && chosen.drops_zeros) return true;
+      if (run.first == 0) {
+        at_start += run.count;
+        warm_ups.add(recordings[i].origin,
+                     fmt::format("the first {} are identical, as in a warm-up; {}",
+                                 counted(run.count, "token"), fate(skips_start, "--skip-warmup")));
+        return !skips_start;
+      }
+      later += run.count;
+      if (later_runs++ == 0)
+        first_later = fmt::format("token {} of {}", run.first, recordings[i].origin);
+      return !request.skip_repeats;
+    });
+  }
+  std::ranges::copy(warm_ups.lines(), std::back_inserter(notes));
+  if (later > 0) {
+    notes.push_back(
+        fmt::format("{} of {} are identical, in {} from {} on, as when a capture sticks; {}",
+                    with_commas(later), counted(tokens, "token"), counted(later_runs, "run"),
+                    first_later, fate(request.skip_repeats, "--skip-repeats")));
+  }
+  return at_start + later;
+}
+
+/// `in_runs` tokens have been noted already.
+void note_oddities(const Survey& survey, const TraceShape& shape, const Selection& chosen,
+                   std::int64_t in_runs, std::vector<std::string>& notes) {
+  const std::int64_t dropped = chosen.drops_zeros ? survey.zero_tokens : 0;
+  if (dropped > 0) {
+    notes.push_back(fmt::format(
+        "{} of {} hold only zeros, as where a cache served the prompt, and were left out",
+        with_commas(dropped), counted(survey.tokens, "token")));
+  }
+  std::int64_t twice = 0;
+  std::int64_t zeros = 0;
+  std::vector<std::int64_t> stuck;
+  for (const std::int64_t i : chosen.layers) {
+    const Survey::Layer& layer = survey.layers[i];
+    twice += layer.twice;
+    zeros += std::max<std::int64_t>(0, layer.zeros - dropped);
+    if (layer.longest >= std::max({kShortestRun, survey.tokens / 2, 2 * in_runs}))
+      stuck.push_back(i);
+  }
+  if (zeros > 0 && shape.kind == TraceKind::ids && shape.width > 1) {
+    notes.push_back(fmt::format("in {} a token has only zeros for a layer, and is padding there",
+                                counted(zeros, "place")));
+  }
+  if (twice > 0) {
+    notes.push_back(
+        fmt::format("in {} a token names an expert twice, which no router does; padding must be -1",
+                    counted(twice, "place")));
+  }
+  if (const std::int64_t copies = survey.outstanding_copies(); copies > 2 * in_runs) {
+    notes.push_back(fmt::format("{} of {} are identical, as a batch's padding is; they were kept",
+                                with_commas(copies), counted(survey.tokens, "token")));
+  }
+  if (!stuck.empty()) {
+    notes.push_back(fmt::format(
+        "half or more of the tokens are identical, one after another, in the file's layers {}; was "
+        "the capture stuck?",
+        fmt::join(stuck, ", ")));
+  }
+  if (survey.repeated_recordings > 0) {
+    notes.push_back(
+        fmt::format("the routing of an earlier file comes again in {}; did several ranks "
+                    "record the same?",
+                    counted(survey.repeated_recordings, "file")));
+  }
+  if (shape.kind == TraceKind::logits && survey.whole)
+    notes.emplace_back(
+        "every logit is a whole number; if these are ids or counts, say so with --as");
+}
+
+/// The tokens and layers of a block that are chosen. `first` is its first token.
+TokenBlock chosen_part(TokenBlock block, std::int64_t first, const TraceShape& from,
+                       const Selection& chosen, std::span<const IdenticalRun> skipped) {
+  TokenBlock kept;
+  const std::int64_t each = from.layers * from.width;
+  for (std::int64_t t = 0; t * each < std::ssize(block.values); ++t) {
+    const auto after = std::ranges::upper_bound(skipped, first + t, {}, &IdenticalRun::first);
+    if (after != skipped.begin() && first + t < after[-1].first + after[-1].count) continue;
+    Filling fullest = Filling::padding;
+    for (std::int64_t at = t * each; at < (t + 1) * each; at += from.width) {
+      const Filling filling = filling_of(block, at, from);
+      fullest = std::max(fullest, filling);
+      if (filling == Filling::zeros && from.kind == TraceKind::ids && from.width > 1)
+        std::fill_n(&block.values[at], from.width, -1);
+    }
+    if (fullest == Filling::zeros && chosen.drops_zeros) continue;
+    append_layers(block.values, t, from, chosen.layers, kept.values);
+    append_layers(block.weights, t, from, chosen.layers, kept.weights);
+    kept.documents.push_back(block.documents.empty() ? 0 : block.documents[t]);
+  }
+  return kept;
 }
 
 }  // namespace
@@ -225,27 +249,30 @@ WrittenTrace write_trace(std::span<const Recording> recordings, const TraceReque
   const TraceShape& from = recordings.front().shape;
   WrittenTrace out{from, request.label, 0, {}};
   Survey survey(from, request.label.experts);
-  std::vector<std::int64_t> skipped;
+  Selection chosen;
+  FileNotes of_files;
   out.shape.rows = 0;
   for (const Recording& recording : recordings) {
-    out.notes.insert(out.notes.end(), recording.notes.begin(), recording.notes.end());
-    skipped.push_back(warm_up(recording, survey.read(recording), request.skip_warmup, out.notes));
-    out.shape.rows += recording.shape.rows - skipped.back();
+    for (const std::string& note : recording.notes) of_files.add(recording.origin, note);
+    chosen.skipped.push_back(survey.read(recording));
+    out.shape.rows += recording.shape.rows;
   }
-  if (from.width == 1) survey.used.assign(from.layers, true);  // all may have chosen expert 0
-  const std::vector<std::int64_t> layers = moe_layers(survey.used, out.notes);
-  if (out.shape.rows == 0 || layers.empty() || survey.highest < 0)
-    refuse("{}: has no routing but padding, zeros or a warm-up", recordings.front().origin);
-  std::int64_t repeats = 0;
-  for (const std::int64_t layer : layers) repeats += survey.repeats[layer];
-  if (repeats > 0) {
-    out.notes.push_back(
-        fmt::format("in {} a token names an expert twice, which no router does; padding must be -1",
-                    counted(repeats, "place")));
+  out.notes = of_files.lines();
+  const std::string& origin = recordings.front().origin;
+  chosen.layers = layers_to_keep(holdings(survey, from), survey.tokens, request, origin, out.notes);
+  chosen.drops_zeros = survey.zeros_are_unfilled(chosen.layers);
+  const std::int64_t in_runs = sort_out_runs(recordings, request, survey.tokens, chosen, out.notes);
+  note_oddities(survey, from, chosen, in_runs, out.notes);
+  std::int64_t left_out = chosen.drops_zeros ? survey.zero_tokens : 0;
+  for (const std::vector<IdenticalRun>& runs : chosen.skipped) {
+    for (const IdenticalRun& run : runs) left_out += run.count;
   }
-  if (from.kind == TraceKind::logits && survey.whole)
-    out.notes.emplace_back(
-        "every logit is a whole number; if these are ids or counts, say so with --as");
+  if (left_out == survey.tokens || chosen.layers.empty()) {
+    refuse("{}: has no routing but padding, zeros or a warm-up{}", origin,
+           from.width == 1 ? "; if every token chose expert 0, add --dense-layers none" : "");
+  }
+  out.shape.rows -= left_out;
+
   const bool logarithms = from.kind == TraceKind::logits && survey.probabilities;
   if (logarithms)
     out.notes.emplace_back("each row sums to 1, so these are scores; their logarithms were stored");
@@ -255,7 +282,7 @@ WrittenTrace write_trace(std::span<const Recording> recordings, const TraceReque
         "the number of experts is taken from the highest id; if the model has more, add --experts "
         "N");
   }
-  out.shape.layers = std::ssize(layers);
+  out.shape.layers = std::ssize(chosen.layers);
   out.shape.has_documents |= recordings.size() > 1 || request.document_tokens > 0;
   out.label = complete(out.label, request.layers, out.shape, out.notes);
 
@@ -263,38 +290,45 @@ WrittenTrace write_trace(std::span<const Recording> recordings, const TraceReque
   std::int64_t written = 0;
   for (std::size_t i = 0; i < recordings.size(); ++i) {
     std::unordered_map<std::int64_t, std::int64_t> numbers;
-    for_each_token_block(recordings[i], skipped[i], [&](std::int64_t first, TokenBlock block) {
-      const std::int64_t count = std::ssize(block.values) / (from.layers * from.width);
+    const std::int64_t start = written;
+    for_each_token_block(recordings[i], [&](std::int64_t first, TokenBlock all) {
+      TokenBlock block = chosen_part(std::move(all), first, from, chosen, chosen.skipped[i]);
+      const std::int64_t count = std::ssize(block.documents);
+      if (count == 0) return;
       block.documents.resize(out.shape.has_documents ? count : 0);
       for (std::int64_t t = 0; t < std::ssize(block.documents); ++t) {
         const std::int64_t length = request.document_tokens;
-        if (length > 0) block.documents[t] = (first + t - skipped[i]) / length;
+        if (length > 0) block.documents[t] = (written - start + t) / length;
         const auto [entry, added] = numbers.try_emplace(block.documents[t], out.documents);
         out.documents += added ? 1 : 0;
         block.documents[t] = entry->second;
       }
       if (logarithms) take_logarithms(block.values, from.width);
-      writer.write(std::exchange(written, written + count), only_layers(block.values, from, layers),
-                   only_layers(block.weights, from, layers), block.documents);
+      writer.write(std::exchange(written, written + count), block.values, block.weights,
+                   block.documents);
     });
   }
   writer.commit();
   return out;
 }
 
-WrittenTrace write_trace(const Counts& counts, const TraceRequest& request,
-                         const std::filesystem::path& output) {
+WrittenTrace write_trace(const Counts& counts, const std::string& origin,
+                         const TraceRequest& request, const std::filesystem::path& output) {
   const TraceShape from{TraceKind::counts, counts.steps, counts.layers, counts.experts};
   WrittenTrace out{from, {}, 0, {}};
-  std::vector<bool> used(counts.layers);
+  std::vector holds(counts.layers, LayerHolds::nothing);
   for (std::int64_t i = 0; i < std::ssize(counts.values); ++i) {
-    if (counts.values[i] > 0) used[i / counts.experts % counts.layers] = true;
+    if (counts.values[i] > 0) holds[i / counts.experts % counts.layers] = LayerHolds::routing;
   }
-  const std::vector<std::int64_t> layers = moe_layers(used, out.notes);
+  const std::vector<std::int64_t> layers = layers_to_keep(holds, 0, request, origin, out.notes);
+  if (layers.empty()) refuse("{}: has counts only in the layers of --dense-layers", origin);
   out.shape.layers = std::ssize(layers);
   out.label = complete(request.label, request.layers, out.shape, out.notes);
   TraceWriter writer(output, out.shape, out.label, request.replace);
-  writer.write(0, only_layers(counts.values, from, layers));
+  std::vector<double> kept;
+  for (std::int64_t step = 0; step < counts.steps; ++step)
+    append_layers(counts.values, step, from, layers, kept);
+  writer.write(0, kept);
   writer.commit();
   return out;
 }

@@ -3,6 +3,7 @@
 // Token-level routing as other tools record it, on its way to a trace.
 
 #include <functional>
+#include <optional>
 
 #include "formats/arrays.h"
 #include "store/trace.h"
@@ -31,7 +32,12 @@ struct TraceRequest {
   bool skip_warmup = false;
   std::int64_t document_tokens = 0;  ///< cuts the tokens into documents of this length
   bool replace = false;
-  std::int64_t layers = 0;  ///< with experts, by the config
+  bool skip_repeats = false;
+  std::optional<std::vector<std::int64_t>> dense_layers = {};  ///< of the file
+
+  // By the config.
+  std::int64_t layers = 0;             ///< with experts
+  std::vector<bool> has_experts = {};  ///< by layer, dense ones too; empty if it does not say
 };
 
 struct WrittenTrace {
@@ -47,7 +53,7 @@ WrittenTrace write_trace(std::span<const Recording> recordings, const TraceReque
                          const std::filesystem::path& output);
 
 /// The same for counts.
-WrittenTrace write_trace(const Counts& counts, const TraceRequest& request,
-                         const std::filesystem::path& output);
+WrittenTrace write_trace(const Counts& counts, const std::string& origin,
+                         const TraceRequest& request, const std::filesystem::path& output);
 
 }  // namespace switchyard

@@ -1,17 +1,23 @@
 #pragma once
 
-// Logs with a line for each token and layer, in JSON Lines or CSV. docs/reference/importing.md has
-// the names.
+// Logs of which experts each token chose: tables, JSON records, and servers' responses.
 
+#include "captures/fields.h"
 #include "captures/recording.h"
 
 namespace switchyard {
 
-/// Whether a line is a JSON object with a token's experts, or the header of a table of them.
-[[nodiscard]] bool opens_route_log(std::string_view line);
+/// What the user adds. What is not known is 0.
+struct LogHints {
+  GivenFields fields = {};
+  std::int64_t layers = 0, top_k = 0;  ///< for ids that come with no shape; dense layers count
+};
 
-/// Its rows wait in a file beside `output`.
-[[nodiscard]] Recording read_route_log(const std::filesystem::path& file,
-                                       const std::filesystem::path& output);
+[[nodiscard]] bool is_route_log(const std::filesystem::path& file, const GivenFields& given);
+
+/// Their rows wait in a file beside `output`.
+[[nodiscard]] std::vector<Recording> read_route_logs(std::span<const std::string> files,
+                                                     const LogHints& hints,
+                                                     const std::filesystem::path& output);
 
 }  // namespace switchyard

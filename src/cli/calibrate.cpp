@@ -1,3 +1,5 @@
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -20,18 +22,90 @@ Usage calibrate_usage() {
       "--topology T MEASUREMENTS... -o FITTED.toml [OPTIONS]",
       "Fits the efficiency, latency, message cost and ramp of a topology's tiers to even "
       "all-to-alls\n"
-      "of one machine: nccl-tests logs, or CSV with the columns ranks, bytes_per_rank and "
-      "time_us.\n"
-      "A series is named by the column `series`, or else after its file.",
+      "of one machine: logs of nccl-tests or osu_alltoall, or CSV with the columns ranks,\n"
+      "bytes_per_rank and time_us. A series is named by the column `series`, or else after its "
+      "file.",
       {{"topology", "T", "the machine: a shipped name, or a path"},
        {"output,o", "FILE", "the fitted topology"},
        {"series", "PATTERN", "use only these series, as in 'h100_*'; may be repeated", true},
        {"hold-out", "PATTERN", "never fit these series, only predict them; may be repeated", true},
-       {"per-node", "N", "ranks on each node, where the files do not say it or a node is a rack"},
+       {"per-node", "[PATTERN=]N", "ranks on each node, whatever the files say; may be repeated",
+        true},
+       {"ranks", "[PATTERN=]N", "of OSU's output, which does not count them; may be repeated",
+        true},
        {"json", "", "print an object"},
        {"force", "", "replace the output if it exists"}},
       "  switchyard calibrate --topology dgx-h100 one-node.log four-nodes.log -o ours.toml\n"
       "  switchyard calibrate --topology ours.toml measured.csv --hold-out '*_64' -o check.toml"};
+}
+
+/// The values of an option that is a number for all series, or PATTERN=N for some.
+class BySeries {
+ public:
+  BySeries(const Options& options, const std::string& name, std::int32_t most)
+      : flag_("--" + name) {
+    for (const std::string& text : options.all(name)) {
+      const std::size_t equals = text.rfind('=');
+      const auto value = static_cast<std::int32_t>(
+          parse_value(text.substr(equals + 1), flag_, "switchyard calibrate").integer(1, most));
+      if (equals == std::string::npos) {
+        others_ = value;
+      } else {
+        rules_.push_back({text.substr(0, equals), value});
+      }
+    }
+  }
+
+  /// 0 if none is given. A pattern may name the series or its file.
+  std::int32_t of(const std::string& series, const std::string& file) {
+    std::int32_t value = others_;
+    for (Rule& rule : rules_) {
+      const auto names = [&](const std::string& name) {
+        return fnmatch(rule.pattern.c_str(), name.c_str(), 0) == 0;
+      };
+      if (!names(series) && !names(file)) continue;
+      rule.used = true;
+      value = rule.value;
+    }
+    return value;
+  }
+
+  void check_all_used() const {
+    for (const Rule& rule : rules_) {
+      if (!rule.used) refuse("{} {}={} names no series or file", flag_, rule.pattern, rule.value);
+    }
+  }
+
+ private:
+  struct Rule {
+    std::string pattern;
+    std::int32_t value;
+    bool used = false;
+  };
+  std::string flag_;
+  std::vector<Rule> rules_;
+  std::int32_t others_ = 0;
+};
+
+std::vector<Measurement> measurements_of(const Options& options, const Topology& machine,
+                                         FileNotes& notes) {
+  BySeries ranks(options, "ranks", kMaxDevices);
+  BySeries per_node(options, "per-node", machine.node_size());
+  std::vector<Measurement> points;
+  for (const std::string& file : options.operands(1, SIZE_MAX)) {
+    const std::int32_t given = ranks.of(std::filesystem::path(file).stem().string(), file);
+    for (Measurement& point : read_measurements(file, given, notes)) {
+      if (given > 0 && point.ranks != given) {
+        refuse("{}: is of {}, but --ranks says {}; for one file, write --ranks FILE=N", point.where,
+               counted(point.ranks, "rank"), given);
+      }
+      point.per_node = per_node.of(point.series, file);
+      points.push_back(std::move(point));
+    }
+  }
+  ranks.check_all_used();
+  per_node.check_all_used();
+  return points;
 }
 
 std::string report_json(const CalibrationReport& report) {
@@ -61,7 +135,8 @@ std::string report_json(const CalibrationReport& report) {
                {"left_out_worst_error", error_at(report.left_out, 1)},
                {"left_out", report.left_out_text},
                {"parameters", parameters},
-               {"points", points}},
+               {"points", points},
+               {"notes", report.notes}},
               2) +
          '\n';
 }
@@ -117,14 +192,11 @@ int calibrate(Arguments arguments) {
   const Topology machine = load_topology(options.required("topology", "dgx-h100"));
   const std::string output = options.required("output", "fitted.toml");
   check_output(output, options.has("force"));
-  std::vector<Measurement> points;
-  for (const std::string& file : options.operands(1, SIZE_MAX))
-    std::ranges::move(read_measurements(file), std::back_inserter(points));
-  const auto per_node =
-      options.has("per-node") ? options.value("per-node", "").integer(1, machine.node_size()) : 0;
-  const CalibrationReport report = calibrate_topology(
-      machine, std::move(points),
-      {options.all("series"), options.all("hold-out"), static_cast<std::int32_t>(per_node)});
+  FileNotes notes;
+  CalibrationReport report = calibrate_topology(machine, measurements_of(options, machine, notes),
+                                                {options.all("series"), options.all("hold-out")});
+  const std::vector<std::string> on_files = notes.lines();
+  report.notes.insert(report.notes.begin(), on_files.begin(), on_files.end());
   write_text(output, to_toml(report.fit.topology), options.has("force"));
   fmt::print("{}", options.has("json") ? report_json(report) : report_text(report));
   return 0;

@@ -12,7 +12,8 @@
 #include <numeric>
 
 #include "core/files.h"
-#include "formats/json.h"
+#include "formats/binary_files.h"
+#include "formats/long_json.h"
 
 namespace switchyard {
 namespace {
@@ -61,9 +62,17 @@ void set_type(Array& array, char letter, std::string_view size, int per_byte) {
   }
 }
 
+Array array_of(const std::filesystem::path& file, std::shared_ptr<const std::string> memory = {}) {
+  return {.file = file, .memory = std::move(memory), .name = {}, .shape = {}, .strides = {}};
+}
+
+std::int64_t stored_size(const Array& array) {
+  return static_cast<std::int64_t>(array.memory ? array.memory->size() : file_size(array.file));
+}
+
 /// Sets the strides, and refuses an array that the file does not hold. Returns its bytes.
 std::int64_t lay_out(Array& array, bool fortran_order) {
-  const auto file_size = static_cast<std::int64_t>(std::filesystem::file_size(array.file));
+  const std::int64_t file_size = stored_size(array);
   double bytes = array.activation_bytes;
   for (const std::int64_t size : array.shape) bytes *= static_cast<double>(size);
   if (array.shape.size() > kMostAxes || bytes > static_cast<double>(file_size - array.offset)) {
@@ -79,27 +88,29 @@ std::int64_t lay_out(Array& array, bool fortran_order) {
   return static_cast<std::int64_t>(bytes);
 }
 
-std::string header_of(const std::filesystem::path& file, std::int64_t first, std::uint64_t size) {
-  if (size > kMostHeader || first + size > std::filesystem::file_size(file))
+std::string header_of(const Array& array, std::int64_t first, std::uint64_t size) {
+  const std::filesystem::path& file = array.file;
+  if (size > kMostHeader || std::cmp_greater(first + size, stored_size(array)))
     refuse("{}: is cut off or damaged: its header has {} bytes", file.string(), size);
+  if (array.memory) return array.memory->substr(first, size);
   std::string header(size, '\0');
   open_input(file).seekg(first).read(header.data(), std::ssize(header));
   return header;
 }
 
 /// The header is a Python dictionary, with the keys descr, fortran_order and shape.
-Array read_npy(const std::filesystem::path& file, std::string_view start) {
+Array read_npy(Array array, std::string_view start) {
+  const std::filesystem::path& file = array.file;
   const int length_bytes = start[6] == 1 ? 2 : 4;
   if (start[6] < 1 || start[6] > 3)
     refuse("{}: is a .npy file of version {}, not of 1, 2 or 3", file.string(), int{start[6]});
-  const std::string header = header_of(file, 8 + length_bytes, word_at(&start[8], length_bytes));
+  const std::string header = header_of(array, 8 + length_bytes, word_at(&start[8], length_bytes));
   const auto entry = [&](const std::string& key, char open, char close) {
     const std::size_t first = header.find(open, header.find(':', header.find("'" + key + "'")));
     const std::size_t end = first == std::string::npos ? first : header.find(close, first + 1);
     if (end == std::string::npos) refuse("{}: is damaged: its header lacks {}", file.string(), key);
     return trimmed(std::string_view(header).substr(first + 1, end - first - 1));
   };
-  Array array{.file = file, .name = {}, .shape = {}, .strides = {}};
   array.offset = 8 + length_bytes + std::ssize(header);
   const std::string_view type = entry("descr", '\'', '\'');
   if (type.size() > 2 && header.find('[') == std::string::npos)
@@ -117,7 +128,7 @@ Array read_npy(const std::filesystem::path& file, std::string_view start) {
   }
   const std::int64_t end =
       array.offset + lay_out(array, entry("fortran_order", ':', ',') == "True");
-  if (std::cmp_less(end, std::filesystem::file_size(file))) {
+  if (end < stored_size(array)) {
     refuse("{}: goes on after its array, at byte {}; save each array to a file of its own",
            file.string(), end);
   }
@@ -125,8 +136,8 @@ Array read_npy(const std::filesystem::path& file, std::string_view start) {
 }
 
 std::vector<Array> read_safetensors(const std::filesystem::path& file, std::string_view start) {
-  const std::string text = header_of(file, 8, word_at(&start.front(), 8));
-  const nlohmann::json header = parse_json(text, file.string(), "has a damaged header");
+  const std::string text = header_of(array_of(file), 8, word_at(&start.front(), 8));
+  const nlohmann::json header = parse_long_json(text, file.string(), "has a damaged header");
   std::vector<Array> arrays;
   for (const auto& item : header.items()) {
     const std::string& name = item.key();
@@ -162,7 +173,9 @@ std::vector<Array> read_safetensors(const std::filesystem::path& file, std::stri
 /// A file in memory, of which only what is touched is read.
 class Mapping {
  public:
-  explicit Mapping(const std::filesystem::path& file) : size_(std::filesystem::file_size(file)) {
+  explicit Mapping(const Array& array) : own_(array.memory), size_(stored_size(array)) {
+    if (own_) return;
+    const std::filesystem::path& file = array.file;
     const int descriptor = open(file.c_str(), O_RDONLY);
     memory_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
     const int error = errno;
@@ -171,13 +184,18 @@ class Mapping {
   }
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() { munmap(memory_, size_); }
+  ~Mapping() {
+    if (!own_) munmap(memory_, size_);
+  }
 
-  [[nodiscard]] const char* data() const { return static_cast<const char*>(memory_); }
+  [[nodiscard]] const char* data() const {
+    return own_ ? own_->data() : static_cast<const char*>(memory_);
+  }
 
  private:
+  std::shared_ptr<const std::string> own_;
   std::size_t size_;
-  void* memory_;
+  void* memory_ = nullptr;
 };
 
 }  // namespace
@@ -208,7 +226,7 @@ Array Array::arranged(std::string_view axes) const {
 }
 
 std::vector<double> Array::read(std::int64_t first, std::int64_t count) const {
-  const Mapping mapping(file);
+  const Mapping mapping(*this);
   std::vector<double> values;
   values.reserve(count * shape[2] * shape[3]);
   for (std::int64_t token = first; token < first + count; ++token) {
@@ -224,7 +242,7 @@ std::vector<double> Array::read(std::int64_t first, std::int64_t count) const {
 }
 
 std::vector<float> Array::floats() const {
-  const Mapping mapping(file);
+  const Mapping mapping(*this);
   std::vector<float> values(std::reduce(shape.begin(), shape.end(), 1L, std::multiplies()));
   const char* next = mapping.data() + offset;
   for (float& value : values)
@@ -232,23 +250,37 @@ std::vector<float> Array::floats() const {
   return values;
 }
 
+Array npy_array(std::string bytes, const std::string& origin) {
+  if (bytes.size() < 12) refuse("{}: is cut off", origin);
+  const std::string start = bytes.substr(0, 12);
+  return read_npy(array_of(origin, std::make_shared<std::string>(std::move(bytes))), start);
+}
+
+Array bare_array(std::string bytes, std::string_view type, std::vector<std::int64_t> shape,
+                 const std::string& origin) {
+  Array array = array_of(origin, std::make_shared<std::string>(std::move(bytes)));
+  array.shape = std::move(shape);
+  if (type.starts_with("int") || type.starts_with("uint"))
+    set_type(array, type[0], type.substr(type.find('t') + 1), 8);
+  if (!array.holds_integers())
+    refuse("{}: holds \"{}\", not integers such as int32", origin, type.substr(0, 40));
+  if (lay_out(array, false) != stored_size(array))
+    refuse("{}: has more bytes than {} takes", origin, array.outline());
+  return array;
+}
+
 std::vector<Array> read_arrays(const std::filesystem::path& file) {
-  const std::string start = first_bytes(file, 12);
-  if (start.starts_with("PK\3\4") || start.starts_with("\x80\2")) {
-    refuse(
-        "{}: is an archive or a pickle, as .npz, .pt and .xlsx files are; save the array with "
-        "numpy.save, or a table as CSV",
-        file.string());
-  }
+  const std::string start = first_bytes(file, 1024);
   const bool npy = start.starts_with("\x93NUMPY");
   // Text has no zero bytes, and the length of a safetensors header ends in some.
   const bool tensors = start.size() > 8 && start[7] == '\0' && start[6] == '\0' && start[8] == '{';
+  if (!npy && !tensors) refuse_known_binary(file, start);
   const std::string extension = folded(file.extension().string());
   if (npy ? start.size() < 12 : !tensors && (extension == ".npy" || extension == ".safetensors"))
     refuse("{}: does not begin as such a file does; {}", file.string(),
            start.starts_with("version http") ? "it is a Git LFS pointer, so run `git lfs pull`"
                                              : "is it cut off?");
-  return npy       ? std::vector{read_npy(file, start)}
+  return npy       ? std::vector{read_npy(array_of(file), start)}
          : tensors ? read_safetensors(file, start)
                    : std::vector<Array>();
 }

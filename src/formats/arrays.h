@@ -3,6 +3,7 @@
 // Arrays in NumPy's .npy files and in safetensors files, read a part at a time.
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,8 @@ struct Array {
   enum class Kind : std::uint8_t { signed_integer, unsigned_integer, ieee_float, bfloat, other };
 
   std::filesystem::path file;
-  std::string name;  ///< within a safetensors file
+  std::shared_ptr<const std::string> memory = {};  ///< if set, `file` only names these bytes
+  std::string name;                                ///< within a safetensors file
   Kind kind = Kind::other;
   int activation_bytes = 1;
   bool big_endian = false;
@@ -36,5 +38,11 @@ struct Array {
 
 /// The arrays of either kind of file, with numbers in their names in order; none for another file.
 [[nodiscard]] std::vector<Array> read_arrays(const std::filesystem::path& file);
+
+/// The contents of a .npy file. Messages call it `origin`.
+[[nodiscard]] Array npy_array(std::string bytes, const std::string& origin);
+/// Little-endian integers of a type such as "int32", and nothing else.
+[[nodiscard]] Array bare_array(std::string bytes, std::string_view type,
+                               std::vector<std::int64_t> shape, const std::string& origin);
 
 }  // namespace switchyard

@@ -5,9 +5,8 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/files.h"
 #include "core/text.h"
-#include "core/toml.h"
+#include "formats/text_file.h"
 
 namespace switchyard {
 namespace {
@@ -63,7 +62,7 @@ std::vector<Tier> tiers_of(const YAML::Node& root, const std::string& origin) {
 
 std::vector<Tier> read_astra(const std::filesystem::path& file) {
   try {
-    return tiers_of(YAML::Load(read_file(file, kTomlLimit)), file.string());
+    return tiers_of(YAML::Load(read_text(file, kYamlLimit)), file.string());
   } catch (const YAML::Exception& error) {
     refuse("{}:{}: is not YAML: {}", file.string(), error.mark.line + 1, error.msg);
   }

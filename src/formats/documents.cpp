@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/units.h"
-#include "formats/json.h"
-#include "formats/text_table.h"
+#include "core/interrupt.h"
+#include "formats/long_json.h"
+#include "formats/text_file.h"
 
 namespace switchyard {
 namespace {
@@ -17,19 +17,12 @@ namespace fs = std::filesystem;
 constexpr std::size_t kDocumentLimit = std::size_t{1} << 30;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-void append(std::string& document, std::string_view more, const fs::path& path) {
-  if (document.size() + more.size() > kDocumentLimit) {
-    refuse("{}: has a document above the limit of {}; split it, or use JSON Lines", path.string(),
-           format_bytes(kDocumentLimit));
-  }
-  document += more;
-}
-
 void check_utf8(std::string& text, const fs::path& path) {
   const std::unique_ptr<void, decltype(&iconv_close)> decoder(iconv_open("UTF-32LE", "UTF-8"),
                                                               iconv_close);
   char* next = text.data();
   for (std::size_t left = text.size(); left > 0;) {
+    check_interrupt();
     char discarded[1 << 16];
     char* out = discarded;
     std::size_t room = sizeof discarded;
@@ -43,6 +36,7 @@ void check_utf8(std::string& text, const fs::path& path) {
 void visit_clean(std::string text, const std::function<void(std::string_view)>& visit) {
   std::size_t kept = 0;
   for (std::size_t i = text.starts_with(kByteOrderMark) ? 3 : 0; i < text.size(); ++i) {
+    if (i % (1 << 20) == 0) check_interrupt();
     if (text[i] == '\r' && text[i + 1] == '\n') continue;
     text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
@@ -62,7 +56,8 @@ void read_json_lines(const fs::path& path, const std::function<void(std::string_
       refuse("{}: is a JSON array, not JSON Lines; write one object a line, as `jq -c '.[]'` does",
              where);
     }
-    const nlohmann::json record = parse_json(line, where, "is not one JSON object on one line");
+    const nlohmann::json record =
+        parse_long_json(line, where, "is not one JSON object on one line");
     if (!record.contains("text") || !record["text"].is_string()) {
       refuse(R"({}: has no "text" field with a string; each line should be like {{"text": "…"}})",
              where);
@@ -98,11 +93,7 @@ void read_documents(const fs::path& file, const std::function<void(std::string_v
     refuse("{}: only plain and gzipped files are read; unpack it first", file.string());
   }
   if (is_json_lines(file)) return read_json_lines(file, visit);
-  std::string text;
-  for_each_block(file, [&](std::string_view block) {
-    append(text, block, file);
-    return true;
-  });
+  std::string text = read_text(file, kDocumentLimit);
   check_utf8(text, file);
   visit_clean(std::move(text), visit);
 }

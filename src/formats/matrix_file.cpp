@@ -52,6 +52,12 @@ ByteMatrix read_matrix(const std::filesystem::path& file, std::int32_t devices) 
       refuse("{}:{}: has {}, but the first row has {}; a matrix is square, with 0 for no traffic",
              file.string(), number, counted(columns, "column"), matrix.devices);
     }
+    if (rows == matrix.devices) {
+      refuse(
+          "{}:{}: is row {} of a matrix with {}; a matrix of bytes is square, with a row for each "
+          "source",
+          file.string(), number, rows + 1, counted(columns, "column"));
+    }
     for (std::int32_t to = 0; to < columns; ++to) {
       const double bytes = cells.number(labels + to).value_or(-1);
       total += bytes;

@@ -9,7 +9,9 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/text.h"
+#include "formats/slurm_entries.h"
 #include "formats/text_table.h"
 #include "topology/topology.h"
 
@@ -46,26 +48,24 @@ struct SlurmSwitch {
   std::string where;
   std::vector<std::string> children;
   std::vector<std::int32_t> nodes;  ///< below it, in ascending order
+  int level = 0;                    ///< as scontrol counts, from the leaves
   int height = -1;                  ///< 0 while its children are being visited
 };
 
 class SlurmFile {
  public:
-  SlurmFile(const std::filesystem::path& file, const std::vector<std::string>& only)
-      : origin_(file.string()), only_(only.begin(), only.end()) {
-    std::string pending;
-    for_each_line(file, [&](std::string_view line, std::int64_t number) {
-      pending += trimmed(line.substr(0, line.find('#')));
-      if (pending.ends_with('\\')) return pending.pop_back();
-      if (!pending.empty()) add(std::exchange(pending, {}), fmt::format("{}:{}", origin_, number));
-    });
-    if (!pending.empty()) refuse("{}: ends in a line that is continued; is it cut off?", origin_);
+  SlurmFile(const std::filesystem::path& file, const SlurmChoice& choice)
+      : origin_(file.string()), only_(choice.nodes.begin(), choice.nodes.end()) {
+    notes =
+        for_each_slurm_entry(file, choice.topology, [&](const SlurmEntry& entry) { add(entry); });
     if (numbers_.empty()) {
       refuse("{}: has no nodes{}; it needs lines like SwitchName=s0 Nodes=gpu[0-15]", origin_,
-             only.empty() ? "" : " that --nodes names");
+             only_.empty() ? "" : " that --nodes names");
     }
     for (auto& [name, entry] : switches_) resolve(entry, 1);
   }
+
+  std::vector<std::string> notes;
 
   [[nodiscard]] bool has_blocks() const { return blocks_; }
   [[nodiscard]] std::int32_t nodes() const { return static_cast<std::int32_t>(numbers_.size()); }
@@ -89,31 +89,22 @@ class SlurmFile {
   }
 
  private:
-  void add(const std::string& line, const std::string& where) {
-    static const std::vector<std::string> keys = {"SwitchName", "BlockName", "Nodes",
-                                                  "Switches",   "LinkSpeed", "BlockSizes"};
-    std::string spaced = line;
-    std::ranges::replace(spaced, '=', ' ');
-    const Cells words(spaced, ' ');
-    SlurmSwitch entry{where, {}, {}};
-    std::string name;
-    for (std::size_t i = 0; i < words.text.size(); i += 2) {
-      const std::string& key = keys[find_name(words.text[i].substr(0, 40), keys, where, "key")];
-      if (i + 1 == words.text.size()) refuse("{}: {} has no value", where, key);
-      const std::string_view value = words.text[i + 1];
-      blocks_ = blocks_ || key == "BlockName";
-      if (key.ends_with("Name")) name = value;
-      if (key == "Switches") entry.children = charged(expand_hosts(value, where));
-      if (key != "Nodes") continue;
-      for (const std::string& node : charged(expand_hosts(value, where))) {
-        if (only_.empty() || only_.contains(node))
-          entry.nodes.push_back(numbers_.try_emplace(node, nodes()).first->second);
-      }
+  void add(const SlurmEntry& given) {
+    const std::string& where = given.where;
+    check_interrupt();
+    if (given.name.empty()) refuse("{}: has no SwitchName or BlockName", where);
+    if (!switches_.empty() && blocks_ != given.is_block)
+      refuse("{}: has both switches and blocks, where a topology is of one kind", where);
+    blocks_ = given.is_block;
+    SlurmSwitch entry{where, charged(expand_hosts(given.switches, where)), {}, given.level};
+    for (const std::string& node : charged(expand_hosts(given.nodes, where))) {
+      if (only_.empty() || only_.contains(node))
+        entry.nodes.push_back(numbers_.try_emplace(node, nodes()).first->second);
     }
-    if (name.empty() && entry.nodes.empty() && entry.children.empty()) return;
-    if (name.empty()) refuse("{}: has no SwitchName or BlockName", where);
-    if (const auto [other, added] = switches_.emplace(name, std::move(entry)); !added)
-      refuse("{}: {} is defined twice; see also {}", where, name, other->second.where);
+    if (switches_.size() == kMostNames)
+      refuse("{}: has more than the limit of {} switches", origin_, kMostNames);
+    if (const auto [other, added] = switches_.emplace(given.name, std::move(entry)); !added)
+      refuse("{}: {} is defined twice; see also {}", where, given.name, other->second.where);
   }
 
   template <class List>
@@ -130,7 +121,7 @@ class SlurmFile {
     if (entry.height == 0 || depth >= kMaxTiers)
       refuse("{}: this switch is below itself, or below {} others", entry.where, kMaxTiers - 1);
     entry.height = 0;
-    int height = 1;
+    int height = entry.level + 1;
     for (const std::string& name : entry.children) {
       const auto child = switches_.find(name);
       if (child == switches_.end()) refuse("{}: the switch {} is not defined", entry.where, name);
@@ -201,10 +192,9 @@ std::vector<std::string> expand_hosts(std::string_view list, const std::string& 
   return all;
 }
 
-SwitchTree read_slurm(const std::filesystem::path& file, const std::vector<std::string>& only,
-                      bool trim) {
-  const SlurmFile slurm(file, only);
-  SwitchTree tree{{}, slurm.nodes(), slurm.has_blocks()};
+SwitchTree read_slurm(const std::filesystem::path& file, const SlurmChoice& choice) {
+  const SlurmFile slurm(file, choice);
+  SwitchTree tree{{}, slurm.nodes(), slurm.has_blocks(), slurm.notes};
   std::vector<std::int32_t> members(slurm.nodes());  // a node of each
   for (std::int32_t node = 0; node < slurm.nodes(); ++node) members[node] = node;
   for (const std::vector<std::string_view>& unit : slurm.levels()) {
@@ -214,7 +204,7 @@ SwitchTree read_slurm(const std::filesystem::path& file, const std::vector<std::
     sizes.reserve(children.size());
     for (const auto& [name, own] : children) sizes.emplace_back(own.size(), name);
     std::ranges::sort(sizes, std::greater());
-    if (!trim && sizes.front().first != sizes.back().first) {
+    if (!choice.trim && sizes.front().first != sizes.back().first) {
       refuse(
           "{}: {} has {} below it, and {} has {}, but a tier's units are alike; add --trim for the "
           "largest even part, or choose with --nodes",

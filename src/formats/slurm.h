@@ -1,6 +1,6 @@
 #pragma once
 
-// Slurm's topology.conf, for the plugins topology/tree and topology/block.
+// Slurm's description of a cluster, for the plugins topology/tree and topology/block.
 
 #include <filesystem>
 #include <string>
@@ -17,11 +17,18 @@ struct SwitchTree {
   std::vector<std::int32_t> sizes;  ///< children at each height, from the leaves up
   std::int64_t listed = 0;          ///< nodes in the file, of those that were asked for
   bool blocks = false;
+  std::vector<std::string> notes = {};
 };
 
-/// Switches over the same nodes count as one. If `only` has names, other nodes are left out. With
-/// `trim`, an uneven tree is cut to the even one with most nodes; without, it is refused.
-[[nodiscard]] SwitchTree read_slurm(const std::filesystem::path& file,
-                                    const std::vector<std::string>& only, bool trim);
+/// Which part of a file to read.
+struct SlurmChoice {
+  std::string topology = {};            ///< of topology.yaml; empty for the default
+  std::vector<std::string> nodes = {};  ///< if there are any, other nodes are left out
+  bool trim =
+      false;  ///< cut an uneven tree to the even one with most nodes, instead of refusing it
+};
+
+/// Switches over the same nodes count as one.
+[[nodiscard]] SwitchTree read_slurm(const std::filesystem::path& file, const SlurmChoice& choice);
 
 }  // namespace switchyard

@@ -8,7 +8,7 @@ namespace switchyard {
 
 SlurmTopology slurm_topology(SwitchTree tree, Topology like, const std::string& like_name,
                              const SlurmLinks& given) {
-  SlurmTopology found{std::move(like), {}};
+  SlurmTopology found{std::move(like), tree.notes};
   std::vector<Tier>& tiers = found.topology.tiers;
   const std::vector<Tier> usual = std::exchange(tiers, {tiers.front()});
   Tier& node = tiers.front();

@@ -2,8 +2,6 @@
 
 // Tables in text, as programs write them and as people save them.
 
-#include <array>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
@@ -11,19 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/text_file.h"
+
 namespace switchyard {
-
-/// Hands over a text file, which may be gzipped, in blocks, until `take` returns false.
-void for_each_block(const std::filesystem::path& file,
-                    const std::function<bool(std::string_view)>& take);
-
-/// Calls visit(line, number) for each line of a UTF-8 file that is not blank. Any line end
-/// will do.
-void for_each_line(const std::filesystem::path& file,
-                   const std::function<void(std::string_view, std::int64_t)>& visit);
-
-/// A few of those that are not comments either, to tell what a file is.
-[[nodiscard]] std::vector<std::string> first_lines(const std::filesystem::path& file);
 
 /// A line's cells, without quotes or the space round them, and without empty ones at the end.
 struct Cells {
@@ -38,12 +26,10 @@ struct Cells {
   std::vector<std::string_view> text;
 };
 
+/// The number that a name such as expert_3 or ids[3] ends in, or -1.
+[[nodiscard]] std::int64_t last_number(std::string_view name);
 /// The columns that are `wanted`; if their names all end in a number, in the order of those.
 [[nodiscard]] std::vector<std::size_t> by_their_numbers(
-    const Cells& header, const std::function<bool(std::size_t)>& wanted);
-/// The columns with the first of these names that a header has, in any case, and perhaps numbered.
-[[nodiscard]] std::vector<std::size_t> columns_named(const Cells& header,
-                                                     std::span<const char* const> names);
-inline constexpr std::array kCountNames = {"count", "counts", "tokens", "num_tokens", "load"};
+    std::span<const std::string_view> names, const std::function<bool(std::size_t)>& wanted);
 
 }  // namespace switchyard

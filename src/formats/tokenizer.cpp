@@ -4,6 +4,7 @@
 #include <sentencepiece_trainer.h>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 
 namespace switchyard {
 namespace {
@@ -75,6 +76,7 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text) const {
   // SentencePiece takes about a hundred bytes for each that it is given at once.
   std::vector<std::int32_t> tokens;
   for (std::vector<int> part; !text.empty();) {
+    check_interrupt();
     const std::size_t length = natural_cut(text, 1 << 16);
     if (const auto status = processor_->Encode(text.substr(0, length), &part); !status.ok()) {
       fail("SentencePiece could not encode a document: {}", status.error_message());

@@ -10,6 +10,7 @@
 #include "core/interrupt.h"
 #include "core/numbers.h"
 #include "network/minimize.h"
+#include "network/outliers.h"
 
 namespace switchyard {
 namespace {
@@ -85,14 +86,6 @@ class Calibrator::Search {
   [[nodiscard]] Finding finding(Key key) const {
     return {key.first, key.second, best_.free.contains(key),
             candidates_.contains(key) && determined(key)};
-  }
-
-  [[nodiscard]] std::vector<double> errors(const Tiers& tiers) const {
-    std::vector<double> all(points_.size());
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      all[i] = patterns_[i]->seconds(tiers, points_[i]) / points_[i].seconds - 1;
-    }
-    return all;
   }
 
  private:
@@ -303,8 +296,12 @@ class Calibrator::Search {
 };
 
 Fit Calibrator::fit(std::span<const Measurement> points) {
-  const Search search(*this, points);
   Fit fit{machine_, {}};
+  const std::vector<bool> lone = lone_outliers(points);
+  std::vector<Measurement> sound;
+  for (std::size_t i = 0; i < points.size(); ++i)
+    lone[i] ? fit.outliers.push_back(points[i].where) : sound.push_back(points[i]);
+  const Search search(*this, sound);
   Calibration record;
   for (int t = 0; t < std::ssize(machine_.tiers); ++t) {
     Tier& tier = fit.topology.tiers[t];
@@ -321,16 +318,16 @@ Fit Calibrator::fit(std::span<const Measurement> points) {
 
   std::map<std::int32_t, Calibration::Run> runs;
   std::set<int> limiting;
+  std::vector<double> errors;
   for (const Measurement& point : points) {
     const Bytes size{point.bytes};
     Calibration::Run& run = runs.try_emplace(point.ranks, point.ranks, size, size).first->second;
     run = {point.ranks, std::min(run.least, size), std::max(run.most, size)};
+    errors.push_back(std::abs(predict(fit.topology, point) / point.seconds - 1));
     limiting.insert(pattern_of(point).busiest(fit.topology.tiers, point));
   }
   for (const auto& [ranks, run] : runs) record.runs.push_back(run);
   for (const int t : limiting) record.tiers.push_back(machine_.tiers[t].name);
-  std::vector<double> errors = search.errors(fit.topology.tiers);
-  for (double& error : errors) error = std::abs(error);
   record.median_error = rounded(quantile(errors, 0.5));
   fit.topology.calibration = std::move(record);
   return fit;

@@ -27,6 +27,7 @@ struct Finding {
 struct Fit {
   Topology topology;  ///< with its `calibration`, but for the source
   std::vector<Finding> findings;
+  std::vector<std::string> outliers = {};  ///< where the points are that took no part
 };
 
 /// Fits the bottleneck model to even exchanges on one machine.

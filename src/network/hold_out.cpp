@@ -50,6 +50,13 @@ std::vector<std::string> notes_on(const CalibrationReport& report, const Topolog
         "raised; check the topology, the ranks a node and the collective",
         format_bytes(machine.tiers[t].bandwidth.value), machine.tiers[t].name));
   }
+  if (const std::vector<std::string>& lone = report.fit.outliers; !lone.empty()) {
+    const std::size_t shown = std::min<std::size_t>(lone.size(), 5);
+    notes.push_back(
+        fmt::format("not fitted, as far off the curve of the sizes around: {}{}",
+                    joined(std::span(lone).first(shown), ", "),
+                    shown < lone.size() ? fmt::format(" and {} more", lone.size() - shown) : ""));
+  }
   if (error_at(report.fitted, 0.5) > kPoorFit) {
     notes.emplace_back(
         "the fit is poor; check that all series are of this machine, and the ranks a node");
@@ -66,7 +73,7 @@ CalibrationReport calibrate_topology(const Topology& machine, std::vector<Measur
   std::erase_if(points, [](const Measurement& point) { return point.ranks == 1; });
   if (points.empty())
     refuse("every measurement has one rank, which uses no link; measure on several");
-  place_ranks(machine, request.per_node, points);
+  std::vector<std::string> notes = place_ranks(machine, points);
 
   Calibrator calibrator(machine);
   const bool held = !request.hold_out.empty();
@@ -95,7 +102,8 @@ CalibrationReport calibrate_topology(const Topology& machine, std::vector<Measur
   }
   if (auto& record = report.fit.topology.calibration) record->source = joined(series, ", ");
   report.points = std::move(points);
-  report.notes = notes_on(report, machine);
+  report.notes = std::move(notes);
+  std::ranges::move(notes_on(report, machine), std::back_inserter(report.notes));
   return report;
 }
 

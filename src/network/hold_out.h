@@ -10,7 +10,6 @@ struct CalibrationRequest {
   /// Patterns, as a shell takes them. Each must name some series.
   std::vector<std::string> series = {};    ///< the only ones to use; none for all
   std::vector<std::string> hold_out = {};  ///< those never to fit; none for `usual_split`
-  std::int32_t per_node = 0;               ///< as for `place_ranks`
 };
 
 /// Errors are modelled over measured time, less one.

@@ -10,10 +10,11 @@
 
 namespace switchyard {
 
-/// Sets each point's `per_node`, and refuses one that the machine cannot hold. If `per_node` is 0,
-/// a host is a node wherever the machine has enough of them, unless its nodes are too large to be
-/// hosts, as racks are; ranks then fill the nodes in order.
-void place_ranks(const Topology& machine, std::int32_t per_node, std::span<Measurement> points);
+/// Sets `per_node` where it was not given, and returns notes. A host is a node, unless nodes are
+/// too large to be hosts, as racks are; ranks then fill the nodes in order. Refuses a point that
+/// the machine cannot hold, and asks where the evidence disagrees.
+[[nodiscard]] std::vector<std::string> place_ranks(const Topology& machine,
+                                                   std::span<Measurement> points);
 
 /// Points to test a fit on.
 struct Split {

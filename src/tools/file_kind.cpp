@@ -1,26 +1,31 @@
 #include "tools/file_kind.h"
 
+#include <algorithm>
+
 #include "captures/route_log.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/text_table.h"
+#include "formats/text_file.h"
 
 namespace switchyard {
 namespace {
 
 /// None for a grid of numbers.
-std::optional<FileKind> kind_of_text(const std::string& file) {
-  for (const std::string& line : first_lines(file)) {
-    const std::string start = folded(line.substr(0, 20));
-    if (opens_route_log(line)) return FileKind::log;
-    for (const char* key : {"switchname", "blockname", "ringname"}) {
-      if (start.starts_with(key)) return FileKind::slurm;
-    }
-    for (const char* key : {"topology:", "npus-count:"}) {
-      if (start.starts_with(key)) return FileKind::astra_sim;
-    }
-  }
-  return std::nullopt;
+std::optional<FileKind> kind_of_text(const std::string& file, const GivenFields& fields) {
+  const std::vector<std::string> lines = first_lines(file);
+  const auto has = [&](std::initializer_list<std::string_view> starts) {
+    return std::ranges::any_of(lines, [&](const std::string& line) {
+      const std::string own = folded(trimmed(line).substr(0, 40));
+      const std::string_view key =
+          std::string_view(own).substr(std::min(own.find_first_not_of('-'), own.size()));
+      return std::ranges::any_of(starts, [&](auto start) { return key.starts_with(start); });
+    });
+  };
+  if (has({"switchname", "blockname", "ringname",
+           "cluster-default:", "tree:", "block:", "flat:", "ring:", "torus3d:"}))
+    return FileKind::slurm;
+  if (has({"topology:", "npus-count:"})) return FileKind::astra_sim;
+  return is_route_log(file, fields) ? std::optional(FileKind::log) : std::nullopt;
 }
 
 FileKind kind_of_grid(const Grid& grid, const std::string& file, bool wants_placement) {
@@ -68,7 +73,9 @@ Recognised recognise(const std::vector<std::string>& files, const KindHints& hin
   }
 
   const bool text = found.is_text();
-  if (!kind && text) kind = kind_of_text(file);
+  if (!kind && text) kind = kind_of_text(file, hints.fields);
+  if (!kind && !text && !hints.has_axes && arrays[0].size() == 1 && adds_up_as_counts(arrays[0][0]))
+    kind = counts;
   if (!kind && !text && hints.wants_placement) kind = phy2log;
   if (text && kind == ids) kind = log;
   if (kind && (text ? kind == logits : kind == log || kind == slurm || kind == astra_sim)) {
@@ -78,7 +85,8 @@ Recognised recognise(const std::vector<std::string>& files, const KindHints& hin
   if (kind == counts || kind == phy2log || (text && !kind)) {
     if (arrays[0].size() > 1)
       refuse("{}: has several tensors; choose one with --tensor NAME", file);
-    grid = text ? read_grid(file, kind == phy2log || hints.wants_placement) : grid_of(arrays[0][0]);
+    grid = text ? read_grid(file, hints.fields, kind == phy2log || hints.wants_placement)
+                : grid_of(arrays[0][0]);
     if (!kind) kind = kind_of_grid(*grid, file, hints.wants_placement);
   }
   return found;

@@ -27,6 +27,8 @@ struct KindHints {
   std::optional<FileKind> kind = {};
   std::optional<std::string> tensor = {};  ///< only those with this in their names count
   bool wants_placement = false;            ///< decides for numbers that do not say what they are
+  GivenFields fields = {};
+  bool has_axes = false;  ///< the user has named those of ids or logits
 };
 
 /// Refuses files of several kinds, and a kind that they cannot be.

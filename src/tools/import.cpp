@@ -9,7 +9,8 @@ namespace switchyard {
 ImportReport import_files(const ImportRequest& request,
                           const std::function<void(const Recognised&)>& recognised) {
   Recognised found = recognise(
-      request.files, {request.kind, request.tensor, folded(request.output).ends_with(".json")});
+      request.files, {request.kind, request.tensor, folded(request.output).ends_with(".json"),
+                      request.fields, request.axes.has_value()});
   recognised(found);
 
   const std::string& file = request.files.front();

@@ -24,17 +24,18 @@ struct ImportRequest {
 
   // Routing.
   std::string config = {};
-  std::int64_t experts = 0, top_k = 0, document_tokens = 0;
-  bool skip_warmup = false;
+  std::int64_t experts = 0, top_k = 0, layers = 0, document_tokens = 0;
+  bool skip_warmup = false, skip_repeats = false;
+  GivenFields fields = {};
   std::optional<std::string> axes = {}, tensor = {};
   std::optional<Each> each = {};
 
   // Placements.
   std::int32_t devices = 0;
-  std::vector<std::int64_t> dense_layers = {};
+  std::optional<std::vector<std::int64_t>> dense_layers = {};  ///< of routing too
 
   // Topologies.
-  std::string like = {};
+  std::string like = {}, topology = {};
   std::int32_t per_node = 0, links = 0;
   std::optional<BytesPerSecond> bandwidth = {};
   std::optional<double> oversubscription = {};

@@ -14,12 +14,37 @@
 namespace switchyard {
 namespace {
 
+/// For each of a decoder's layers, as serving engines count them.
+std::vector<bool> layers_with_experts(const ModelConfig& config) {
+  std::int64_t layers = 0;
+  std::int64_t every = 1;
+  std::vector<std::int64_t> dense;
+  for (const Node& node : config.settings) {
+    if (node.key == "model.encoder_blocks") return {};
+    if (node.key == "model.layers") layers = node.integer(1, 4096);
+    if (node.key == "model.moe_every") every = node.integer(1, 4096);
+    if (node.key != "model.dense_blocks") continue;
+    for (const Node& block : node.list()) dense.push_back(block.integer(0, 1 << 20));
+  }
+  std::vector<bool> has_experts;
+  for (std::int64_t i = 0; i < layers * every + std::ssize(dense); ++i)
+    has_experts.push_back(i % every == every - 1 && std::ranges::count(dense, i) == 0);
+  return has_experts;
+}
+
 TraceRequest trace_request(const ImportRequest& request) {
-  TraceRequest trace{{}, request.skip_warmup, request.document_tokens, request.replace};
+  TraceRequest trace{{},
+                     request.skip_warmup,
+                     request.document_tokens,
+                     request.replace,
+                     request.skip_repeats,
+                     request.dense_layers};
   if (!request.config.empty()) {
     const std::string file = config_file(request.config).string();
     trace.label.config = read_file(file, kConfigLimit);
-    for (const Node& node : parse_model_config(trace.label.config, file).settings) {
+    const ModelConfig config = parse_model_config(trace.label.config, file);
+    trace.has_experts = layers_with_experts(config);
+    for (const Node& node : config.settings) {
       if (node.key == "model.experts") trace.label.experts = node.integer(1, kMaxExperts);
       if (node.key == "model.layers") trace.layers = node.integer(1, 4096);
       if (node.key == "routing.top_k") trace.label.top_k = node.integer(1, kMaxTopK);
@@ -164,18 +189,18 @@ ImportReport import_arrays(const ImportRequest& request, std::vector<std::vector
 ImportReport import_logs(const ImportRequest& request) {
   const std::vector<std::string>& files = request.files;
   const TraceRequest trace = trace_request(request);
-  std::vector<Recording> recordings;
-  recordings.reserve(files.size());
-  for (const std::string& file : files) recordings.push_back(read_route_log(file, request.output));
+  const std::int64_t layers = request.layers > 0 ? request.layers : std::ssize(trace.has_experts);
+  const std::vector<Recording> recordings =
+      read_route_logs(files, {request.fields, layers, trace.label.top_k}, request.output);
   return trace_report(and_others(files[0] + ": a route log", files.size()),
                       write_trace(recordings, trace, request.output));
 }
 
 ImportReport import_counts(const ImportRequest& request, const std::string& file, Grid grid) {
-  check_counts(grid, file);
-  ImportReport found =
-      trace_report(fmt::format("{}: counts in {}", file, grid.description),
-                   write_trace(grid.numbers, trace_request(request), request.output));
+  const TraceRequest trace = trace_request(request);
+  settle_counts(grid, trace.label.experts, "--experts N", file);
+  ImportReport found = trace_report(fmt::format("{}: counts in {}", file, grid.description),
+                                    write_trace(grid.numbers, file, trace, request.output));
   found.notes.insert(found.notes.begin(), grid.notes.begin(), grid.notes.end());
   return found;
 }
@@ -193,7 +218,7 @@ ImportReport import_placement(const ImportRequest& request, const std::string& f
     refuse("{}: its {} cannot be shared equally by {}", file, counted(slots.experts, "slot"),
            counted(devices, "device"));
   PlacementFile placement{std::vector<SlotTable>(slots.layers, {devices, {}}), devices,
-                          request.dense_layers};
+                          request.dense_layers.value_or(std::vector<std::int64_t>())};
   if (!placement.dense_layers.empty() && placement.dense_layers.back() >= slots.layers)
     refuse("{}: has only {}, fewer than --dense-layers names", file,
            counted(slots.layers, "layer"));

@@ -43,7 +43,7 @@ ImportReport save_topology(const ImportRequest& request, const std::string& sour
 }  // namespace
 
 ImportReport import_slurm(const ImportRequest& request, const std::string& file) {
-  const SwitchTree tree = read_slurm(file, request.nodes, request.trim);
+  const SwitchTree tree = read_slurm(file, {request.topology, request.nodes, request.trim});
   const auto [topology, notes] = slurm_topology(
       tree, model_machine(request, file, "what a node holds, nor how fast the links are"),
       request.like, {request.per_node, request.links, request.bandwidth, request.oversubscription});

@@ -4,7 +4,6 @@
 #include "captures/route_log.h"
 #include "config/unresolved.h"
 #include "core/error.h"
-#include "formats/text_table.h"
 #include "store/series.h"
 
 namespace switchyard {
@@ -31,7 +30,7 @@ Loads loads_of(const Result& result) {
 
 }  // namespace
 
-Loads read_loads(const std::filesystem::path& file) {
+Loads read_loads(const std::filesystem::path& file, std::int64_t experts) {
   if (exists(file) && !is_regular_file(file))
     refuse("{}: is not a plain file; save the loads to one", file.string());
   if (is_hdf5(file) && is_result(file)) return loads_of(Result(file));
@@ -39,11 +38,16 @@ Loads read_loads(const std::filesystem::path& file) {
     const Trace trace({file});
     if (trace.shape().kind != TraceKind::counts)
       return {.description = "a trace of tokens", .is_trace = true};
-    return {.description = "a trace of counts", .counts = trace.counts(), .is_trace = true};
+    Counts counts = trace.counts();
+    std::vector<std::string> notes;
+    if (std::string note = drop_empty_steps(counts); !note.empty())
+      notes.push_back(std::move(note));
+    return {"a trace of counts", std::move(counts), {}, std::move(notes), true};
   }
   const std::vector<Array> arrays = read_arrays(file);
-  if (arrays.empty() ? std::ranges::any_of(first_lines(file), opens_route_log)
-                     : arrays.size() > 1 || arrays[0].shape.size() > 2) {
+  if (arrays.empty()
+          ? is_route_log(file, {})
+          : arrays.size() > 1 || (arrays[0].shape.size() > 2 && !adds_up_as_counts(arrays[0]))) {
     refuse(
         "{}: is not a table of counts; make a trace of it with `switchyard import`, adding --as "
         "counts if it is [step, layer, expert]",
@@ -52,8 +56,13 @@ Loads read_loads(const std::filesystem::path& file) {
   Grid grid = arrays.empty() ? read_grid(file) : grid_of(arrays[0]);
   if (grid.meaning == Grid::Meaning::placement)
     refuse("{}: is a placement, not counts of tokens", file.string());
-  check_counts(grid, file.string());
-  return {"counts in " + grid.description, std::move(grid.numbers), {}, std::move(grid.notes)};
+  const bool numbered = !grid.listed.empty();
+  settle_counts(grid, experts, "--set model.experts=N", file.string());
+  return {.description = "counts in " + grid.description,
+          .counts = std::move(grid.numbers),
+          .notes = std::move(grid.notes),
+          .numbers_experts = numbered,
+          .needs_experts = experts == 0 && grid.has_gaps()};
 }
 
 }  // namespace switchyard

@@ -46,9 +46,9 @@ class Study {
         threads_(threads),
         loads_(read_loads(request.loads)),
         unresolved_(request.unresolved) {
-    out_.notes = loads_.notes;
     describe_model();
     choose_devices();
+    out_.notes.insert(out_.notes.begin(), loads_.notes.begin(), loads_.notes.end());
     Experiment& x = out_.experiment = resolve(unresolved_);
     if (!x.places.contains("model.d_model")) {
       x.topology.memory = {INFINITY};
@@ -144,6 +144,16 @@ class Study {
     first.set(Node{std::int64_t{1}, "devices", "--devices"});
     const Experiment x = resolve(first);
     const Settings& s = x.settings;
+    const auto named = [&](const char* key) { return request_.unresolved.given().contains(key); };
+    if (loads_.numbers_experts &&
+        (named("model.experts") || named("model.preset") || named("model.config")))
+      loads_ = read_loads(request_.loads, s.model.experts);
+    if (loads_.needs_experts) {
+      refuse(
+          "{}: leaves out idle experts, so it does not say how many there are; add --set "
+          "model.experts=N",
+          request_.loads.string());
+    }
     if (loads_.counts && s.model.experts != loads_.counts->experts) {
       refuse("{}, but {} has {}", x.cite("model.experts"), request_.loads.string(),
              counted(loads_.counts->experts, "expert"));
@@ -246,7 +256,7 @@ class Study {
 
   LoadPart other_part() {
     const std::filesystem::path& file = request_.held_out;
-    const Loads other = read_loads(file);
+    const Loads other = read_loads(file, settings().model.experts);
     if (!other.counts) {
       if (loads_.counts)
         refuse("{}: has tokens, but --loads only counts; give counts for both", file.string());

@@ -9,6 +9,7 @@
 
 #include "captures/counts_file.h"
 #include "captures/route_log.h"
+#include "captures/survey.h"
 #include "config/unresolved.h"
 #include "core/error.h"
 #include "families/model_config.h"
@@ -16,6 +17,7 @@
 #include "formats/matrix_file.h"
 #include "formats/placement_file.h"
 #include "formats/slurm.h"
+#include "network/outliers.h"
 #include "timings/measurements.h"
 #include "topology/file.h"
 
@@ -34,18 +36,26 @@ void attempt(const Read& read) {
 }
 
 void fuzz_arrays(const fs::path& file, std::string_view /*text*/) {
-  for (const Array& array : read_arrays(file)) std::ignore = grid_of(array);
+  for (const Array& array : read_arrays(file)) {
+    std::ignore = adds_up_as_counts(array);
+    std::ignore = grid_of(array);
+  }
 }
 
 void fuzz_log(const fs::path& file, std::string_view text) {
-  std::ignore = opens_route_log(text);
-  const Recording log = read_route_log(file, fs::temp_directory_path() / "fuzzed.h5");
-  std::ignore = log.read(0, log.shape.rows);
+  attempt([&] { std::ignore = is_route_log(file, {}); });
+  const LogHints hints = text.size() % 2 == 0 ? LogHints{{}, 2, 2} : LogHints();
+  for (const Recording& log :
+       read_route_logs(std::array{file.string()}, hints, fs::temp_directory_path() / "fuzzed.h5")) {
+    Survey survey(log.shape, 0);
+    std::ignore = survey.read(log);
+  }
 }
 
 void fuzz_counts(const fs::path& file, std::string_view text) {
   attempt([&] { std::ignore = to_phy2log(parse_placement(text, "", 16)); });
-  read_grid(file).numbers.check("");
+  Grid grid = read_grid(file);
+  settle_counts(grid, text.size() % 2 == 0 ? 8 : 0, "", "");
 }
 
 void fuzz_config(const fs::path& /*file*/, std::string_view text) {
@@ -55,14 +65,15 @@ void fuzz_config(const fs::path& /*file*/, std::string_view text) {
 }
 
 void fuzz_slurm(const fs::path& file, std::string_view text) {
-  std::ignore = read_slurm(file, {}, text.size() % 2 == 0);
+  std::ignore = read_slurm(file, {.trim = text.size() % 2 == 0});
 }
 
 void fuzz_astra(const fs::path& file, std::string_view /*text*/) { std::ignore = read_astra(file); }
 
 void fuzz_measurements(const fs::path& file, std::string_view /*text*/) {
   attempt([&] { std::ignore = read_matrix(file); });
-  std::ignore = read_measurements(file);
+  FileNotes notes;
+  std::ignore = lone_outliers(read_measurements(file, 0, notes));
 }
 
 void fuzz_settings(const fs::path& /*file*/, std::string_view text) {
