@@ -144,9 +144,14 @@ class TableReader {
         cells.separator != ',' && cells.separator != ' ' && text.size() > 4 && text.size() < 8 &&
         text[0] != '0' &&
         text.find_first_of(cells.separator == ';' ? ".," : ",") == text.size() - 4;
-    if (text.starts_with('[')) {
-      refuse("{}: column {} is a list; if this is a route log, add --as log --column experts=NAME",
-             where_, i + 1);
+    const auto is_list = [](std::string_view cell) { return cell.starts_with('['); };
+    if (!value && !long_form_ &&
+        (std::ranges::any_of(cells.text, is_list) ||
+         (!header_.empty() && text.find_first_of("0123456789") == std::string_view::npos))) {
+      refuse(
+          "{}: column {} is \"{}\", which is no count; if this is a route log, add --as log "
+          "--column experts=NAME",
+          where_, i + 1, text.substr(0, 40));
     }
     if (!value || ambiguous) {
       refuse(

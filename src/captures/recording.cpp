@@ -173,16 +173,15 @@ void note_oddities(const Survey& survey, const TraceShape& shape, const Selectio
                                 with_commas(copies), counted(survey.tokens, "token")));
   }
   if (!stuck.empty()) {
-    notes.push_back(fmt::format(
-        "half or more of the tokens are identical, one after another, in the file's layers {}; was "
-        "the capture stuck?",
-        fmt::join(stuck, ", ")));
+    notes.push_back(
+        fmt::format("half or more of the tokens are identical, one after another, in the file's "
+                    "layers {}, as when a capture sticks",
+                    fmt::join(stuck, ", ")));
   }
   if (survey.repeated_recordings > 0) {
-    notes.push_back(
-        fmt::format("the routing of an earlier file comes again in {}; did several ranks "
-                    "record the same?",
-                    counted(survey.repeated_recordings, "file")));
+    notes.push_back(fmt::format(
+        "the routing of an earlier file comes again in {}, as when several ranks record the same",
+        counted(survey.repeated_recordings, "file")));
   }
   if (shape.kind == TraceKind::logits && survey.whole)
     notes.emplace_back(

@@ -199,7 +199,7 @@ std::vector<Recording> read_route_logs(std::span<const std::string> files, const
     }
     if (3 * spool->doubled() > shape.rows * shape.layers)
       notes.emplace_back(
-          "many rows repeat the one before, token and all; did several ranks log the same?");
+          "many rows repeat the one before, token and all, as when several ranks log the same");
     const std::vector<std::int64_t> layers = spool->layers();
     if (first_layers.empty()) first_layers = layers;
     if (layers != first_layers && layers.size() == first_layers.size()) {

@@ -77,6 +77,7 @@ class Calibrator::Search {
     best_ = best_with(best_.free);
     while (free_another() || free_a_whole_tier()) {
     }
+    for (const auto& [tier, indices] : limited_by_) try_without_ramp(tier);
     for (const Key& key : Keys(best_.free)) keep_if_needless(key);
     for (const auto& [tier, indices] : limited_by_) split_fixed_cost(tier, indices);
   }
@@ -230,6 +231,17 @@ class Calibrator::Search {
     }
     if (winner) best_ = *winner;
     return winner.has_value();
+  }
+
+  /// Points that are too few to fit a ramp can still show that the given one is not theirs.
+  void try_without_ramp(int tier) {
+    const Key key{tier, FitParameter::ramp};
+    if (best_.free.contains(key) || 2 * best_.free.size() < points_.size()) return;
+    Trial trial = best_;
+    set(trial.tiers[tier], key.second, 0);
+    trial = refit(trial);
+    trial.free.insert(key);
+    if (clearly_better(trial, best_, tier)) best_ = trial;
   }
 
   void keep_if_needless(Key key) {

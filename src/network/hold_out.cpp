@@ -14,6 +14,7 @@ namespace switchyard {
 namespace {
 
 constexpr double kPoorFit = 0.15;
+constexpr std::size_t kFewPoints = 8;
 
 std::vector<bool> named_by(const std::vector<std::string>& patterns, const char* flag,
                            const std::vector<Measurement>& points) {
@@ -56,6 +57,11 @@ std::vector<std::string> notes_on(const CalibrationReport& report, const Topolog
         fmt::format("not fitted, as far off the curve of the sizes around: {}{}",
                     joined(std::span(lone).first(shown), ", "),
                     shown < lone.size() ? fmt::format(" and {} more", lone.size() - shown) : ""));
+  }
+  if (report.points.size() < kFewPoints && report.fit.outliers.empty() &&
+      error_at(report.fitted, 1) > kPoorFit) {
+    notes.emplace_back(
+        "a point is far off, and among so few a bad one moves the fit; measure more sizes");
   }
   if (error_at(report.fitted, 0.5) > kPoorFit) {
     notes.emplace_back(

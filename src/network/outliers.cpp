@@ -13,7 +13,7 @@ namespace {
 
 using Curve = std::vector<const Measurement*>;  // by size
 
-constexpr std::size_t kShortestCurve = 5;
+constexpr std::size_t kShortestCurve = 4;
 /// As a logarithm. A smaller deviation does the fit no harm.
 constexpr double kLeastDeviation = 0.05;
 /// How many times further off than any other a point must be.
@@ -47,7 +47,8 @@ double roughness(const Curve& curve, std::size_t at) {
 /// The point without which the curve around it is smoothest, if that makes it smooth.
 std::optional<std::size_t> loneliest(const Curve& curve) {
   std::optional<std::size_t> found;
-  double best = kLoneliness;
+  // Three points lie near some line by chance more easily than four do.
+  double best = curve.size() > kShortestCurve ? kLoneliness : kLoneliness * kLoneliness;
   for (std::size_t i = 0; i < curve.size() && curve.size() >= kShortestCurve; ++i) {
     const double off = deviation(curve, i);
     if (off < kLeastDeviation) continue;

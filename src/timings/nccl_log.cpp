@@ -58,6 +58,10 @@ struct NcclRow {
     busbw = words.number(at + 2).value_or(0);
     // Older versions print the largest difference here, which rounding can leave above 0.
     wrong = words.number(at + 3).value_or(0) >= 1;
+    // Options can add other columns where the figures in place usually are.
+    const double in_place = words.number(at + 4).value_or(0);
+    if (in_place > 0 && same_rate(words.number(at + 5).value_or(-1), size / in_place / 1e3, 0.02))
+      wrong = wrong || words.number(at + 7).value_or(0) >= 1;
     return true;
   }
   [[nodiscard]] bool adds_up() const {

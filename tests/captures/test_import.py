@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 import pytest
+from capture_files import imported, json_lines
 from harness import assert_close, assert_equal, assert_says
 from safetensors.numpy import save_file
 
@@ -14,12 +15,6 @@ LOGITS = RNG.normal(size=(300, 3, 12)).astype("f2").astype("f4")
 IDS = np.argsort(-LOGITS, axis=2, kind="stable")[:, :, :2]
 WEIGHTS = np.broadcast_to([0.75, 0.125], IDS.shape)
 ROWS = [(t, layer, *IDS[t, layer].tolist()) for t in range(300) for layer in range(3)]
-
-
-def imported(switchyard, *arguments):
-    said = switchyard("import", *arguments, "-o", "t.h5", "--force").stdout
-    assert not list(switchyard.folder.glob(".*"))
-    return switchyard.read("t.h5"), said
 
 
 @pytest.mark.parametrize("kind", ["<i2", "u1", ">i4", "<i8", "fortran"])
@@ -100,10 +95,6 @@ def test_bf16(switchyard):
     data = struct.pack("<Q", len(header)) + header + struct.pack("<2H", 0x3FC0, 0xC120)
     (switchyard.folder / "a").write_bytes(data)
     assert_equal(imported(switchyard, "a")[0]["router_logits"], [[[1.5, -10]]])
-
-
-def json_lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 LOGS = {

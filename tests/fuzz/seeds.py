@@ -1,5 +1,7 @@
 """Writes a few valid files for each fuzzed parser, into a folder of its name."""
 
+import base64
+import io
 import json
 import shutil
 import sys
@@ -28,6 +30,23 @@ CONFIGS = [
     DECODER | {"model_type": "gpt_oss", "num_experts": 4, "layer_types": ["sliding_attention"] * 4},
     SWITCH | {"model_type": "switch_transformers", "num_sparse_encoder_layers": 2},
 ]
+
+
+def encoded(save):
+    file = io.BytesIO()
+    save(file, np.arange(8, dtype="<i4").reshape(2, 2, 2))
+    return base64.b64encode(file.getvalue()).decode()
+
+
+BARE = encoded(lambda file, ids: file.write(ids.tobytes()))
+RESPONSES = [
+    {"meta_info": {"routed_experts": BARE, "prompt_tokens": 2, "completion_tokens": 1}},
+    {
+        "prompt_routed_experts": [[[1, 2], [0, 1]]],
+        "choices": [{"routed_experts": encoded(np.save)}],
+    },
+    {"routed_experts": {"data": BARE, "dtype": "int32", "shape": [2, 2, 2]}},
+]
 TEXTS = {
     "config": [json.dumps(config) for config in CONFIGS],
     "log": [
@@ -36,10 +55,16 @@ TEXTS = {
         "token,layer,expert_0,expert_1,weight_0,weight_1\n0,0,1,2,0.5,0.25\n0,1,3,2,0.5,0.25\n",
         'req_id;layer;topk_ids\na;0;"[1, 2]"\n',
         "token,layer,choice,expert\n0,0,0,1\n0,0,1,2\n",
+        'Layer Name,Token,Chosen Experts\nlayers.0,a,"tensor([1, 2])"\n',
+        '[{"layer": 0, "position": 0, "expert": 1}, {"layer": 0, "position": 0, "expert": 2}]',
+        *(json.dumps(response) + end for response in RESPONSES for end in ("", "\n")),
     ],
     "counts": [
         "Loads\nlayer,0,1,total\n0,5,6,11\n1,7,8,15\ntotal,12,14,26\n",
         "layer;expert;count\n0;1;5\n2;0;1,5\n",
+        "step,layer,expert,count\n0,0,1,0\n1,0,2,5\n",
+        "layer,1,2,4\nL10,5,,1\nL2,2,4,\n",
+        '{"layer": 0, "expert": 1, "count": 2}\n{"layer": 1, "experts": [0, 3], "counts": [1, 1]}\n',
         '{"logical_count": [[[1, 2], [3, 4]]]}',
         '{"devices": 2, "group_size": 2, "phy2log": [[0, 1, 2, -1]]}',
     ],
@@ -47,6 +72,11 @@ TEXTS = {
         "SwitchName=a Nodes=n[01-04],x[1,3]y[0-1]\nSwitchName=b \\\n Nodes=m[1-8] # two\n"
         "SwitchName=t1 Switches=a,b LinkSpeed=9\nSwitchName=t2 Switches=a,b\n",
         "BlockName=b1 Nodes=n[1-4]\nBlockName=b2 Nodes=n[5-8]\nBlockSizes=4,8\n",
+        "SwitchName=a Level=0 Nodes=n[1-2]\nSwitchName=t Level=1 Nodes=n[1-2] Switches=a\n",
+        "BlockName=b BlockIndex=0 Nodes=n[1-2] BlockSize=2\nAggregatedBlock=b BlockIndex=1\n",
+        "- topology: t\n  cluster_default: true\n  tree:\n    switches:\n"
+        "    - {switch: top, children: a}\n    - switch: a\n      nodes: [n1, n2]\n"
+        "- topology: b\n  block: {block_sizes: [1, 2], blocks: [{block: x, nodes: n1}]}\n",
     ],
     "astra": [
         "topology: [Ring, FullyConnected, Switch]\nnpus_count: [2, 8, 4]\n"
@@ -60,6 +90,8 @@ TEXTS = {
         "#  Rank  1 Group  0 Pid 2 on b device  1 [0x0f] A100\n"
         "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
         "1024 128 float none -1 12.5 0.08 0.04 0 12.1 0.08 0.04 N/A\n",
+        "srun -N 2 --ntasks=4 osu_alltoall\n# OSU MPI-CUDA All-to-All Latency Test\n"
+        "# Size Avg Latency(us)\n1 2.5\n2 2.6\n4 9.1 Fail\n8 3.2\n16 4.0\n",
     ],
 }
 

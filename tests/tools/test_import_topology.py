@@ -100,3 +100,78 @@ def test_a_block_of_a_rack_machine_is_one_nvlink_domain(switchyard):
     switchyard(*command, "--per-node=4")
     found = tomli.loads((switchyard.folder / "t.toml").read_text())["tier"]
     assert [(tier["size"], tier["links"]) for tier in found] == [(72, 1), (2, 72)]
+
+
+TREE_YAML = """---
+- topology: fabric
+  cluster_default: true
+  tree:
+    switches:
+      - switch: top
+        children: s[1-3]
+      - switch: s1
+        nodes: n[1-2]
+      - {switch: s2, nodes: [n3, n4]}
+      - switch: s3
+        nodes: "n5, n6"  # the new rack
+"""
+BLOCK_YAML = """- block:
+    block_sizes: [3, 6]
+    blocks:
+    - block: x
+      nodes: n[1-3]
+    - block: y
+      nodes: n[4-6]
+    - block: spare
+  topology: racks
+"""
+FLAT_YAML = "- topology: plain\n  flat: true\n"
+SCONTROL_TREE = """SwitchName=s1 Level=0 LinkSpeed=1 Nodes=n[1-2]
+SwitchName=s2 Level=0 LinkSpeed=1 Nodes=n[3-4]
+SwitchName=s3 Level=0 LinkSpeed=1 Nodes=n[5-6]
+SwitchName=s4 Level=0 LinkSpeed=1 Nodes=(null)
+SwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-6] Switches=s[1-4]
+"""
+SCONTROL_BLOCKS = """BlockName=x BlockIndex=0 Nodes=n[1-3] BlockSize=3
+BlockName=y BlockIndex=1 Nodes=n[4-6] BlockSize=3
+BlockName=spare BlockIndex=2 Nodes= BlockSize=3
+AggregatedBlock=x,y BlockIndex=3 Nodes=n[1-6] BlockSize=6
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "sizes"),
+    [
+        (TREE_YAML, [], [8, 2, 3]),
+        (TREE_YAML.replace("\n", "\r\n"), [], [8, 2, 3]),
+        (BLOCK_YAML, [], [8, 3, 2]),
+        (FLAT_YAML + BLOCK_YAML + TREE_YAML[4:], [], [8, 2, 3]),
+        (TREE_YAML + BLOCK_YAML, ["--topology=racks"], [8, 3, 2]),
+        (TREE_YAML, ["--nodes=n[1-4]"], [8, 2, 2]),
+        (SCONTROL_TREE, [], [8, 2, 3]),
+        (SCONTROL_TREE.replace(" Switches=s[1-4]", ""), [], [8, 2, 3]),
+        (f"me@login:~$ scontrol show topology\n{SCONTROL_TREE}me@login:~$ ", [], [8, 2, 3]),
+        (SCONTROL_BLOCKS, [], [8, 3, 2]),
+    ],
+)
+def test_topology_yaml_and_what_scontrol_prints(switchyard, text, options, sizes):
+    assert [tier["size"] for tier in tiers(switchyard, text, *options)] == sizes
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        (FLAT_YAML, [], 'in:1: the topology plain has no "tree" or "block"'),
+        (FLAT_YAML + BLOCK_YAML, [], "one of plain, racks with --topology"),
+        (TREE_YAML, ["--topology=fabrik"], 'did you mean "fabric"'),
+        (TREE_YAML.replace("children", "childs"), [], "in:7: unknown key"),
+        (TREE_YAML.replace("s[1-3]", "s[1-4]"), [], "in:6: the switch s4 is not defined"),
+        (TREE_YAML.replace("n4]}", "n4"), [], "is not YAML"),
+        (SCONTROL_TREE, ["--topology=fabric"], "leave out --topology"),
+        (SCONTROL_TREE + SCONTROL_BLOCKS, [], "in:6: has both switches and blocks"),
+        ("RingName=r RingIndex=0 Nodes=n[1-4]\n", [], "only trees and blocks"),
+    ],
+)
+def test_a_topology_that_cannot_be_read_is_named(switchyard, text, options, words):
+    switchyard.write("in", text)
+    assert_says(switchyard.refused("import", "in", *LIKE, *options), words)
