@@ -64,7 +64,10 @@ Grid records_grid(const std::filesystem::path& file, const GivenFields& given) {
   bool by_place = false;
   for_each_record(file, [&](const nlohmann::json& json, const std::string& where, auto /*line*/) {
     record.look_at(json);
-    if (!record.has_counts() && !record.fields().has(Field::layer)) return;
+    if (!record.fields().has(Field::layer)) {
+      if (record[Field::experts] == nullptr || record[Field::count] == nullptr) return;
+      record.fields().refuse_without(Field::layer, where);
+    }
     record.fields().check(where);
     if (!record.has_counts())
       record.fields().refuse_without(

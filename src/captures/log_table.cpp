@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/error.h"
 
@@ -48,10 +49,38 @@ bool LogTable::is_log() const {
 }
 
 void LogTable::add(std::string_view line, const std::string& where, std::int64_t number,
-                   LogSpool& spool) const {
-  using enum Field;
+                   LogSpool& spool) {
+  if (!open_.empty()) {
+    if (open_.size() > 1 << 16) finish();
+    line = open_.append("\n").append(line);
+  } else if (trimmed(line).starts_with('#') &&
+             (!fields_.has(Field::token) || fields_[Field::token][0] > 0 ||
+              Cells(line, separator_).text.size() != size_)) {
+    return;  // a comment, and not a token such as #include
+  }
+  if (std::ranges::count(line, '"') % 2 == 1) {
+    if (open_.empty()) open_ = line, open_at_ = where;
+    return;
+  }
   const Cells cells(line, separator_);
-  if (cells.text.empty()) return;
+  // Between two stray quotes, whole rows would pass for one cell.
+  for (const std::string_view cell : cells.text) {
+    if (cell.find('\n') != std::string_view::npos &&
+        std::cmp_greater_equal(std::ranges::count(cell, separator_) + 1, size_))
+      finish();
+  }
+  if (!cells.text.empty()) add_row(cells, where, number, spool);
+  open_.clear();
+}
+
+void LogTable::finish() const {
+  if (!open_.empty())
+    refuse(R"({}: has a quote that is not closed; in CSV, a quote as a token is """")", open_at_);
+}
+
+void LogTable::add_row(const Cells& cells, const std::string& where, std::int64_t number,
+                       LogSpool& spool) const {
+  using enum Field;
   if (cells.text.size() > size_)
     refuse("{}: has more cells than the header; put a list in quotes", where);
   const auto text = [&](Field field) {

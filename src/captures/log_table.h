@@ -16,13 +16,18 @@ class LogTable {
   /// Whether the header is a log's, even if it is not plain which column has the experts.
   [[nodiscard]] bool is_log() const;
 
-  void add(std::string_view line, const std::string& where, std::int64_t number,
-           LogSpool& spool) const;
+  void add(std::string_view line, const std::string& where, std::int64_t number, LogSpool& spool);
+  /// After the last line.
+  void finish() const;
 
  private:
+  void add_row(const Cells& cells, const std::string& where, std::int64_t number,
+               LogSpool& spool) const;
+
   char separator_;
   std::size_t size_;
   Fields fields_;
+  std::string open_, open_at_;  ///< a row whose quoted cell has a line end, as a token may
 };
 
 }  // namespace switchyard

@@ -76,7 +76,7 @@ void read_records(const std::filesystem::path& file, const LogHints& hints, LogS
   std::int64_t sequences = 0;
   std::int64_t others = 0;
   std::int64_t without_prompt = 0;
-  bool first = true;
+  std::optional<bool> by_layer;  // as the first record with experts is
   for_each_record(file, [&](const nlohmann::json& record, const std::string& where, auto line) {
     if (is_response(record)) {
       const ResponseIds found = ids_of_response(record, {hints.layers, hints.top_k}, where);
@@ -94,10 +94,13 @@ void read_records(const std::filesystem::path& file, const LogHints& hints, LogS
       ++others;
       return;
     }
-    if (std::exchange(first, false)) {
+    if (!by_layer) {
+      by_layer = fields[Field::layer] != nullptr;
       fields.fields().check(where);
       note_unread(fields.fields(), notes);
     }
+    if (by_layer != (fields[Field::layer] != nullptr))
+      refuse("{}: some records name their layer, and others do not", where);
     add_record(fields, where, line, spool);
   });
   if (others > 0)
@@ -115,8 +118,9 @@ void read_log_table(const std::filesystem::path& file, const GivenFields& given,
   std::string header;
   for_each_line(file, [&](std::string_view line, std::int64_t number) {
     const std::string where = fmt::format("{}:{}", file.string(), number);
-    if (trimmed(line).starts_with('#') || line == header) return;
+    if (line == header) return;
     if (table) return table->add(line, where, number, spool);
+    if (trimmed(line).starts_with('#')) return;
     const Cells cells(line);
     const LogTable named(cells, given);
     if (named.fields().has(Field::experts) && (cells.separator != ' ' || named.is_log())) {
@@ -129,7 +133,8 @@ void read_log_table(const std::filesystem::path& file, const GivenFields& given,
       likeliest.emplace(named.fields(), where);
     }
   });
-  if (table || !likeliest) return;
+  if (table) return table->finish();
+  if (!likeliest) return;
   if (given.contains(Field::experts)) likeliest->first.check(likeliest->second);
   likeliest->first.refuse_without(Field::experts, likeliest->second);
 }
@@ -164,8 +169,11 @@ bool is_route_log(const std::filesystem::path& file, const GivenFields& given) {
       continue;
     }
     if (names_routed_experts(line)) return true;
-    if (line.find("\"logical_count\"") != std::string::npos || !trimmed(line).ends_with('}'))
+    const auto has_key = [&](const char* key) { return line.find(key) != std::string::npos; };
+    if (has_key("\"logical_count\"") || has_key("\"phy2log\"") ||
+        has_key("\"physical_to_logical_map\"") || !trimmed(line).ends_with('}'))
       continue;
+    if (line.size() > kLineLimit) return true;  // and not worth parsing twice
     const nlohmann::json record = parse_long_json(line, file.string(), "is not JSON");
     fields.look_at(record);
     if (fields.has_counts()) return false;

@@ -63,6 +63,8 @@ class SlurmFile {
              only_.empty() ? "" : " that --nodes names");
     }
     for (auto& [name, entry] : switches_) resolve(entry, 1);
+    if (!bare_.empty())
+      notes.push_back("left out, since they list no nodes: " + joined(bare_, ", ").substr(0, 200));
   }
 
   std::vector<std::string> notes;
@@ -96,6 +98,7 @@ class SlurmFile {
     if (!switches_.empty() && blocks_ != given.is_block)
       refuse("{}: has both switches and blocks, where a topology is of one kind", where);
     blocks_ = given.is_block;
+    if (given.nodes.empty() && given.switches.empty()) bare_.push_back(given.name);
     SlurmSwitch entry{where, charged(expand_hosts(given.switches, where)), {}, given.level};
     for (const std::string& node : charged(expand_hosts(given.nodes, where))) {
       if (only_.empty() || only_.contains(node))
@@ -152,6 +155,7 @@ class SlurmFile {
 
   std::string origin_;
   std::set<std::string> only_;
+  std::vector<std::string> bare_;  ///< switches with nothing below them
   std::unordered_map<std::string, std::int32_t> numbers_;
   std::map<std::string, SlurmSwitch, std::less<>> switches_;
   std::size_t entries_ = 0;

@@ -14,8 +14,8 @@ namespace {
 using Curve = std::vector<const Measurement*>;  // by size
 
 constexpr std::size_t kShortestCurve = 4;
-/// As a logarithm. A smaller deviation does the fit no harm.
-constexpr double kLeastDeviation = 0.05;
+/// As a logarithm. A change of protocol gives smaller deviations, and those belong in the fit.
+constexpr double kLeastDeviation = 0.1;
 /// How many times further off than any other a point must be.
 constexpr double kLoneliness = 8;
 

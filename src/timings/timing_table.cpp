@@ -103,6 +103,8 @@ class TimingTable final : public TimingReader {
     // A header may come again, where files were joined.
     if (read_header(line, where) || !columns_ || trimmed(line).starts_with('#')) return;
     const Cells row(line, columns_->separator());
+    if (row.text.size() == 1 && !row.number(0) && folded(row.text[0]) != "total")
+      return notes_.add(where, "this line is no row of the table, and was passed over");
     if (row.text.size() > columns_->size())
       refuse("{}: has more cells than the header; write numbers without commas", where);
     if (row.text.empty()) return;

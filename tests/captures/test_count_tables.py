@@ -96,7 +96,7 @@ def test_the_empty_steps_of_sglangs_ring_are_left_out(switchyard, form):
     for loads in (name, "t.h5"):
         figures = json.loads(switchyard(*place(loads, "--json")).stdout)
         # In the last two steps, the first device has 8 of 8 in one layer and 6 of 8 in the other.
-        assert_close(figures["held_out"]["before"], (8 / 4 + 6 / 4) / 2)
+        assert_close(figures["held_out"]["imbalance"]["before"], (8 / 4 + 6 / 4) / 2)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,7 @@ def test_the_empty_steps_of_sglangs_ring_are_left_out(switchyard, form):
         ("layer,e0,e1,e2\n0,5,6,7\n1,5,,7\n", [], "in:3: column 3 is empty"),
         ("layer,expert_0,expert_1\n0,5,6\n1,2,3\n0,1,4\n", [], 'in:4: the layer "0" comes again'),
         ("layer,expert,count\n0,0,1,500\n", [], "in:2: has more cells"),
+        ('{"layer": 0, "expert": 1, "count": 5}\n{"expert": 0, "count": 5}', [], "in:2: has the"),
         ("layer,unit,count\n0,0,5\n", [], "--column experts=NAME"),
         ("depth_of_layer,expert,count\n0,0,5\n", [], "--column layer=NAME"),
     ],

@@ -1,5 +1,7 @@
 """Columns and keys with other names."""
 
+import csv
+
 import pytest
 from capture_files import imported, json_lines, refusal
 from harness import assert_equal, assert_says
@@ -71,3 +73,19 @@ def test_logs_of_one_layer_each_are_not_taken_for_documents(switchyard):
     for n in range(2):
         switchyard.write(f"{n}.jsonl", json_lines({"layer": n, "topk_ids": t[n]} for t in IDS))
     assert_says(refusal(switchyard, "0.jsonl", "1.jsonl"), "1.jsonl: has other layers")
+
+
+def test_a_tokens_text_may_be_anything(switchyard):
+    with open(switchyard.folder / "in", "w", newline="") as file:
+        rows = [
+            (word, n, IDS[t][n]) for t, word in enumerate(["#", '",\n', "\n\n"]) for n in (0, 1)
+        ]
+        csv.writer(file).writerows([("token", "layer", "experts"), *rows])
+    assert_equal(imported(switchyard, "in")[0]["expert_ids"], IDS)
+    switchyard.write("in", 'token,layer,expert\n",0,1\na,0,2\n",0,3\n')
+    assert_says(refusal(switchyard, "in"), "in:2: has a quote that is not closed")
+
+
+def test_a_record_that_lost_its_layer_is_refused(switchyard):
+    switchyard.write("in", json_lines({"layer": n, "topk_ids": [1, 2]} for n in (0, None)))
+    assert_says(refusal(switchyard, "in"), "in:2: some records name their layer")

@@ -1,9 +1,8 @@
 """What every reader of text does with a file that is not text, or is far too long."""
 
 import gzip
-import os
 import pickle
-import signal
+import time
 import zipfile
 
 import numpy as np
@@ -33,16 +32,14 @@ def test_a_line_of_a_gigabyte_is_refused(switchyard, reader, start):
     assert_says(switchyard.refused(*READERS[reader]), "in", "the limit of", "MiB")
 
 
-@pytest.mark.parametrize("reader", ["calibrate", "predict"])
-def test_a_reader_obeys_sigterm_in_the_middle_of_a_line(switchyard, reader):
-    os.mkfifo(switchyard.folder / "in")
-    process = switchyard.start(*READERS[reader])
-    with open(switchyard.folder / "in", "wb", buffering=0) as pipe, pytest.raises(BrokenPipeError):
-        pipe.write(b"1," * 2**17)  # more than a pipe holds, so it is being read
-        process.send_signal(signal.SIGTERM)
-        for _ in range(16):  # half of the limit
-            pipe.write(b"1," * 2**16)
-    assert process.wait(TIMEOUT) in (130, 143, -signal.SIGTERM)
+def test_a_reader_obeys_sigterm_in_a_file_of_64_gibibytes(switchyard):
+    (switchyard.folder / "in").write_bytes(gzip.compress(b"\n" * 2**24) * 2**12)
+    process = switchyard.start(*READERS["log"])
+    while process.poll() is None and not list(switchyard.folder.glob(".t.h5*")):
+        time.sleep(0.01)  # until the rows have a place to wait in
+    process.terminate()
+    assert_says(process.communicate(timeout=TIMEOUT)[1], "stopped by SIGTERM")
+    assert [path.name for path in switchyard.folder.iterdir()] == ["in"]
 
 
 def test_json_that_would_fill_the_memory_is_refused(switchyard):

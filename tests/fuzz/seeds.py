@@ -64,7 +64,8 @@ TEXTS = {
         "layer;expert;count\n0;1;5\n2;0;1,5\n",
         "step,layer,expert,count\n0,0,1,0\n1,0,2,5\n",
         "layer,1,2,4\nL10,5,,1\nL2,2,4,\n",
-        '{"layer": 0, "expert": 1, "count": 2}\n{"layer": 1, "experts": [0, 3], "counts": [1, 1]}\n',
+        '{"layer": 0, "expert": 1, "count": 2}\n'
+        '{"layer": 1, "experts": [0, 3], "counts": [1, 1]}\n',
         '{"logical_count": [[[1, 2], [3, 4]]]}',
         '{"devices": 2, "group_size": 2, "phy2log": [[0, 1, 2, -1]]}',
     ],

@@ -68,6 +68,7 @@ READABLE = {
     + "# alltoall_perf\n"
     + log(old=True),
     "plain.csv": CSV,
+    "stray.csv": CSV.replace("\n16,1048576", "\nWARNING: a port is down\n16,1048576"),
     "excel.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
     "semicolons.csv": CSV.replace(",", ";"),
     "decimal-commas.csv": CSV.replace(",", ";").replace(".", ","),

@@ -175,3 +175,8 @@ def test_topology_yaml_and_what_scontrol_prints(switchyard, text, options, sizes
 def test_a_topology_that_cannot_be_read_is_named(switchyard, text, options, words):
     switchyard.write("in", text)
     assert_says(switchyard.refused("import", "in", *LIKE, *options), words)
+
+
+def test_a_leaf_without_nodes_is_noted(switchyard):
+    switchyard.write("in", SCONTROL_TREE)
+    assert_says(switchyard("import", "in", *LIKE).stdout, "list no nodes: s4")
