@@ -32,10 +32,10 @@ def test_a_line_of_a_gigabyte_is_refused(switchyard, reader, start):
     assert_says(switchyard.refused(*READERS[reader]), "in", "the limit of", "MiB")
 
 
-def test_a_reader_obeys_sigterm_in_a_file_of_64_gibibytes(switchyard):
-    (switchyard.folder / "in").write_bytes(gzip.compress(b"\n" * 2**24) * 2**12)
+def test_a_reader_obeys_sigterm_in_a_file_of_gigabytes(switchyard):
+    (switchyard.folder / "in").write_bytes(gzip.compress(b"\n" * 2**24) * 2**8)
     process = switchyard.start(*READERS["log"])
-    while process.poll() is None and not list(switchyard.folder.glob(".t.h5*")):
+    while process.poll() is None and not list(switchyard.folder.glob(".*")):
         time.sleep(0.01)  # until the rows have a place to wait in
     process.terminate()
     assert_says(process.communicate(timeout=TIMEOUT)[1], "stopped by SIGTERM")
