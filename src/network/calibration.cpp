@@ -233,15 +233,16 @@ class Calibrator::Search {
     return winner.has_value();
   }
 
-  /// Points that are too few to fit a ramp can still show that the given one is not theirs.
+  /// Points that are too few to fit a ramp can still show that the given one is not theirs. No
+  /// parameter is added, so less evidence will do.
   void try_without_ramp(int tier) {
     const Key key{tier, FitParameter::ramp};
-    if (best_.free.contains(key) || 2 * best_.free.size() < points_.size()) return;
+    if (best_.free.contains(key) || given_[tier].ramp.count() == 0) return;
     Trial trial = best_;
     set(trial.tiers[tier], key.second, 0);
     trial = refit(trial);
     trial.free.insert(key);
-    if (clearly_better(trial, best_, tier)) best_ = trial;
+    if (trial.loss < 0.8 * best_.loss) best_ = trial;
   }
 
   void keep_if_needless(Key key) {

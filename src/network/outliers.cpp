@@ -14,8 +14,8 @@ namespace {
 using Curve = std::vector<const Measurement*>;  // by size
 
 constexpr std::size_t kShortestCurve = 4;
-/// As a logarithm. A change of protocol gives smaller deviations, and those belong in the fit.
-constexpr double kLeastDeviation = 0.1;
+/// As a logarithm. A curve may bend at its small end, so the first size gets twice as much room.
+constexpr double kLeastDeviation = 0.05;
 /// How many times further off than any other a point must be.
 constexpr double kLoneliness = 8;
 
@@ -51,7 +51,7 @@ std::optional<std::size_t> loneliest(const Curve& curve) {
   double best = curve.size() > kShortestCurve ? kLoneliness : kLoneliness * kLoneliness;
   for (std::size_t i = 0; i < curve.size() && curve.size() >= kShortestCurve; ++i) {
     const double off = deviation(curve, i);
-    if (off < kLeastDeviation) continue;
+    if (off < (i == 0 ? 2 : 1) * kLeastDeviation) continue;
     Curve rest = curve;
     rest.erase(rest.begin() + static_cast<std::ptrdiff_t>(i));
     if (const double times = off / std::max(roughness(rest, i), 1e-9); times > best) {

@@ -108,6 +108,12 @@ def test_one_slow_or_fast_row_does_not_move_the_fit(switchyard, sizes, bad, slow
     assert_says(fit(switchyard, nccl(rows=rows))["notes"], "not fitted", f"run.log:{21 + bad}")
 
 
+@pytest.mark.parametrize(("bad", "slower"), [(2, 1.09), (4, 0.92), (5, 0.92)])
+def test_nor_does_one_of_six_that_is_a_little_off(switchyard, bad, slower):
+    rows = [row(size, slower=slower if i == bad else 1) for i, size in enumerate(SIZES[::2])]
+    fit(switchyard, nccl(rows=rows))
+
+
 LAST = row(SIZES[-1])
 
 
