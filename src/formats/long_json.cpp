@@ -54,8 +54,8 @@ nlohmann::json parse_long_json(std::string_view text, std::string_view where,
   if (text.size() > kBytesBetweenChecks) {
     check_json_size(text, where);
     try {
-      return nlohmann::json::parse(InterruptibleBytes{text.data()},
-                                   InterruptibleBytes{text.data() + text.size()});
+      return nlohmann::json::parse(InterruptibleBytes{text.begin()},
+                                   InterruptibleBytes{text.end()});
     } catch (const nlohmann::json::exception&) {
       refuse("{}: {}; is it cut off?", where, problem);
     }

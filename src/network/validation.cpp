@@ -85,6 +85,9 @@ std::vector<std::string> place_ranks(const Topology& machine, std::span<Measurem
   for (Measurement& point : points) {
     const bool given = point.per_node > 0;
     if (!given) point.per_node = ranks_on_a_node(machine, point, widest);
+    // A number that counts the ranks of all groups agrees with the log, which knows the groups.
+    if (given && point.per_node == point.hosts.all_ranks && point.hosts.doubt.empty())
+      point.per_node = point.hosts.ranks;
     point.per_node = std::min({point.per_node, node, point.ranks});
     if (divide_up(point.ranks, point.per_node) > machine.devices() / node) {
       refuse("{}: {} at {} a node are more than the topology {} holds, which has {} of {}",

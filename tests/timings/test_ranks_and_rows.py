@@ -56,7 +56,8 @@ def fit(switchyard, text, *options, layout=(16, 8)):
 
 def test_groups_with_a_rank_on_each_node_measure_the_network(switchyard):
     listed = [(device, host, device) for _, host, device in TWO_NODES]
-    fit(switchyard, nccl(listed, ranks=2), layout=(2, 1))
+    for options in ([], ["--per-node=8"]):
+        fit(switchyard, nccl(listed, ranks=2), *options, layout=(2, 1))
 
 
 def test_groups_inside_the_nodes_do_not(switchyard):
