@@ -82,7 +82,7 @@ TraceLabel complete(TraceLabel label, std::int64_t layers, const TraceShape& sha
 }
 
 /// What goes into the trace.
-struct Selection {
+struct KeptParts {
   std::vector<std::int64_t> layers;
   bool drops_zeros = false;                        ///< tokens that are zeros in every layer
   std::vector<std::vector<IdenticalRun>> skipped;  ///< by recording
@@ -102,7 +102,7 @@ std::vector<LayerHolds> holdings(const Survey& survey, const TraceShape& shape) 
 /// Notes the runs of identical tokens, and leaves in `chosen` those to skip. Returns the tokens of
 /// them all.
 std::int64_t sort_out_runs(std::span<const Recording> recordings, const TraceRequest& request,
-                           std::int64_t tokens, Selection& chosen,
+                           std::int64_t tokens, KeptParts& chosen,
                            std::vector<std::string>& notes) {
   const auto fate = [](bool skipped, std::string_view flag) {
     return skipped ? "they were skipped"
@@ -141,7 +141,7 @@ std::int64_t sort_out_runs(std::span<const Recording> recordings, const TraceReq
 }
 
 /// `in_runs` tokens have been noted already.
-void note_oddities(const Survey& survey, const TraceShape& shape, const Selection& chosen,
+void note_oddities(const Survey& survey, const TraceShape& shape, const KeptParts& chosen,
                    std::int64_t in_runs, std::vector<std::string>& notes) {
   const std::int64_t dropped = chosen.drops_zeros ? survey.zero_tokens : 0;
   if (dropped > 0) {
@@ -190,7 +190,7 @@ void note_oddities(const Survey& survey, const TraceShape& shape, const Selectio
 
 /// The tokens and layers of a block that are chosen. `first` is its first token.
 TokenBlock chosen_part(TokenBlock block, std::int64_t first, const TraceShape& from,
-                       const Selection& chosen, std::span<const IdenticalRun> skipped) {
+                       const KeptParts& chosen, std::span<const IdenticalRun> skipped) {
   TokenBlock kept;
   const std::int64_t each = from.layers * from.width;
   for (std::int64_t t = 0; t * each < std::ssize(block.values); ++t) {
@@ -248,7 +248,7 @@ WrittenTrace write_trace(std::span<const Recording> recordings, const TraceReque
   const TraceShape& from = recordings.front().shape;
   WrittenTrace out{from, request.label, 0, {}};
   Survey survey(from, request.label.experts);
-  Selection chosen;
+  KeptParts chosen;
   FileNotes of_files;
   out.shape.rows = 0;
   for (const Recording& recording : recordings) {
