@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "captures/route_log.h"
 #include "core/error.h"
@@ -18,17 +19,17 @@ namespace {
 std::vector<bool> layers_with_experts(const ModelConfig& config) {
   std::int64_t layers = 0;
   std::int64_t every = 1;
-  std::vector<std::int64_t> dense;
+  std::set<std::int64_t> dense;
   for (const Node& node : config.settings) {
     if (node.key == "model.encoder_blocks") return {};
     if (node.key == "model.layers") layers = node.integer(1, 4096);
     if (node.key == "model.moe_every") every = node.integer(1, 4096);
     if (node.key != "model.dense_blocks") continue;
-    for (const Node& block : node.list()) dense.push_back(block.integer(0, 1 << 20));
+    for (const Node& block : node.list()) dense.insert(block.integer(0, 1 << 20));
   }
-  std::vector<bool> has_experts;
-  for (std::int64_t i = 0; i < layers * every + std::ssize(dense); ++i)
-    has_experts.push_back(i % every == every - 1 && std::ranges::count(dense, i) == 0);
+  std::vector<bool> has_experts(layers * every + std::ssize(dense));
+  for (std::int64_t i = 0; i < std::ssize(has_experts); ++i)
+    has_experts[i] = i % every == every - 1 && !dense.contains(i);
   return has_experts;
 }
 
