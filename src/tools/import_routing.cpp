@@ -1,6 +1,5 @@
 #include <cmath>
 #include <cstring>
-#include <set>
 
 #include "captures/route_log.h"
 #include "core/error.h"
@@ -15,24 +14,6 @@
 namespace switchyard {
 namespace {
 
-/// For each of a decoder's layers, as serving engines count them.
-std::vector<bool> layers_with_experts(const ModelConfig& config) {
-  std::int64_t layers = 0;
-  std::int64_t every = 1;
-  std::set<std::int64_t> dense;
-  for (const Node& node : config.settings) {
-    if (node.key == "model.encoder_blocks") return {};
-    if (node.key == "model.layers") layers = node.integer(1, 4096);
-    if (node.key == "model.moe_every") every = node.integer(1, 4096);
-    if (node.key != "model.dense_blocks") continue;
-    for (const Node& block : node.list()) dense.insert(block.integer(0, 1 << 20));
-  }
-  std::vector<bool> has_experts(layers * every + std::ssize(dense));
-  for (std::int64_t i = 0; i < std::ssize(has_experts); ++i)
-    has_experts[i] = i % every == every - 1 && !dense.contains(i);
-  return has_experts;
-}
-
 TraceRequest trace_request(const ImportRequest& request) {
   TraceRequest trace{{},
                      request.skip_warmup,
@@ -43,8 +24,14 @@ TraceRequest trace_request(const ImportRequest& request) {
   if (!request.config.empty()) {
     const std::string file = config_file(request.config).string();
     trace.label.config = read_file(file, kConfigLimit);
-    const ModelConfig config = parse_model_config(trace.label.config, file);
-    trace.has_experts = layers_with_experts(config);
+    const ModelConfig config =
+        parse_model_config(trace.label.config, file, [&](const std::string& key) {
+          // A run of the trace notes what else is in doubt.
+          if (key == "model.experts") return request.experts > 0;
+          if (key == "routing.top_k") return request.top_k > 0;
+          return key != "whole.moe_layers" || request.dense_layers.has_value();
+        });
+    trace.has_experts = config.has_experts;
     for (const Node& node : config.settings) {
       if (node.key == "model.experts") trace.label.experts = node.integer(1, kMaxExperts);
       if (node.key == "model.layers") trace.layers = node.integer(1, 4096);

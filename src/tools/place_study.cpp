@@ -186,7 +186,7 @@ class Study {
   }
 
   void add_domain(const std::filesystem::path& file, LoadPart& seen) {
-    const Loads other = read_loads(file);
+    const Loads other = read_loads(file, settings().model.experts);
     if (!other.counts || !loads_.counts) {
       refuse(
           "{}: has tokens, but several --loads must all be counts; record the domains in one trace",

@@ -78,7 +78,8 @@ def bring_files(switchyard, text):
     )
     switchyard.write("config.json", json.dumps(CONFIG))
     np.save(folder / "request-0.npy", draw.random((400, 2, 64)).argsort()[..., :2])
-    np.savetxt(folder / "counts.csv", draw.integers(1, 99, (2, 256)), "%d", ",")
+    for name in ("counts.csv", "code.csv", "chat.csv"):
+        np.savetxt(folder / name, draw.integers(1, 99, (2, 256)), "%d", ",")
     ids = np.load(folder / "request-0.npy").tolist()
     switchyard.write("responses.jsonl", json.dumps({"choices": [{"routed_experts": ids}]}))
     switchyard.write("phy2log.json", json.dumps([list(range(64))]))
