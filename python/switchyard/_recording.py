@@ -210,7 +210,8 @@ def record(
         if not logits:
             writer.file.attrs["final_weights"] = 1
         stacks = [_Stack(module, own, recording, config) for module, own in _stacks(model, taps)]
-        for listener in (*taps.values(), *stacks):
+        listeners: list[Tap | _Stack] = [*taps.values(), *stacks]
+        for listener in listeners:
             for handle in listener.attach():
                 undo.callback(handle.remove)
         yield recording

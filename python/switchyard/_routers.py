@@ -63,7 +63,7 @@ class Tap:
         """What is added to the scores to choose, but not to weigh."""
         for holder in (*self.router.modules(), self.block):
             for name in _BIAS_NAMES:
-                if torch.is_tensor(bias := getattr(holder, name, None)):
+                if (bias := getattr(holder, name, None)) is not None and torch.is_tensor(bias):
                     return np.asarray(bias.detach().float().flatten().cpu().numpy())
         return None
 
