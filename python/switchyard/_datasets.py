@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -31,7 +32,7 @@ def figures_of(run: Run) -> dict[str, Any]:
 
 def groups_of(run: Run) -> list[str]:
     with run.opened() as file:
-        names = [name for name in file if name not in ("steps_done", "inputs")]
+        names = [name for name in file if name != "inputs" and isinstance(file[name], h5py.Group)]
     left_out = {"validation": not run.finished, "tensors": run.steps == 0}
     return [name for name in names if not left_out.get(name)]
 

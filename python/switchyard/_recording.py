@@ -1,6 +1,7 @@
 """Records a transformers model's routing while it runs."""
 
 import contextlib
+import functools
 import inspect
 import os
 import warnings
@@ -125,6 +126,7 @@ class _Stack:
     def __init__(self, module: Any, taps: "list[Tap]", recording: Recording, config: Any) -> None:
         self.module, self.taps, self.recording = module, taps, recording
         self.pad = getattr(config, "pad_token_id", None)
+        self.ends: list[int] = []  # while `generate` runs: what it feeds to a finished sequence
         self.has_encoder = bool(getattr(module, "is_decoder", False))
         self.real: NDArray[np.bool_] = np.zeros((0, 0), bool)
         self.labels: dict[str, NDArray[Any]] = {}  # of each sequence
@@ -139,8 +141,8 @@ class _Stack:
         given = dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
         ids, mask = given.get("input_ids"), given.get("attention_mask")
         batch, length = (given["inputs_embeds"] if ids is None else ids).shape[:2]
-        cache = given.get("past_key_values")
-        past = int(cache.get_seq_length()) if hasattr(cache, "get_seq_length") else 0
+        caches = [value for value in given.values() if hasattr(value, "get_seq_length")]
+        past = int(caches[0].get_seq_length()) if caches else 0
         if mask is None:
             self.real = np.ones((batch, length), bool)
         elif getattr(mask, "ndim", 0) == 2:
@@ -154,11 +156,40 @@ class _Stack:
         if ids is not None and self.pad is not None and (past > 0 or self.has_encoder):
             first = int(past == 0)
             self.real[:, first:] &= ids[:, first:].cpu().numpy() != self.pad
+        if ids is not None and past > 0 and length == 1:
+            self.real &= ~np.isin(ids.cpu().numpy(), self.ends)
         if past == 0 or len(self.labels.get("document", ())) != batch:
             self.labels = self.recording._begin_documents(batch)
 
     def _after(self, _module: Any, _args: Any, _output: Any) -> None:
         self.recording._add(self.taps, self.real, self.labels)
+
+
+def _watch_generation(model: Any, stacks: list[_Stack], undo: contextlib.ExitStack) -> None:
+    """Only the arguments of `generate` say with which tokens it ends and pads a sequence."""
+    own, generate = vars(model).get("generate"), model.generate
+
+    @functools.wraps(generate)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        configs = (kwargs.get("generation_config"), *args[1:2], model.generation_config)
+
+        def option(name: str) -> Any:
+            values = [kwargs.get(name), *(getattr(config, name, None) for config in configs)]
+            return next((value for value in values if value is not None), [])
+
+        if option("use_cache") is False:
+            raise ValueError("without its cache, generate would route each token again and again")
+        ends = [np.ravel(option(name)) for name in ("eos_token_id", "pad_token_id")]
+        try:
+            for stack in stacks:
+                stack.ends = np.concatenate(ends).tolist()
+            return generate(*args, **kwargs)
+        finally:
+            for stack in stacks:
+                stack.ends = []
+
+    model.generate = watched
+    undo.callback(lambda: setattr(model, "generate", own) if own else delattr(model, "generate"))
 
 
 def _stacks(model: Any, taps: "dict[Any, Tap]") -> "Iterator[tuple[Any, list[Tap]]]":
@@ -214,6 +245,8 @@ def record(
         for listener in listeners:
             for handle in listener.attach():
                 undo.callback(handle.remove)
+        if hasattr(model, "generate"):
+            _watch_generation(model, stacks, undo)
         yield recording
         if recording.tokens == 0:
             raise ValueError(f"no token passed through the model, so {path} was not written")

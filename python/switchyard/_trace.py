@@ -60,7 +60,7 @@ class TraceWriter:
             if dataset.maxshape[0] is None:  # an interrupt may have come within `append`
                 dataset.resize(self.tokens, axis=0)
         if any(name is not None for name in self._domains):
-            self.file["domain"] = [name or "" for name in self._domains]
+            self.file["domain"] = [str(name or "") for name in self._domains]
         elif "token_domain" in self.file:
             del self.file["token_domain"]
         self.file.close()

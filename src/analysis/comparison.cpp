@@ -44,6 +44,10 @@ std::set<std::string> comparable(const Result& result, const Result& other) {
     if (path == "steps_done" || path.starts_with("measured/") || path.starts_with("inputs/") ||
         (path.starts_with("modelled/whole_") && !other.stores_full_model()))
       continue;
+    // Where one has no part for the gradients, the steps and their phases still tell.
+    if (path == "modelled/part_seconds" && other.has(path) &&
+        result.shape(path).back() != other.shape(path).back())
+      continue;
     if (!path.starts_with("validation/") || result.validated()) paths.insert(path);
   }
   return paths;

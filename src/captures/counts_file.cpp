@@ -9,7 +9,7 @@
 #include "captures/count_entries.h"
 #include "captures/counts_table.h"
 #include "captures/json_record.h"
-#include "formats/long_json.h"
+#include "formats/json.h"
 #include "formats/text_file.h"
 
 namespace switchyard {
@@ -25,7 +25,7 @@ Counts shaped(std::vector<std::int64_t> shape, const std::string& origin) {
 
 Grid json_grid(const std::filesystem::path& file) {
   const std::string origin = file.string();
-  const nlohmann::json root = parse_long_json(read_text(file, kJsonLimit), origin, "is not JSON");
+  const nlohmann::json root = parse_json(read_text(file, kJsonLimit), origin, "is not JSON");
   const auto* const counts = member(root, std::array{"logical_count"});
   const auto* const slots = member(root, std::array{"phy2log", "physical_to_logical_map"});
   if (member(root, std::array{"model_type", "architectures"}) != nullptr) {

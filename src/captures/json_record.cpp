@@ -1,7 +1,7 @@
 #include "captures/json_record.h"
 
 #include "core/interrupt.h"
-#include "formats/long_json.h"
+#include "formats/json.h"
 #include "formats/text_file.h"
 
 namespace switchyard {
@@ -51,7 +51,7 @@ void for_each_record(
     const std::function<void(const nlohmann::json&, const std::string&, std::int64_t)>& visit) {
   const std::string origin = file.string();
   if (const auto lines = first_lines(file, 1); !lines.empty() && opens_long_value(lines[0])) {
-    const nlohmann::json root = parse_long_json(read_text(file, kJsonLimit), origin, "is not JSON");
+    const nlohmann::json root = parse_json(read_text(file, kJsonLimit), origin, "is not JSON");
     if (!root.is_array()) return visit(root, origin, 1);
     for (std::int64_t i = 1; i <= std::ssize(root); ++i) {
       check_interrupt();
@@ -64,7 +64,7 @@ void for_each_record(
     begun = begun || trimmed(line).starts_with('{');
     if (!begun || trimmed(line).starts_with('#')) return;
     const std::string where = fmt::format("{}:{}", origin, number);
-    visit(parse_long_json(line, where, "is not one JSON object on one line"), where, number);
+    visit(parse_json(line, where, "is not one JSON object on one line"), where, number);
   });
 }
 

@@ -8,7 +8,7 @@
 #include "captures/log_table.h"
 #include "captures/responses.h"
 #include "core/interrupt.h"
-#include "formats/long_json.h"
+#include "formats/json.h"
 
 namespace switchyard {
 namespace {
@@ -161,7 +161,7 @@ bool is_route_log(const std::filesystem::path& file, const GivenFields& given) {
       if (names_routed_experts(text) || trimmed(line) == "{") return names_routed_experts(text);
       const std::size_t next = text.find_first_not_of(" \t\r\n", text.find('[') + 1);
       if (next == std::string::npos || text[next] != '{') return false;
-      fields.look_at(parse_long_json(text, file.string(), "is not JSON").front());
+      fields.look_at(parse_json(text, file.string(), "is not JSON").front());
       return !fields.fields().has(Field::count) || fields.fields().has(Field::token);
     }
     if (!trimmed(line).starts_with('{')) {
@@ -174,7 +174,7 @@ bool is_route_log(const std::filesystem::path& file, const GivenFields& given) {
         has_key("\"physical_to_logical_map\"") || !trimmed(line).ends_with('}'))
       continue;
     if (line.size() > kLineLimit) return true;  // and not worth parsing twice
-    const nlohmann::json record = parse_long_json(line, file.string(), "is not JSON");
+    const nlohmann::json record = parse_json(line, file.string(), "is not JSON");
     fields.look_at(record);
     if (fields.has_counts()) return false;
     if (fields.has_choices() || fields[Field::layer] != nullptr || record.contains("meta_info") ||

@@ -32,16 +32,6 @@ Usage advise_usage() {
       "  switchyard advise --model olmoe --topology dgx-h100 --devices 64 --drops 1% -o best.toml"};
 }
 
-double drops_of(const Options& options) {
-  const std::string typed(trimmed(options.text("drops", "0")));
-  if (!typed.ends_with('%')) {
-    const double share = options.value("drops", "0").number(0, 100);
-    if (share >= 1) refuse("--drops {0} is a share, below 1; for percent, write {0}%", typed);
-    return share;
-  }
-  return parse_value(typed.substr(0, typed.size() - 1), "--drops", "advise").number(0, 100) / 100;
-}
-
 UnresolvedConfig unresolved_of(const Options& options) {
   const auto& files = options.operands(0, 1);
   if (files.empty()) {
@@ -161,7 +151,7 @@ int advise(Arguments arguments) {
   const std::string output = options.text("output");
   Transport alone;
   ProgressBar bar(alone);
-  AdviceRequest request{unresolved_of(options), drops_of(options), {}, bar.stages()};
+  AdviceRequest request{unresolved_of(options), options.share("drops"), {}, bar.stages()};
   request.unresolved.protect_inputs();
   if (options.has("output")) check_output(output, options.has("force"));
   for (const std::string& assignment : options.all("set"))

@@ -1,6 +1,9 @@
 #include "tools/export.h"
+#include <fmt/format.h>
 #include "checkpoint/model_export.h"
+
 #include "cli/options.h"
+#include "config/architectures.h"
 #include "core/files.h"
 #include "core/interrupt.h"
 #include "formats/placement_file.h"
@@ -58,7 +61,13 @@ std::string write_for_sglang(const PlacementFile& file, const std::string& origi
     text += fmt::format("\n{} now repeat an expert of the same device, which moves no load.",
                         counted(map.filled, "empty slot"));
   if (!output.ends_with(".json")) text += "\nSGLang reads it only under a name that ends in .json.";
-  if (!options.has("dense-layers") && file.dense_layers.empty())
+  if (!file.unlisted_layers.empty()) {
+    const bool other =
+        options.has("dense-layers") && options.numbers("dense-layers") != file.unlisted_layers;
+    text += fmt::format(
+        "\nIts model's dense layers are {}, {}.", fmt::join(file.unlisted_layers, ", "),
+        other ? "which is not what --dense-layers says" : "and lists were added for them");
+  } else if (!options.has("dense-layers") && file.dense_layers.empty())
     text += "\nSGLang wants a list for each dense layer too; if it lacks them, add --dense-layers.";
   return text;
 }
@@ -93,7 +102,8 @@ class Exporter {
     const PlacementFile file{stored_tables(result_, step, s_.devices),
                              s_.placement.ep_size,
                              {},
-                             std::string(shown_value(s_, "placement.replica"))};
+                             std::string(shown_value(s_, "placement.replica")),
+                             sglang ? dense_layers_around(s_) : std::vector<std::int64_t>()};
     if (!sglang) write(to_phy2log(file));
     return fmt::format("the placement of {} at step {}, on {} with {} each{}",
                        counted(s_.model.layers, "layer"), step,

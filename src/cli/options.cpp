@@ -111,6 +111,16 @@ std::string Options::required(const std::string& name, const std::string& exampl
   return text(name);
 }
 
+double Options::share(const std::string& name) const {
+  const std::string typed(trimmed(text(name, "0")));
+  if (typed.ends_with('%'))
+    return parse_value(typed.substr(0, typed.size() - 1), "--" + name, command_).number(0, 100) /
+           100;
+  const double share = value(name, "0").number(0, 100);
+  if (share >= 1) refuse("--{0} {1} is a share, below 1; for percent, write {1}%", name, typed);
+  return share;
+}
+
 Bytes Options::size(const std::string& name, const std::string& fallback) const {
   std::string typed(trimmed(text(name, fallback)));
   const char last = typed.empty() ? ' ' : static_cast<char>(std::toupper(typed.back()));

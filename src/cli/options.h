@@ -50,6 +50,8 @@ class Options {
   [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
   /// Refuses a command line without it.
   [[nodiscard]] std::string required(const std::string& name, const std::string& example) const;
+  /// As 0.01 or 1%; 0 if it is not given.
+  [[nodiscard]] double share(const std::string& name) const;
   /// Bytes: a number, bare, with a unit, or with nccl-tests' K, M or G, which are powers of two.
   [[nodiscard]] Bytes size(const std::string& name, const std::string& fallback) const;
   /// Numbers such as "0-2,5", in order; none if the option is not given.

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "cli/options.h"
+#include "config/architectures.h"
 #include "core/interrupt.h"
 #include "formats/json_output.h"
 #include "formats/placement_file.h"
@@ -26,7 +27,8 @@ Usage place_usage() {
        {"slots", "N", "of all its devices together (default: the fewest that hold the experts)"},
        {"output,o", "FILE", "the placement, for placement.file or as EPLB's phy2log"},
        {"expert-groups", "N", "keep each of so many blocks of experts inside a node"},
-       {"replica", "RULE", "how tokens will pick among replicas: even (default), near or sglang"},
+       {"replica", "RULE",
+        "how tokens will pick among replicas: even (default), near, sglang or sglang-first"},
        {"drift", "SHARE",
         "how much an expert's load will change, beyond what the loads show; 0 is not at all"},
        {"fill", "", "leave no slot empty, even where that would be better"},
@@ -62,7 +64,8 @@ Json trial_json(const Trial& trial) {
 
 constexpr std::array kReplicaRules = {
     "share their expert's tokens evenly", "serve the devices nearest to them",
-    "serve the devices nearest to them, as in SGLang's static dispatch"};
+    "serve the devices nearest to them, as in SGLang's static dispatch",
+    "serve the devices nearest to them, as in SGLang's earlier releases"};
 
 std::string study_text(const PlaceStudy& study, const std::string& output) {
   const Settings& s = study.experiment.settings;
@@ -104,11 +107,17 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
       "seen.\n",
       printable(output), columns(head, "l"), columns(loads, "lr"));
   const Imbalance seen = study.seen.mean();
-  if (s.placement.replica != Replica::sglang && seen.in_sglang > seen.after + 0.01) {
+  if (s.placement.replica < Replica::sglang && seen.in_sglang > seen.after + 0.01) {
     text += fmt::format(
         "  SGLang sends to the nearest replica, and would have {:.3f} on the loads that were seen. "
         "For it, add --replica sglang.\n",
         seen.in_sglang);
+  }
+  if (s.placement.replica == Replica::sglang && seen.in_earlier_sglang > seen.in_sglang + 0.01) {
+    text += fmt::format(
+        "  Earlier releases of SGLang always take a node's first replica, and would have {:.3f}. "
+        "For them, use --replica sglang-first.\n",
+        seen.in_earlier_sglang);
   }
   if (steps.size() > 1) {
     text += fmt::format(
@@ -117,7 +126,7 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
         value_of(s, "exchange.wire"), shown_value(s, "exchange.algorithm"), passes_text(s),
         columns(steps, "lr"));
   }
-  if (s.placement.replica == Replica::sglang) {
+  if (s.placement.replica >= Replica::sglang) {
     text += fmt::format(
         "\nFor SGLang's file and launch flags: switchyard export {} --as sglang -o map.json\n",
         printable(shell_word(output)));
@@ -143,7 +152,7 @@ int place(Arguments arguments) {
   const std::vector<std::string> loads = options.all("loads");
   request.loads = loads.front();
   request.more_loads.assign(loads.begin() + 1, loads.end());
-  if (options.has("drift")) request.drift = options.value("drift", "").number(0, 2);
+  if (options.has("drift")) request.drift = options.share("drift");
   const std::string output = options.required("output", "placement.json");
   check_output(output, options.has("force"));
   const std::int32_t all = load_topology(topology).devices();
@@ -165,7 +174,9 @@ int place(Arguments arguments) {
       study_placement(request, Job(alone, options.threads(), {}, {}).threads());
   write_text(output,
              to_phy2log({study.tables, study.experiment.settings.devices, study.dense_layers,
-                         std::string(shown_value(study.experiment.settings, "placement.replica"))}),
+                         std::string(shown_value(study.experiment.settings, "placement.replica")),
+                         study.dense_layers.empty() ? dense_layers_around(study.experiment.settings)
+                                                    : std::vector<std::int64_t>()}),
              options.has("force"));
   if (!options.has("json")) {
     fmt::print("{}", study_text(study, output));

@@ -90,6 +90,19 @@ void deal_linear_layers(Architecture& model, const Settings::Whole& whole) {
 
 }  // namespace
 
+std::vector<std::int64_t> dense_layers_around(const Settings& settings) {
+  const Settings::Model& m = settings.model;
+  const Settings::Whole& whole = settings.whole;
+  if (m.encoder_blocks > 0 || m.layers != whole.moe_layers) return {};
+  const MoePattern pattern = decoder_pattern(m.layers, m.moe_every, m.dense_blocks);
+  if (std::ssize(pattern) != whole.attention_layers + whole.linear_layers) return {};
+  std::vector<std::int64_t> dense;
+  for (std::int64_t layer = 0; layer < std::ssize(pattern); ++layer) {
+    if (!pattern[layer]) dense.push_back(layer);
+  }
+  return dense;
+}
+
 bool is_among(std::span<const char* const> keys, std::string_view key) {
   return std::ranges::count(keys, key) > 0;
 }

@@ -33,6 +33,9 @@ inline constexpr std::array kWholeShapeKeys = {
   return is_among(kBlockKeys, key) || is_among(kWidthKeys, key);
 }
 
+/// A decoder's layers without experts, if `model.layers` are all the others and each has attention.
+[[nodiscard]] std::vector<std::int64_t> dense_layers_around(const Settings& settings);
+
 [[nodiscard]] FeedForwardShape executed_layer(const Settings& settings);
 [[nodiscard]] FeedForwardShape costed_layer(const Settings& settings);
 

@@ -27,7 +27,7 @@ enum class BackendName : std::uint8_t { cpu, cuda };
 enum class SourceName : std::uint8_t { gate, uniform, zipf, domains, trace, custom };
 enum class Policy : std::uint8_t { contiguous, round_robin, random, file, optimized };
 enum class Objective : std::uint8_t { time, load };
-enum class Replica : std::uint8_t { even, near, sglang };
+enum class Replica : std::uint8_t { even, near, sglang, sglang_first };
 enum class BalanceMethod : std::uint8_t { loss, bias, none };
 
 /// An experiment's values, with their defaults. declarations.cpp says what each means.

@@ -234,7 +234,7 @@ void UnresolvedConfig::set(const Node& value) {
   const std::string key = released_name(value.key);
   const bool unchanged = given_.contains(key) && given_.at(key).toml() == value.toml();
   keeps_shape_ = keeps_shape_ && (unchanged || !reshapes(key));
-  if (!keeps_shape_ || (!unchanged && key.starts_with("routing."))) recorded_.reset();
+  if (!keeps_shape_) recorded_.reset();
   std::erase_if(derived_, [&](const std::string& other) {
     const bool stays =
         keeps_shape_ && (shapes_the_model(other) ||

@@ -68,7 +68,8 @@ class UnresolvedConfig {
   [[nodiscard]] bool was_default(const std::string& key) const { return defaults_.contains(key); }
   /// Whether the model has a result's recorded shape, to which no preset or config may add.
   [[nodiscard]] bool keeps_shape() const { return keeps_shape_; }
-  /// Those of the result that is repeated or resumed, unless its model or routing is changed.
+  /// Those of the result that is repeated or resumed, unless its model or its routing source is
+  /// changed.
   [[nodiscard]] const std::optional<Settings>& recorded() const { return recorded_; }
 
  private:

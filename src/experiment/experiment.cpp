@@ -60,6 +60,8 @@ std::vector<std::string> Experiment::balance_scopes() const {
 }
 
 ReplicaRule Experiment::replica_rule() const {
+  if (settings.placement.replica == Replica::sglang_first)
+    return earlier_sglang_rule(topology.node_size());
   if (settings.placement.replica == Replica::sglang) return sglang_rule(topology.node_size());
   return {settings.placement.replica == Replica::near ? unit_sizes(topology)
                                                       : std::vector<std::int32_t>()};

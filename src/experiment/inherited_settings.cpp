@@ -31,30 +31,34 @@ void drop_unfitting_settings(Experiment& x) {
   }
 }
 
-void keep_recorded_settings(Experiment& x, const Settings& recorded) {
-  std::vector<std::string> others;
-  const auto keep = [&](const char* key, auto& field, const auto& value) {
-    if (field == value || x.was_given(key) || !x.places.contains(key)) return;
-    others.push_back(fmt::format("{} = {}", key, value_of(x.settings, key)));
-    field = value;
-  };
-  Settings& s = x.settings;
-  GateRule& gate = s.routing.gate;
-  const GateRule& theirs = recorded.routing.gate;
-  keep("routing.score", gate.score, theirs.score);
-  keep("routing.normalize", gate.weighting.normalize, theirs.weighting.normalize);
-  keep("routing.scale", gate.weighting.scale, theirs.weighting.scale);
-  keep("routing.expert_groups", gate.expert_groups, theirs.expert_groups);
-  keep("routing.groups_kept", gate.groups_kept, theirs.groups_kept);
-  keep("balance.method", s.balance.method, recorded.balance.method);
-  keep("balance.scope", s.balance.scope, recorded.balance.scope);
-  keep("balance.weight", s.balance.weight, recorded.balance.weight);
-  keep("whole.window", s.whole.window, recorded.whole.window);
-  keep("whole.window_layers", s.whole.window_layers, recorded.whole.window_layers);
-  if (others.empty()) return;
+RecordedSettings::RecordedSettings(std::optional<Settings> recorded)
+    : recorded_(std::move(recorded)) {}
+
+std::optional<Node> RecordedSettings::instead_of(const Node& inherited) {
+  if (!recorded_) return inherited;
+  const Setting& setting = find_setting(inherited.key, inherited.where);
+  Settings fresh;
+  setting.codec.read(inherited, fresh);
+  const std::string value = value_of(fresh, inherited.key);
+  if (value == value_of(*recorded_, inherited.key)) return inherited;
+  others_.push_back(fmt::format("{} = {}", inherited.key, value));
+  const std::optional<Node> kept = setting.get(*recorded_);
+  return kept ? std::optional(Node{kept->value, inherited.key, inherited.where}) : std::nullopt;
+}
+
+void RecordedSettings::finish(Experiment& x) {
+  if (!recorded_) return;
+  for (const char* key : {"balance.method", "balance.scope", "balance.weight"}) {
+    const Setting& setting = find_setting(key, x.origin);
+    const std::optional<Node> now = setting.get(x.settings);
+    if (!now || x.was_given(key)) continue;
+    if (const auto kept = instead_of({now->value, key, x.origin}))
+      setting.codec.read(*kept, x.settings);
+  }
+  if (others_.empty()) return;
   x.notes.push_back(
       fmt::format("the result's recorded settings are kept; a new run of its model would have {}",
-                  joined(others, ", ")));
+                  joined(others_, ", ")));
 }
 
 }  // namespace switchyard

@@ -11,6 +11,19 @@ namespace switchyard {
 void drop_unfitting_settings(Experiment& x);
 
 /// To a result that is repeated or resumed, from a release that did not bring it.
-void keep_recorded_settings(Experiment& x, const Settings& recorded);
+class RecordedSettings {
+ public:
+  /// Without any, nothing gives way.
+  explicit RecordedSettings(std::optional<Settings> recorded);
+
+  /// None if the result left that setting unset.
+  [[nodiscard]] std::optional<Node> instead_of(const Node& inherited);
+  /// Does the same for a checkpoint's load balancing, and writes the note.
+  void finish(Experiment& x);
+
+ private:
+  std::optional<Settings> recorded_;
+  std::vector<std::string> others_;
+};
 
 }  // namespace switchyard

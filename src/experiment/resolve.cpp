@@ -39,7 +39,7 @@ Scores scores_of(const Settings& s, const std::optional<Trace>& trace) {
 class Resolver {
  public:
   explicit Resolver(const UnresolvedConfig& unresolved)
-      : unresolved_(unresolved), s_(experiment_.settings) {
+      : unresolved_(unresolved), s_(experiment_.settings), recorded_(unresolved.recorded()) {
     experiment_.settings = unresolved.settings();
     experiment_.origin = unresolved.origin();
     for (const auto& [key, node] : unresolved.given()) {
@@ -68,9 +68,8 @@ class Resolver {
     if (saved) inherit_shape(experiment_, *saved);
     derive("routing.groups_kept", s_.routing.gate.groups_kept, s_.routing.gate.expert_groups);
     // Routing that is replayed has no rule of its own, but its model has.
-    const GateRule model_rule =
-        (applies("routing.expert_groups", experiment_) ? s_ : left_out_).routing.gate;
-    if (unresolved_.recorded()) keep_recorded_settings(experiment_, *unresolved_.recorded());
+    const GateRule model_rule = (s_.routing.gate.expert_groups > 1 ? s_ : brought_).routing.gate;
+    recorded_.finish(experiment_);
     drop_unfitting_settings(experiment_);
     derive("devices", s_.devices, experiment_.topology.devices());
     derive("execute.d_model", s_.execute.d_model, s_.model.d_model);
@@ -191,13 +190,22 @@ class Resolver {
   void apply_defaults(std::span<const Node> defaults, const std::string& where, const char* whose) {
     std::vector<std::string> left_out;
     for (const Node& node : defaults) {
-      if (experiment_.places.contains(node.key)) continue;
+      if (experiment_.places.contains(node.key)) {
+        // Only for the note.
+        if (unresolved_.was_derived(node.key) && node.key.starts_with("whole."))
+          std::ignore = recorded_.instead_of(node);
+        continue;
+      }
       const bool usable = applies(node.key, experiment_);
-      find_setting(node.key, where).codec.read(node, usable ? s_ : left_out_);
+      const Setting& setting = find_setting(node.key, where);
+      setting.codec.read(node, brought_);
       if (usable) {
+        const std::optional<Node> kept = recorded_.instead_of(node);
+        if (!kept) continue;
+        setting.codec.read(*kept, s_);
         experiment_.places[node.key] = where;
         experiment_.derived.push_back(node.key);
-      } else if (!is_default(left_out_, node.key)) {
+      } else if (!is_default(brought_, node.key)) {
         left_out.push_back(node.key);
       }
     }
@@ -339,9 +347,10 @@ class Resolver {
   const UnresolvedConfig& unresolved_;
   Experiment experiment_;
   Settings& s_;
+  RecordedSettings recorded_;
   std::optional<Settings::Model> named_;  ///< as its preset or config alone has it
   bool has_own_weights_ = false;
-  Settings left_out_;  ///< what the model's rule has, and the source cannot follow
+  Settings brought_;  ///< by the model, even where the source cannot follow it
 };
 
 }  // namespace

@@ -27,8 +27,9 @@ void read_experts(ConfigReader& config) {
     const std::string name = config.text(usual::kActivation);
     config.set("model.activation", name.starts_with("gelu") ? "geglu" : "swiglu");
     if (name.starts_with("relu") && find_family(config.out.family) == nullptr) {
-      refuse(R"({}: with a "hidden_act" of "{}", the experts may have a gate or none)",
-             config.origin(), printable(name.substr(0, 60)));
+      refuse(
+          R"({}: with an activation, or "hidden_act", of "{}", the experts may have a gate or none)",
+          config.origin(), printable(name.substr(0, 60)));
     }
   });
 }

@@ -77,7 +77,7 @@ constexpr Family kFamilies[] = {
    R"("shared_intermediate_size": 1024, "mamba_expand": 2, "mamba_n_heads": 128,
       "mamba_n_groups": 1, "mamba_d_state": 256)",
    "L", nullptr, mamba2},
-  {"hunyuan_v1_moe", normalized_softmax, R"("num_shared_expert": 1, "use_mla": false)",
+  {"hunyuan hunyuan_v1_moe", normalized_softmax, R"("num_shared_expert": 1, "use_mla": false)",
    "F", nullptr, nullptr, finish_hunyuan},
   {"hy_v3", normalized_sigmoid,
    R"("first_k_dense_replace": 1, "num_shared_experts": 1, "router_scaling_factor": 2.826,

@@ -9,24 +9,73 @@ namespace {
 
 /// Parts of the names of keys that change no count, width or choice of the language model.
 constexpr ConfigReader::Keys kHarmlessWords = {
-    "drop",           "_eps",       "loss",
-    "coef",           "aux",        "jitter",
-    "noise",          "rope",       "rotary",
-    "position",       "bias",       "token_id",
-    "init",           "output_",    "use_cache",
-    "dtype",          "fp32",       "softcap",
-    "nextn",          "mtp",        "qk_norm",
-    "layernorm",      "layer_norm", "multiplier",
-    "swiglu_",        "clip",       "quantiz",
-    "implementation", "capacity",   "vision",
-    "audio",          "image",      "video",
-    "beam",           "no_repeat",  "chunk_size_feed_forward",
-    "temperature",    "attn_scale", "attention_scale",
-    "_alpha",         "_beta",      "overlap",
-    "kernels",        "chunk_size", "use_norm"};
+    "drop",
+    "_eps",
+    "loss",
+    "coef",
+    "aux",
+    "jitter",
+    "noise",
+    "rope",
+    "rotary",
+    "position",
+    "bias",
+    "token_id",
+    "init",
+    "output_attentions",
+    "output_hidden",
+    "output_router",
+    "output_scores",
+    "flash",
+    "_norm",
+    "seq_len",
+    "checkpoint",
+    "_impl",
+    "backend",
+    "parallel",
+    "vit_",
+    "use_cache",
+    "dtype",
+    "fp32",
+    "softcap",
+    "nextn",
+    "mtp",
+    "qk_norm",
+    "layernorm",
+    "layer_norm",
+    "multiplier",
+    "swiglu_",
+    "clip",
+    "quantiz",
+    "implementation",
+    "capacity",
+    "vision",
+    "audio",
+    "image",
+    "video",
+    "beam",
+    "no_repeat",
+    "temperature",
+    "attn_scale",
+    "attention_scale",
+    "_alpha",
+    "_beta",
+    "overlap",
+    "kernels",
+    "chunk_size",
+};
+/// These outweigh those above.
+constexpr ConfigReader::Keys kNeverHarmless = {"attention_chunk", "ffn_dim",   "gated_norm",
+                                               "moe_norm",        "_normaliz", "shared_exp"};
+/// Those that transformers writes into any config.
+constexpr ConfigReader::Keys kGenericWords = {"_id",         "length", "penalty", "top_p",
+                                              "typical_p",   "top_k",  "return",  "label",
+                                              "pretraining", "ep_size"};
 /// Keys of known families that their code ignores, or that shape nothing which is costed.
 constexpr ConfigReader::Keys kIdleKeys = {"attention_value_scale",
+                                          "attn_output_gate",
                                           "attn_res_block_size",
+                                          "dense_list",
                                           "block_size",
                                           "cla_share_factor",
                                           "enable_moe_block",
@@ -64,32 +113,42 @@ constexpr ConfigReader::Keys kGraveWords = {
 struct ShapingWords {
   ConfigReader::Keys words;
   const char* setting;
+  const char* beside = "";  ///< what else to set
 };
 constexpr ConfigReader::Keys kAttentionWords = {
-    "attn", "attention", "head",   "kv_",    "qk_",  "lora",    "mamba",  "ssm",
-    "conv", "linear",    "window", "index_", "cla_", "use_cla", "use_mla"};
-constexpr ConfigReader::Keys kSharedWords = {"share"};
+    "attn",    "attention", "head",   "kv_",    "qk_",    "lora", "mamba",
+    "ssm",     "conv",      "linear", "window", "index_", "cla_", "use_cla",
+    "use_mla", "_kv",       "query",  "mqa",    "gqa",    "swa_", "sliding"};
+constexpr ConfigReader::Keys kSharedWords = {"share", "residual_m", "use_residual", "moe_residual"};
+constexpr ConfigReader::Keys kTieWords = {"tie_", "tied", "tying", "share_emb", "share_input"};
+constexpr ConfigReader::Keys kNormalizeWords = {"renorm", "normaliz", "norm_expert", "norm_top"};
+constexpr ConfigReader::Keys kGroupWords = {"group"};
 constexpr ConfigReader::Keys kLayerWords = {"layer",  "block",   "dense",  "sparse",  "pattern",
-                                            "hybrid", "encoder", "is_moe", "use_moe", "enable_moe"};
+                                            "hybrid", "encoder", "is_moe", "use_moe", "enable_moe",
+                                            "loop",   "every",   "freq",   "interval"};
 constexpr ConfigReader::Keys kLatentWords = {"latent", "moe_hidden", "expert_hidden"};
-constexpr ConfigReader::Keys kActivationWords = {"glu", "gated", "act_fn", "activation_f"};
+constexpr ConfigReader::Keys kActivationWords = {"glu", "gated", "act_fn", "activation"};
 constexpr ConfigReader::Keys kVocabularyWords = {"ngram", "vocab", "embed_dim", "embedding_size"};
 constexpr ConfigReader::Keys kWidthWords = {"intermediate", "hidden", "ffn",   "mlp",
                                             "d_ff",         "_dim",   "width", "rank"};
 constexpr ConfigReader::Keys kChoiceWords = {"topk",    "_top_k", "top_k_",
                                              "per_tok", "active", "select"};
-constexpr ConfigReader::Keys kRouterWords = {"rout", "gat", "scor", "sigmoid", "softmax", "group"};
+constexpr ConfigReader::Keys kRouterWords = {"rout", "gat", "scor", "sigmoid", "softmax"};
 constexpr ConfigReader::Keys kExpertWords = {"expert", "moe"};
-constexpr ShapingWords kShapingWords[] = {{kAttentionWords, "whole.attention_weights"},
-                                          {kSharedWords, "model.shared_experts"},
-                                          {kLayerWords, "whole.moe_layers"},
-                                          {kLatentWords, "model.expert_latent"},
-                                          {kActivationWords, "model.activation"},
-                                          {kVocabularyWords, "whole.vocabulary"},
-                                          {kWidthWords, "model.d_ff"},
-                                          {kChoiceWords, "routing.top_k"},
-                                          {kRouterWords, "routing.score"},
-                                          {kExpertWords, "model.experts"}};
+constexpr ShapingWords kShapingWords[] = {
+    {kAttentionWords, "whole.attention_weights"},
+    {kTieWords, "whole.tied_embeddings"},
+    {kNormalizeWords, "routing.normalize"},
+    {kSharedWords, "model.shared_experts"},
+    {kLayerWords, "whole.moe_layers", " and whole.dense_layers"},
+    {kLatentWords, "model.expert_latent"},
+    {kActivationWords, "model.activation"},
+    {kVocabularyWords, "whole.vocabulary"},
+    {kWidthWords, "model.d_ff"},
+    {kChoiceWords, "routing.top_k"},
+    {kGroupWords, "routing.expert_groups", " and routing.groups_kept"},
+    {kRouterWords, "routing.score"},
+    {kExpertWords, "model.experts"}};
 
 bool has_any_word(std::string_view key, ConfigReader::Keys words) {
   return std::ranges::any_of(
@@ -100,7 +159,9 @@ bool is_turned_off(std::string_view key, const nlohmann::json& value) {
   // These take away what is otherwise assumed.
   if (value == false)
     return !has_any_word(key, {"is_moe", "use_moe", "enable_moe", "glu", "gated"});
-  return value.empty() || value == 0;
+  if (value == true) return has_any_word(key, {"is_moe", "use_moe", "enable_moe"});
+  return value.empty() || value == 0 ||
+         (value == 1 && has_any_word(key, {"every", "freq", "interval"}));
 }
 
 bool is_usual(std::string_view key) {
@@ -108,19 +169,35 @@ bool is_usual(std::string_view key) {
                              [&](usual::Keys keys) { return std::ranges::count(keys, key) > 0; });
 }
 
-/// Those that may shape the model, by the setting that they speak of.
-std::map<const ShapingWords*, std::vector<std::string>> unusual_keys(const ConfigReader& config) {
-  std::map<const ShapingWords*, std::vector<std::string>> found;
-  if (!config.own_keys().is_object()) return found;
-  for (const auto& entry : config.own_keys().items()) {
+using KeysByKind = std::map<const ShapingWords*, std::vector<std::string>>;
+
+/// Numbers and flags whose names say nothing come under null.
+void add_unusual_keys(const nlohmann::json& object, const std::string& prefix, KeysByKind& found) {
+  for (const auto& entry : object.items()) {
     const std::string& key = entry.key();
-    if (key.starts_with('_') || is_usual(key) || has_any_word(key, kHarmlessWords) ||
-        is_turned_off(key, entry.value()))
+    const nlohmann::json& value = entry.value();
+    if (key.starts_with('_') || (prefix.empty() && is_usual(key)) || is_turned_off(key, value) ||
+        (has_any_word(key, kHarmlessWords) && !has_any_word(key, kNeverHarmless)))
       continue;
+    const std::string name = printable((prefix + key).substr(0, 60));
     const ShapingWords* const kind = std::ranges::find_if(
         kShapingWords, [&](const ShapingWords& one) { return has_any_word(key, one.words); });
-    if (kind != std::end(kShapingWords)) found[kind].push_back(printable(key.substr(0, 60)));
+    if (kind != std::end(kShapingWords)) {
+      found[kind].push_back(name);
+    } else if (has_any_word(key, kGenericWords)) {
+      continue;
+    } else if (value.is_object()) {
+      add_unusual_keys(value, prefix + key + ".", found);
+    } else if (!value.is_string() && key != "architectures") {
+      found[nullptr].push_back(name);
+    }
   }
+}
+
+/// By the setting that they speak of.
+KeysByKind unusual_keys(const ConfigReader& config) {
+  KeysByKind found;
+  if (config.own_keys().is_object()) add_unusual_keys(config.own_keys(), "", found);
   return found;
 }
 
@@ -151,10 +228,11 @@ void refuse_keys(ConfigReader& config, ConfigReader::Keys keys, const char* sett
 void check_unread_keys(ConfigReader& config) {
   std::vector<std::string> doubtful;
   for (const auto& [kind, names] : unusual_keys(config)) {
+    if (kind == nullptr) continue;
     std::vector<std::string> grave;
     for (const std::string& name : names) {
-      if (config.was_read(name) || std::ranges::count(kIdleKeys, name) > 0 ||
-          std::ranges::count(kListedKeys, name) > 0)
+      if (config.was_read(name.substr(0, name.find('.'))) ||
+          std::ranges::count(kIdleKeys, name) > 0 || std::ranges::count(kListedKeys, name) > 0)
         continue;
       (has_any_word(name, kGraveWords) ? grave : doubtful).push_back(name);
     }
@@ -169,14 +247,20 @@ void refuse_unknown_keys(ConfigReader& config) {
   std::vector<std::string> keys;
   std::vector<std::string> settings;
   for (const auto& [kind, names] : unusual_keys(config)) {
-    if (config.is_settled(kind->setting)) {
+    if (kind == nullptr) {
+      config.out.notes.push_back(not_understood(config, names) + ", so check the model's shape");
+    } else if (config.is_settled(kind->setting)) {
       refuse_named(config, names, kind->setting);
     } else {
       keys.insert(keys.end(), names.begin(), names.end());
-      settings.emplace_back(kind->setting);
+      settings.push_back(std::string(kind->setting) + kind->beside);
     }
   }
-  refuse_named(config, keys, joined(settings, ", ").c_str());
+  if (keys.empty()) return;
+  refuse(
+      "{}; to go on, set {} yourself. That is a guess from the name: if a key decides something "
+      "else, or nothing, set that and take the key out",
+      not_understood(config, keys), joined(settings, ", "));
 }
 
 }  // namespace switchyard

@@ -27,7 +27,8 @@ inline constexpr Keys kShared = {"n_shared_experts", "num_shared_experts", "moe_
 inline constexpr Keys kSharedWidth = {"shared_expert_intermediate_size", "shared_intermediate_size",
                                       "moe_shared_expert_intermediate_size", "share_expert_dim",
                                       "share_expert_dims"};
-inline constexpr Keys kActivation = {"mlp_hidden_act", "hidden_act", "hidden_activation"};
+inline constexpr Keys kActivation = {"mlp_hidden_act", "hidden_act", "hidden_activation",
+                                     "activation", "activation_type"};
 
 inline constexpr Keys kFeedForwardTypes = {"mlp_layer_types"};
 inline constexpr Keys kFirstMoe = {"first_k_dense_replace", "num_dense_layers",

@@ -13,7 +13,7 @@
 
 #include "core/files.h"
 #include "formats/binary_files.h"
-#include "formats/long_json.h"
+#include "formats/json.h"
 
 namespace switchyard {
 namespace {
@@ -137,7 +137,7 @@ Array read_npy(Array array, std::string_view start) {
 
 std::vector<Array> read_safetensors(const std::filesystem::path& file, std::string_view start) {
   const std::string text = header_of(array_of(file), 8, word_at(&start.front(), 8));
-  const nlohmann::json header = parse_long_json(text, file.string(), "has a damaged header");
+  const nlohmann::json header = parse_json(text, file.string(), "has a damaged header");
   std::vector<Array> arrays;
   for (const auto& item : header.items()) {
     const std::string& name = item.key();

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "core/interrupt.h"
-#include "formats/long_json.h"
+#include "formats/json.h"
 #include "formats/text_file.h"
 
 namespace switchyard {
@@ -56,8 +56,7 @@ void read_json_lines(const fs::path& path, const std::function<void(std::string_
       refuse("{}: is a JSON array, not JSON Lines; write one object a line, as `jq -c '.[]'` does",
              where);
     }
-    const nlohmann::json record =
-        parse_long_json(line, where, "is not one JSON object on one line");
+    const nlohmann::json record = parse_json(line, where, "is not one JSON object on one line");
     if (!record.contains("text") || !record["text"].is_string()) {
       refuse(R"({}: has no "text" field with a string; each line should be like {{"text": "…"}})",
              where);

@@ -49,6 +49,7 @@ void check_json_limits(std::string_view text, std::string_view where) {
   constexpr std::int64_t kMostJsonDepth = 100;
   constexpr std::int64_t kMostJsonLists = 10'000'000;
   constexpr std::int64_t kMostJsonValues = 60'000'000;
+  constexpr const char* kJsonLists = "lists, objects and strings in one piece of JSON";
   const auto count = [&](std::int64_t& so_far, std::int64_t most, const char* what) {
     if (++so_far > most)
       refuse("{}: has more than the limit of {} {}", where, with_commas(most), what);
@@ -58,7 +59,9 @@ void check_json_limits(std::string_view text, std::string_view where) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     quoted = quoted != (c == '"');
-    if (quoted) {
+    if (quoted && c == '"') {
+      count(lists, kMostJsonLists, kJsonLists);
+    } else if (quoted) {
       at += c == '\\' ? 1 : 0;
     } else if (c == ',') {
       count(values, kMostJsonValues, "values in one piece of JSON");
@@ -66,7 +69,7 @@ void check_json_limits(std::string_view text, std::string_view where) {
       --depth;
     } else if (c == '[' || c == '{') {
       count(depth, kMostJsonDepth, "levels of lists and objects");
-      count(lists, kMostJsonLists, "lists and objects in one piece of JSON");
+      count(lists, kMostJsonLists, kJsonLists);
     }
   }
 }

@@ -44,6 +44,19 @@ SlotTable read_layer(const nlohmann::json& slots, std::int32_t devices, std::int
   return table;
 }
 
+std::vector<std::int64_t> read_layer_numbers(const nlohmann::json& root, const char* key,
+                                             std::int64_t layers, const std::string& origin) {
+  std::vector<std::int64_t> numbers;
+  const auto* const listed = member(root, std::array{key});
+  if (listed == nullptr) return numbers;
+  for (const nlohmann::json& layer : *listed) {
+    if (!is_whole(layer, numbers.empty() ? 0 : double(numbers.back()) + 1, double(layers) - 1))
+      refuse("{}: \"{}\" must number lists of phy2log, from 0 and in order", origin, key);
+    numbers.push_back(layer.get<std::int64_t>());
+  }
+  return numbers;
+}
+
 /// Returns how many there were.
 std::int64_t fill_empty_slots(SlotTable& table, const std::string& origin) {
   const std::int64_t empty = std::ranges::count(table.experts, ExpertId::none);
@@ -87,17 +100,12 @@ PlacementFile parse_placement(std::string_view text, const std::string& origin,
   if (group != nullptr && (!is_whole(*group, 1, devices) || devices % group->get<int>() != 0))
     refuse("{}: \"group_size\" must divide its {}", origin, counted(devices, "device"));
   PlacementFile file{std::move(layers), group != nullptr ? group->get<std::int32_t>() : 0};
-  if (const auto* const dense = member(root, std::array{"dense_layers"})) {
-    for (const nlohmann::json& layer : *dense) {
-      const double least = file.dense_layers.empty() ? 0 : double(file.dense_layers.back()) + 1;
-      if (!is_whole(layer, least, double(file.layers.size()) - 1))
-        refuse("{}: \"dense_layers\" must number lists of phy2log, from 0 and in order", origin);
-      file.dense_layers.push_back(layer.get<std::int64_t>());
-    }
-  }
+  file.dense_layers = read_layer_numbers(root, "dense_layers", std::ssize(file.layers), origin);
+  file.unlisted_layers = read_layer_numbers(root, "unlisted_layers", 1 << 20, origin);
   if (const auto* const replica = member(root, std::array{"replica"})) {
-    if (*replica != "even" && *replica != "near" && *replica != "sglang")
-      refuse(R"({}: "replica" must be "even", "near" or "sglang")", origin);
+    if (*replica != "even" && *replica != "near" && *replica != "sglang" &&
+        *replica != "sglang-first")
+      refuse(R"({}: "replica" must be "even", "near", "sglang" or "sglang-first")", origin);
     file.replica = *replica;
   }
   return file;
@@ -111,6 +119,8 @@ std::string to_phy2log(const PlacementFile& placement) {
                                  first.devices <= index(std::ranges::max(first.experts)) + 1);
   std::string more = evident ? "" : fmt::format("\"group_size\": {}, ", placement.ep_size);
   if (placement.replica != "even") more += fmt::format(R"("replica": "{}", )", placement.replica);
+  if (!placement.unlisted_layers.empty())
+    more += fmt::format("\"unlisted_layers\": [{}], ", fmt::join(placement.unlisted_layers, ", "));
   if (!placement.dense_layers.empty())
     more += fmt::format("\"dense_layers\": [{}], ", fmt::join(placement.dense_layers, ", "));
   return fmt::format("{{\"devices\": {}, {}\"phy2log\": {}}}\n", first.devices, more,
@@ -121,6 +131,7 @@ SglangMap to_sglang(PlacementFile placement, const std::string& origin,
                     std::span<const std::int64_t> dense_layers) {
   if (!dense_layers.empty() && !placement.dense_layers.empty())
     refuse("{}: has lists for its dense layers already; leave out --dense-layers", origin);
+  if (dense_layers.empty()) dense_layers = placement.unlisted_layers;
   // Nothing is routed in a dense layer, so any valid list will do.
   for (const std::int64_t layer : dense_layers) {
     if (layer > std::ssize(placement.layers))

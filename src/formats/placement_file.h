@@ -16,6 +16,8 @@ struct PlacementFile {
   std::int32_t ep_size = 0;                     ///< 0 if it does not say
   std::vector<std::int64_t> dense_layers = {};  ///< lists that stand for layers without experts
   std::string replica = "even";                 ///< the `placement.replica` that it was made for
+  std::vector<std::int64_t> unlisted_layers =
+      {};  ///< the model's dense ones, where they have no lists
 };
 
 /// `origin` names the file in messages.
@@ -28,7 +30,8 @@ struct SglangMap {
   std::int64_t devices = 0, redundant = 0;  ///< slots beyond one for each expert
   std::int64_t filled = 0;                  ///< slots that were empty
 };
-/// One group, for SGLang's --init-expert-location, with a list added for each of `dense_layers`.
+/// One group, for SGLang's --init-expert-location, with a list added for each of `dense_layers`,
+/// or else of its `unlisted_layers`.
 /// An empty slot gets a second copy of an expert that only its device has, so no load moves.
 [[nodiscard]] SglangMap to_sglang(PlacementFile placement, const std::string& origin,
                                   std::span<const std::int64_t> dense_layers);

@@ -7,7 +7,7 @@
 #include "core/blocks.h"
 #include "core/files.h"
 #include "core/interrupt.h"
-#include "formats/long_json.h"
+#include "formats/json.h"
 #include "formats/text_file.h"
 #include "store/output.h"
 
@@ -27,8 +27,7 @@ Tensors tensors_in(const std::filesystem::path& file) {
 
 Tensors read_shards(const std::filesystem::path& folder) {
   const std::string origin = (folder / kShardIndex).string();
-  const nlohmann::json index =
-      parse_long_json(read_text(origin, kLongLineLimit), origin, "is not JSON");
+  const nlohmann::json index = parse_json(read_text(origin, kLongLineLimit), origin, "is not JSON");
   const nlohmann::json* const files = member(index, std::array{"weight_map"});
   if (files == nullptr || !files->is_object())
     refuse("{}: has no \"weight_map\" from tensors to files", origin);

@@ -28,14 +28,24 @@ double expected_excess(double mean, double deviation) {
   return std::max(mean, 0.0) + 0.3989 * deviation * tail;
 }
 
+/// SGLang's releases differ only for an expert whose replicas are all in one node. Where replicas
+/// can go to several nodes, a table is held to both rules.
+std::optional<ReplicaRule> second_rule(const SlotRule& rule) {
+  if (rule.replica.first != ReplicaRule::First::of_some ||
+      rule.shelves.devices / rule.islands <= rule.replica.units.back())
+    return std::nullopt;
+  return earlier_sglang_rule(rule.replica.units.back());
+}
+
 class Hedge {
  public:
   Hedge(const SlotTable& table, std::span<const double> loads, const Drift& drift,
-        const ReplicaRule& rule)
+        const ReplicaRule& rule, std::optional<ReplicaRule> second = {})
       : table_(table),
         loads_(loads),
         drift_(drift),
         rule_(rule),
+        second_(std::move(second)),
         windows_(drift.together.size() / loads.size()),
         mean_(std::accumulate(loads.begin(), loads.end(), 0.0) / table.devices),
         replicas_(loads.size()),
@@ -54,6 +64,10 @@ class Hedge {
   }
 
   [[nodiscard]] const SlotTable& table() const { return table_; }
+  [[nodiscard]] double busiest() const {
+    return std::max(busiest_load(table_, loads_, rule_),
+                    second_ ? busiest_load(table_, loads_, *second_) : 0);
+  }
   /// Of a usual device's load.
   [[nodiscard]] double deviation() const { return deviation_; }
 
@@ -95,7 +109,7 @@ class Hedge {
 
  private:
   /// Of a device; those of the windows follow.
-  enum Sum : std::uint8_t { kSeen, kExpected, kVariance, kSums };
+  enum Sum : std::uint8_t { kSeen, kSeenBySecond, kExpected, kVariance, kSums };
 
   [[nodiscard]] std::size_t row(std::int32_t device) const { return device * (kSums + windows_); }
 
@@ -104,6 +118,7 @@ class Hedge {
     if (expert == ExpertId::none) return;
     const std::int32_t e = index(expert);
     replica_shares(replicas_[e], table_.devices, rule_, shares_);
+    if (second_) replica_shares(replicas_[e], table_.devices, *second_, second_shares_);
     for (std::size_t r = 0; r < shares_.size(); ++r) {
       const std::int32_t device = replicas_[e][r];
       double* const sums = &sums_[row(device)];
@@ -113,6 +128,7 @@ class Hedge {
       }
       const double share = sign * shares_[r];
       sums[kSeen] += share * loads_[e];
+      if (second_) sums[kSeenBySecond] += sign * second_shares_[r] * loads_[e];
       if (drift_.expected.empty()) continue;
       sums[kExpected] += share * drift_.expected[e];
       sums[kVariance] += share * shares_[r] * drift_.variance[e];
@@ -130,7 +146,9 @@ class Hedge {
 
   /// Of the order of 1 for a usual device.
   [[nodiscard]] double cost(std::int32_t device) const {
-    const double over = std::max(0.0, sums_[row(device) + kSeen] - aim_) / tolerance_;
+    const double over = std::max({0.0, sums_[row(device) + kSeen] - aim_,
+                                  sums_[row(device) + kSeenBySecond] - aim_}) /
+                        tolerance_;
     return (deviation_ > 0 ? 3 * table_.devices * excess(device) / deviation_ : 0) + over * over;
   }
 
@@ -180,6 +198,7 @@ class Hedge {
   std::span<const double> loads_;
   const Drift& drift_;
   const ReplicaRule& rule_;
+  std::optional<ReplicaRule> second_;
   std::size_t windows_;
   double mean_, deviation_ = 0, level_ = 0;
   double aim_ = 0, tolerance_ = 1;
@@ -188,7 +207,7 @@ class Hedge {
 
   bool saving_ = false;
   std::vector<std::int32_t> touched_;
-  std::vector<double> saved_, shares_;
+  std::vector<double> saved_, shares_, second_shares_;
 };
 
 }  // namespace
@@ -197,16 +216,17 @@ SlotTable hedge(std::span<const SlotTable> tables, std::span<const double> loads
                 const Drift& drift, const SlotRule& rule, double most) {
   const SlotTable& table = tables.front();
   if (most <= 0 || table.devices == 1) return tables.back();
-  Hedge state(table, loads, drift, rule.replica);
+  Hedge state(table, loads, drift, rule.replica, second_rule(rule));
   // Being within `most` comes first, and then the risk.
   const auto rank = [&](auto&& one) {
-    return std::pair(std::max(busiest_load(one.table(), loads, rule.replica), most),
+    return std::pair(std::max(one.busiest(), most),
                      one.deviation() > 0 ? one.expected_busiest() : 0);
   };
   SlotTable best = table;
   auto least = rank(state);
   for (const SlotTable& other : tables.subspan(1)) {
-    if (const auto own = rank(Hedge(other, loads, drift, rule.replica)); own < least)
+    if (const auto own = rank(Hedge(other, loads, drift, rule.replica, second_rule(rule)));
+        own < least)
       least = own, best = other;
   }
   const double mean = std::accumulate(loads.begin(), loads.end(), 0.0) / table.devices;

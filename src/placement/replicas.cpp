@@ -12,7 +12,10 @@ std::span<const std::int32_t> nearest(std::span<const std::int32_t> replicas, De
     const std::span<const std::int32_t> inside(std::ranges::lower_bound(replicas, low),
                                                std::ranges::lower_bound(replicas, low + unit));
     if (inside.empty()) continue;
-    return rule.takes_first && inside.size() < replicas.size() ? inside.first(1) : inside;
+    using enum ReplicaRule::First;
+    const bool only_first =
+        rule.first == always || (rule.first == of_some && inside.size() < replicas.size());
+    return only_first ? inside.first(1) : inside;
   }
   return replicas;
 }

@@ -14,14 +14,18 @@ namespace switchyard {
 struct ReplicaRule {
   /// Sizes of ever larger blocks of devices. A source keeps to the smallest that has a replica.
   std::vector<std::int32_t> units = {};
-  /// If that block has only some of the replicas, it takes the first of those, as SGLang does.
-  bool takes_first = false;
+  /// When it takes only the first of that block's replicas.
+  enum class First : std::uint8_t { never, of_some, always } first = First::never;
 
   [[nodiscard]] bool is_even() const { return units.empty(); }
 };
 
+/// Its earlier releases take a node's first replica even if the node has them all.
+[[nodiscard]] inline ReplicaRule earlier_sglang_rule(std::int32_t node_size) {
+  return {{1, node_size}, ReplicaRule::First::always};
+}
 [[nodiscard]] inline ReplicaRule sglang_rule(std::int32_t node_size) {
-  return {{1, node_size}, true};
+  return {{1, node_size}, ReplicaRule::First::of_some};
 }
 
 /// The replicas that a source deals its rows to. Positions count from the device `first`, and

@@ -133,7 +133,7 @@ std::vector<Row> setup(const Summary& run) {
            s.placement.slots > 0 ? fmt::format(" in {} slots", s.placement.slots) : "",
            s.placement.every > 0 ? ", again every " + counted(s.placement.every, "step") : "",
            s.placement.replica == Replica::near     ? ", near replicas"
-           : s.placement.replica == Replica::sglang ? ", SGLang's replicas"
+           : s.placement.replica >= Replica::sglang ? ", SGLang's replicas"
                                                     : "")}};
   if (run.modelled && !run.modelled->slice.empty()) {
     rows.insert(rows.begin() + 3, {"slice", run.modelled->slice});

@@ -132,7 +132,8 @@ std::optional<std::string> Runner::difference(const Experiment& experiment, cons
   if (auto reason = differing_setting(settings_of(earlier), experiment.settings)) return reason;
   if (to_toml(parse_topology(earlier.required("topology"), earlier.name())) !=
       to_toml(experiment.topology)) {
-    return "it ran on another topology";
+    return "it ran on another topology, or an earlier version of this one, which the result holds "
+           "and resumes with when it is named as the experiment";
   }
   for (const auto& [key, name] : kInputNames) {
     const auto input = experiment.inputs.find(key);

@@ -59,7 +59,7 @@ class Study {
                       loads_.counts ? "" : ", and times are for experts of 768 × 3072"));
     }
     rule_ = placing_rule(x);
-    rule_.slots.fill = request.fill || x.settings.placement.replica == Replica::sglang;
+    rule_.slots.fill = request.fill || x.settings.placement.replica >= Replica::sglang;
     std::ranges::copy(rule_.notes, std::back_inserter(out_.notes));
     out_.for_time = rule_.detail != Profile::Detail::loads;
   }
@@ -290,12 +290,17 @@ class Study {
       const auto of = [&](const SlotTable& table) {
         return ratio(busiest_load(table, own, rule_.slots.replica), mean);
       };
+      const auto under = [&](const ReplicaRule& rule) {
+        return ratio(busiest_load(out_.tables[layer], own, rule), mean);
+      };
+      const std::int32_t node = out_.experiment.topology.node_size();
       Imbalance& figures = found.layers[layer];
-      figures = {of(place_contiguous(s.model.experts, s.devices)), of(greedy_[layer]),
-                 part.replay ? figures.after : of(out_.tables[layer]), ratio(best.bound, mean),
-                 ratio(busiest_load(out_.tables[layer], own,
-                                    sglang_rule(out_.experiment.topology.node_size())),
-                       mean)};
+      figures = {of(place_contiguous(s.model.experts, s.devices)),
+                 of(greedy_[layer]),
+                 part.replay ? figures.after : of(out_.tables[layer]),
+                 ratio(best.bound, mean),
+                 under(sglang_rule(node)),
+                 under(earlier_sglang_rule(node))};
     });
     return found;
   }
@@ -343,8 +348,9 @@ class Study {
 
 Imbalance Trial::mean() const {
   Imbalance means;
-  for (const auto field : {&Imbalance::before, &Imbalance::greedy, &Imbalance::after,
-                           &Imbalance::bound, &Imbalance::in_sglang}) {
+  for (const auto field :
+       {&Imbalance::before, &Imbalance::greedy, &Imbalance::after, &Imbalance::bound,
+        &Imbalance::in_sglang, &Imbalance::in_earlier_sglang}) {
     std::vector<double> values(layers.size());
     std::ranges::transform(layers, values.begin(), field);
     means.*field = switchyard::mean(values);

@@ -27,6 +27,7 @@ struct PlaceRequest {
 struct Imbalance {
   double before = kNaN, greedy = kNaN, after = kNaN, bound = kNaN;
   double in_sglang = kNaN;  ///< after, under its default rule for replicas
+  double in_earlier_sglang = kNaN;
 };
 
 /// How a placement does on one part of the loads.

@@ -32,6 +32,10 @@ READ = [
     ({"model_type": "deepseek_v4"}, {"routing.score": "sqrt-softplus"}),
     ({"model_type": "mixtral", "routed_expert_hidden_size": 16}, {"model.expert_latent": 16}),
     (
+        {"model_type": "new", "use_flash_attn": True, "use_moe": True, "moe_layer_frequency": 1},
+        {"whole.moe_layers": 8},
+    ),
+    (
         {"model_type": "new", "first_k_dense_replace": 2, "n_shared_experts": 1, "rope_theta": 9},
         {"whole.moe_layers": 6, "model.shared_experts": 1},
     ),
@@ -43,6 +47,13 @@ NOT_UNDERSTOOD = [
     ({"model_type": "new", "expert_layer_pattern": "DEDEDEDE"}, "whole.moe_layers", 4),
     ({"model_type": "new", "shared_width": 64}, "model.shared_experts", 2),
     ({"model_type": "new", "hidden_act": "relu2"}, "model.activation", "relu"),
+    ({"model_type": "new", "activation": "relu"}, "model.activation", "relu"),
+    ({"model_type": "new", "residual_moe": True}, "model.shared_experts", 2),
+    ({"model_type": "new", "multi_query": True}, "whole.attention_weights", 9000),
+    ({"model_type": "new", "attn_output_gate": True}, "whole.attention_weights", 9000),
+    ({"model_type": "new", "weight_tying": True}, "whole.tied_embeddings", True),
+    ({"model_type": "new", "renormalize": True}, "routing.normalize", "before"),
+    ({"model_type": "new", "arch": {"n_dense_layers": 3}}, "whole.moe_layers", 5),
 ]
 
 
@@ -67,6 +78,11 @@ def test_a_key_that_is_not_understood_is_refused_until_its_setting_is_given(
     figures = figures_of(switchyard, keys, {setting: value})
     assert figures["settings"][setting] == value
     assert any(key in note for note in figures["notes"])
+
+
+def test_a_key_whose_name_says_nothing_is_noted(switchyard):
+    notes = figures_of(switchyard, {"model_type": "new", "hc_mult": 4})["notes"]
+    assert any('"hc_mult" may shape the model' in note for note in notes)
 
 
 def test_a_new_key_of_a_known_family_is_noted(switchyard):

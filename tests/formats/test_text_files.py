@@ -43,8 +43,8 @@ def test_a_reader_obeys_sigterm_in_a_file_of_gigabytes(switchyard):
 
 
 def test_json_that_would_fill_the_memory_is_refused(switchyard):
-    switchyard.write("in", '{"layer": 0, "topk_ids": [' + "[]," * 2**23 + "[]]}")
-    assert_says(switchyard.refused(*READERS["import"]), "33,554,432 values")
+    switchyard.write("in", '{"layer": 0, "topk_ids": [' + "[]," * 10**7 + "[]]}")
+    assert_says(switchyard.refused(*READERS["import"]), "10,000,000 lists")
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -59,7 +59,8 @@ RC_GTEST_PROP(Optimizer, ObeysTheRuleAndLiesBetweenItsBoundAndGreedy, ()) {
 
 RC_GTEST_PROP(Optimizer, ObeysTheRuleUnderDriftAndSglangsReplicas, ()) {
   Placeable problem = any_placeable();
-  if (*rc::gen::arbitrary<bool>()) problem.rule.replica = sglang_rule(*rc::gen::inRange(1, 5));
+  if (*rc::gen::arbitrary<bool>())
+    problem.rule.replica = earlier_sglang_rule(*rc::gen::inRange(1, 5));
   std::vector<std::vector<double>> windows(*rc::gen::inRange(1, 4),
                                            std::vector<double>(problem.loads.size()));
   for (std::size_t e = 0; e < problem.loads.size(); ++e)

@@ -130,7 +130,7 @@ def test_documents_are_labelled_and_a_device_can_take_one_domain(switchyard):
     model = zoo.tiny("olmoe")
     with record(model, switchyard.folder / "t.h5", domain="código") as recording:
         model(**batch(TEXTS[:1]))
-        recording.domain = ["prose", "código"]
+        recording.domain = list(np.array(["prose", "código"]))
         model(**batch(TEXTS[1:]))
         with pytest.raises(ValueError, match="2 domains for a batch of 3"):
             model(**batch(TEXTS))
@@ -156,6 +156,20 @@ def test_generation_continues_each_document(switchyard):
     assert_equal(
         live["expert_ids"][np.argsort(live["document"], kind="stable")], whole["expert_ids"]
     )
+
+
+def test_a_sequence_that_has_ended_is_not_recorded_further(switchyard):
+    model, prompts = language_model(), torch.tensor([TEXTS[0][:5], TEXTS[1][:5], TEXTS[2][:5]])
+    ends = list(range(3, 12))
+    options = {"eos_token_id": ends, "pad_token_id": 49, "suppress_tokens": [0, 49]}
+    with record(model, switchyard.folder / "t.h5"):
+        out = model.generate(prompts, max_new_tokens=60, do_sample=True, **options)
+        with pytest.raises(ValueError, match="again and again"):
+            model.generate(prompts, max_new_tokens=2, use_cache=False)
+    lengths = 5 + np.isin(out[:, 5:], ends).argmax(axis=1)
+    assert len(set(lengths)) > 1
+    assert_equal(np.bincount(switchyard.read("t.h5")["document"]), lengths)
+    assert "generate" not in vars(model)
 
 
 def test_an_encoders_tokens_never_meet_the_decoders_layers(switchyard):

@@ -1,7 +1,7 @@
 """Files of each format version, which every later release must open whole.
 
-A folder of tests/stored is never changed. A new format version adds one. `1-preset` and
-`1-groups` were also written by the release of format 1.
+A folder of tests/stored is never changed. A new format version adds one. Those named 1-…
+were also written by the release of format 1.
 """
 
 import json
@@ -141,3 +141,14 @@ def test_a_result_whose_sampler_had_no_group_limit_repeats_and_resumes_without_o
     assert_bitwise_equal(switchyard.read("groups.h5"), again)
     switchyard("run", "groups.toml", "-o", "new.h5")
     assert switchyard.figures("new.h5")["settings"]["routing.groups_kept"] == 4
+
+
+def test_a_result_of_a_misread_config_keeps_its_model_and_says_so(switchyard):
+    old = bring(switchyard, "1-config").figures("hybrid.h5")
+    switchyard("run", "hybrid.h5", "-o", "again.h5")
+    new = switchyard.figures("again.h5")
+    assert new["settings"] == old["settings"]
+    assert any("whole.linear_layers = 4" in note for note in new["notes"])
+    switchyard("compare", "hybrid.h5", "again.h5")
+    for experiment, steps in (("hybrid.toml", 2), ("hybrid.h5", 3)):
+        switchyard("run", experiment, "-o", "hybrid.h5", f"--set=steps={steps}", "--resume")

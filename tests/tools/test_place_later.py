@@ -12,7 +12,7 @@ from placing import greedy_table, imbalance, place
 SHARED = CHECKOUT.parent / "shared/data"
 
 
-def in_sglang(devices, loads, node=8):
+def in_sglang(devices, loads, node=8, earlier=False):
     """The busiest device over the mean, when each rank sends as SGLang's static rule does."""
     slots = [(d, e) for d, own in enumerate(devices) for e in own]
     served = np.zeros(len(devices))
@@ -21,7 +21,11 @@ def in_sglang(devices, loads, node=8):
         for rank in range(len(devices)):
             near = [d for d in holders if d // node == rank // node]
             chosen = (
-                [rank] if rank in holders else near[:1] if 0 < len(near) < len(holders) else holders
+                [rank]
+                if rank in holders
+                else near[:1]
+                if 0 < len(near) < len(holders) + earlier
+                else holders
             )
             np.add.at(served, chosen, load / len(chosen))
     return served.max() / served.mean()
@@ -49,12 +53,34 @@ def test_it_places_and_reports_for_sglangs_rule(switchyard):
     ours = np.mean([in_sglang(*pair) for pair in zip(table, loads, strict=True)])
     assert figures["seen"]["imbalance"]["after"] == pytest.approx(ours)
     assert ours < 1.005
+    assert max(in_sglang(*pair, earlier=True) for pair in zip(table, loads, strict=True)) < 1.01
     assert flags == {
         "--init-expert-location": "my map.json",
         "--ep-size": "32",
         "--ep-num-redundant-experts": "32",
         "--ep-dispatch-algorithm": "static",
     }
+
+
+def test_in_one_node_each_of_sglangs_rules_needs_its_own_table(switchyard):
+    loads = np.round(1000 * np.random.default_rng(0).lognormal(size=(1, 64)))
+    for rule in ("sglang", "sglang-first"):
+        (table,), figures = place(switchyard, loads, 8, 72, "--replica", rule)
+        got = in_sglang(table, loads[0], earlier=rule == "sglang-first")
+        assert figures["seen"]["imbalance"]["after"] == pytest.approx(got)
+        assert got < 1.01
+
+
+def test_the_export_has_lists_for_the_dense_layers_of_a_named_model(switchyard):
+    config = {"model_type": "qwen3_moe", "hidden_size": 8, "intermediate_size": 8, "num_experts": 4}
+    config |= {"num_hidden_layers": 4, "num_experts_per_tok": 2, "mlp_only_layers": [0, 2]}
+    switchyard.write("config.json", json.dumps(config))
+    table, _ = place(
+        switchyard, [[9, 9, 1, 1], [9, 1, 9, 1]], 2, 4, "--set=model.config=config.json"
+    )
+    lists = exported(switchyard, 2)[0]
+    assert len(lists) == 4
+    assert np.array_equal(lists[[1, 3]], table)
 
 
 def test_a_run_follows_the_rule_that_its_placement_was_made_for(switchyard):
