@@ -98,12 +98,14 @@ class Hedge {
     tolerance_ = tolerance;
     for (std::int32_t device = 0; device < table_.devices; ++device) costs_[device] = cost(device);
     const std::size_t island = table_.experts.size() / islands;
+    // A replica that one rule leaves idle must move. It would sooner go to a lesser expert.
+    const bool recounts = !second_ || deviation_ == 0;
     for (std::int64_t i = 0; i < tries; ++i) {
       const std::size_t a = stream.below(table_.experts.size());
       const std::size_t b = a / island * island + stream.below(island);
       // It may climb a little, and less as the round goes on.
       const double left = 1 - static_cast<double>(i) / static_cast<double>(tries);
-      attempt(a, b, i % 4 == 0, kMostClimb * left * left);
+      attempt(a, b, recounts && i % 4 == 0, kMostClimb * left * left);
     }
   }
 
@@ -149,7 +151,13 @@ class Hedge {
     const double over = std::max({0.0, sums_[row(device) + kSeen] - aim_,
                                   sums_[row(device) + kSeenBySecond] - aim_}) /
                         tolerance_;
-    return (deviation_ > 0 ? 3 * table_.devices * excess(device) / deviation_ : 0) + over * over;
+    // The two rules must be brought to agree early, while experts can still move freely.
+    const double apart =
+        second_
+            ? (sums_[row(device) + kSeenBySecond] - sums_[row(device) + kSeen]) / (0.005 * mean_)
+            : 0;
+    return apart * apart + (deviation_ > 0 ? 3 * table_.devices * excess(device) / deviation_ : 0) +
+           over * over;
   }
 
   void put(std::size_t slot, ExpertId expert) {
