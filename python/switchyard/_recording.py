@@ -105,6 +105,7 @@ class Recording:
                 file.require_dataset("router_bias", (len(self._taps), experts), np.float32)[:] = (
                     more["router_bias"]
                 )
+        self._unchecked -= set(layers)
         try:
             if "router_bias" in more and not self._logits:  # the score decides the choices' order
                 self._score = replay(more | self._blocks(layers, True), file.attrs).score

@@ -110,6 +110,15 @@ def test_experts_that_compute_nothing_are_refused(switchyard):
         model(**batch(TEXTS))
 
 
+def test_only_the_first_pass_is_replayed(switchyard, monkeypatch):
+    model = zoo.tiny("olmoe")
+    with record(model, switchyard.folder / "t.h5") as recording:
+        model(**batch(TEXTS))
+        monkeypatch.setenv("SWITCHYARD", "missing")  # a further replay would warn, and so fail
+        model(**batch(TEXTS))
+    assert recording.tokens == 80
+
+
 def test_padding_is_left_out(switchyard):
     model = zoo.tiny("deepseek_v3")
     with record(model, switchyard.folder / "alone.h5"), torch.no_grad():
