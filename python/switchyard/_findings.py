@@ -122,7 +122,7 @@ def modelled(points: list[Point]) -> Iterator[str]:
     which = "a step" if len(points) == 1 else "the fastest step"
     limit = " that drops at most 1%" * (0 < len(careful) < len(points))
     each = [run.figures["modelled_part_seconds"] for run in best.runs]
-    parts = {name: sum(one.get(name, 0) for one in each) / len(each) for name in each[0]}
+    parts = {name: sum(one[name] for one in each) / len(each) for name in each[0]}
     cause = max(parts, key=lambda name: parts[name])
     yield (
         f"Modelled ({best.runs[0].figures['modelled_basis']}), {which} of the MoE layers{limit} "

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/text.h"
 #include "routing/assignments.h"
 
@@ -15,7 +16,7 @@ SpoolFile::SpoolFile(const std::filesystem::path& output)
       file_(name_.path(), std::ios::binary | std::ios::in | std::ios::out | std::ios::trunc) {}
 
 void SpoolFile::check() const {
-  if (!file_) fail("{}: could not be written: {}", name_.target().string(), std::strerror(errno));
+  if (!file_) fail_to_write(name_.target().string(), errno);
 }
 
 std::int64_t SpoolFile::append(std::span<const double> numbers) {

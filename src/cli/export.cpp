@@ -102,7 +102,7 @@ class Exporter {
     const PlacementFile file{stored_tables(result_, step, s_.devices),
                              s_.placement.ep_size,
                              {},
-                             std::string(shown_value(s_, "placement.replica")),
+                             shown_value(s_, "placement.replica"),
                              sglang ? dense_layers_around(s_) : std::vector<std::int64_t>()};
     if (!sglang) write(to_phy2log(file));
     return fmt::format("the placement of {} at step {}, on {} with {} each{}",

@@ -174,7 +174,7 @@ int place(Arguments arguments) {
       study_placement(request, Job(alone, options.threads(), {}, {}).threads());
   write_text(output,
              to_phy2log({study.tables, study.experiment.settings.devices, study.dense_layers,
-                         std::string(shown_value(study.experiment.settings, "placement.replica")),
+                         shown_value(study.experiment.settings, "placement.replica"),
                          study.dense_layers.empty() ? dense_layers_around(study.experiment.settings)
                                                     : std::vector<std::int64_t>()}),
              options.has("force"));

@@ -95,7 +95,6 @@ struct Experiment {
   [[nodiscard]] ModelSpec model_spec() const;
   /// The same, with the capacity of validation.
   [[nodiscard]] ModelSpec validation_spec() const;
-  /// The units within which a device prefers a replica; none if it deals to all.
   [[nodiscard]] ReplicaRule replica_rule() const;
   /// What `balance.scope` may be on its topology.
   [[nodiscard]] std::vector<std::string> balance_scopes() const;

@@ -237,7 +237,7 @@ void note_training(Experiment& x) {
        "without model.kv_rank attention is not latent");
   idle(!s.has_routers(), {"execute.router_precision"}, "the layers have no routers");
   const auto trace = x.inputs.find("routing.trace");
-  idle(!x.inputs.contains("batch.corpus") &&
+  idle(x.was_given("batch.domains") && !x.inputs.contains("batch.corpus") &&
            (trace == x.inputs.end() || !Trace(trace->second).shape().has_domains),
        {"batch.domains"}, "no corpus is read, nor a trace with domains");
   if (s.mode != Mode::train) {

@@ -48,13 +48,9 @@ class Hedge {
         second_(std::move(second)),
         windows_(drift.together.size() / loads.size()),
         mean_(std::accumulate(loads.begin(), loads.end(), 0.0) / table.devices),
-        replicas_(loads.size()),
+        replicas_(table.replicas(loads.size())),
         sums_(table.devices * (kSums + windows_)),
         costs_(table.devices) {
-    for (std::int32_t slot = 0; slot < std::ssize(table.experts); ++slot) {
-      if (table.experts[slot] != ExpertId::none)
-        replicas_[index(table.experts[slot])].push_back(slot / table.slots());
-    }
     for (std::int32_t e = 0; e < std::ssize(loads); ++e) deal(ExpertId{e}, 1);
     const auto& own = drift.variance;
     const auto& shared = drift.together;

@@ -212,7 +212,11 @@ Balanced place_balanced(std::span<const double> loads, const SlotRule& rule) {
 }
 
 SlotTable place_for_drift(std::span<const double> loads, const SlotRule& rule, const Drift& drift) {
-  SlotTable table = place_balanced(loads, rule).table;
+  return place_for_drift(loads, rule, drift, place_balanced(loads, rule).table);
+}
+
+SlotTable place_for_drift(std::span<const double> loads, const SlotRule& rule, const Drift& drift,
+                          SlotTable table) {
   if (drift.expected.empty()) return table;
   const double least = busiest_load(table, loads, rule.replica);
   const double gained = busiest_load(place_greedy(loads, rule), loads) - least;

@@ -32,6 +32,9 @@ struct Balanced {
 /// `loads`: a part of what it gained on `place_greedy`, and more the more drift is evident.
 [[nodiscard]] SlotTable place_for_drift(std::span<const double> loads, const SlotRule& rule,
                                         const Drift& drift);
+/// The same, where `table` is what `place_balanced` has already given.
+[[nodiscard]] SlotTable place_for_drift(std::span<const double> loads, const SlotRule& rule,
+                                        const Drift& drift, SlotTable table);
 
 /// Comes within a hundredth of `place_balanced`, and moves few experts of `earlier` to get there.
 [[nodiscard]] SlotTable place_again(std::span<const double> loads, const SlotRule& rule,

@@ -17,6 +17,14 @@ ExpertId SlotTable::missing(DeviceRange range, std::int32_t expert_count) const 
   return gap == held.end() ? ExpertId::none : ExpertId(gap - held.begin());
 }
 
+std::vector<std::vector<std::int32_t>> SlotTable::replicas(std::size_t expert_count) const {
+  std::vector<std::vector<std::int32_t>> all(expert_count);
+  for (std::int32_t slot = 0; slot < std::ssize(experts); ++slot) {
+    if (experts[slot] != ExpertId::none) all[index(experts[slot])].push_back(slot / slots());
+  }
+  return all;
+}
+
 SlotTable SlotTable::widened(std::int32_t width) const {
   SlotTable wider{devices, std::vector(std::size_t(devices) * width, ExpertId::none)};
   for (std::int32_t device = 0; device < devices; ++device)
@@ -26,11 +34,7 @@ SlotTable SlotTable::widened(std::int32_t width) const {
 
 double busiest_load(const SlotTable& table, std::span<const double> loads,
                     const ReplicaRule& rule) {
-  std::vector<std::vector<std::int32_t>> replicas(loads.size());
-  for (std::int32_t slot = 0; slot < std::ssize(table.experts); ++slot) {
-    if (table.experts[slot] != ExpertId::none)
-      replicas[index(table.experts[slot])].push_back(slot / table.slots());
-  }
+  const auto replicas = table.replicas(loads.size());
   std::vector<std::size_t> met(loads.size());
   std::vector<double> shares;
   double most = 0;

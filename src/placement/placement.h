@@ -22,7 +22,9 @@ struct SlotTable {
   [[nodiscard]] std::span<const ExpertId> on(std::int32_t device) const {
     return std::span(experts).subspan(std::size_t(device) * slots(), slots());
   }
-  /// The same with empty slots added, up to `width` a device.
+  /// By expert, the device of each slot that holds it, in ascending order.
+  [[nodiscard]] std::vector<std::vector<std::int32_t>> replicas(std::size_t expert_count) const;
+  /// This table with empty slots added, up to `width` a device.
   [[nodiscard]] SlotTable widened(std::int32_t width) const;
 
   friend bool operator==(const SlotTable&, const SlotTable&) = default;

@@ -285,7 +285,7 @@ class Study {
       const Balanced best = place_balanced(own, rule_.slots);
       if (fitting) greedy_[layer] = place_greedy(own, rule_.slots);
       if (fitting && !part.replay)
-        out_.tables[layer] = place_for_drift(own, rule_.slots, drift_in(layer, own));
+        out_.tables[layer] = place_for_drift(own, rule_.slots, drift_in(layer, own), best.table);
       const double mean = total(own) / s.devices;
       const auto of = [&](const SlotTable& table) {
         return ratio(busiest_load(table, own, rule_.slots.replica), mean);
