@@ -19,7 +19,7 @@ if(NOT SWITCHYARD_BARE)
   find_package(hwy 1.0 CONFIG REQUIRED)
   target_sources(switchyard_kernels PRIVATE
     cpu/attention.cpp cpu/backend.cpp cpu/gate.cpp cpu/optimizer.cpp cpu/weight_gradients.cpp
-    cpu/gemm.cpp cpu/rows.cpp cpu/vector_code.cpp)
+    cpu/gemm.cpp cpu/native_code.cpp cpu/native_gemm.cpp cpu/rows.cpp cpu/vector_code.cpp)
   set_source_files_properties(cpu/vector_code.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(switchyard_kernels PRIVATE hwy::hwy)
 endif()

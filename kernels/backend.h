@@ -52,6 +52,7 @@ struct WeightShape {
   std::int64_t outputs = 0;
   Dtype dtype = Dtype::fp32;
 
+  [[nodiscard]] std::int64_t size() const { return inputs * outputs; }
   [[nodiscard]] WeightShape transposed() const { return {outputs, inputs, dtype}; }
 };
 
@@ -95,20 +96,28 @@ struct Window {
   }
 };
 
-/// The operands of softmax(q·kᵀ/√width + bias)·v, for each window and head.
+/// The operands of softmax(scale·q·kᵀ + bias)·v, for each window and head.
 struct Attending {
-  Matrix query;      ///< [row, head × width]
-  Matrix key_value;  ///< [row, all keys | all values]
+  Matrix query;  ///< [row, head × width]
+  /// [row, all keys | all values]. In a forward pass, consecutive heads may share a key and a
+  /// value.
+  Matrix key_value;
   Span<const Window> windows;
   std::int64_t heads = 1;
   bool causal = true;  ///< a query sees the keys up to its own place
   /// Float32 [place, cosines | sines], or no rows. With n angles, it turns the elements j and n + j
   /// of each head's query and key by the j-th.
   Matrix rope = {};
-  bool scaled = true;  ///< T5 leaves out the 1/√width
-  Matrix bias = {};    ///< float32 [1, bucket × head], or no rows
+  float scale = 1;
+  Matrix bias = {};  ///< float32 [1, bucket × head], or no rows
   /// By a key's place less its query's, from −n to n. The two ends hold for all beyond them.
   Span<const std::int32_t> buckets = {};
+
+  [[nodiscard]] constexpr std::int64_t width() const { return query.columns / heads; }
+  /// The number of heads that share a key.
+  [[nodiscard]] constexpr std::int64_t group() const {
+    return 2 * query.columns / key_value.columns;
+  }
 };
 
 /// `reach` is the n of `Attending::buckets`.
@@ -116,6 +125,12 @@ constexpr std::int32_t bucket_at(const std::int32_t* buckets, std::int64_t reach
                                  std::int64_t ahead) {
   return buckets[reach + (ahead < -reach ? -reach : ahead > reach ? reach : ahead)];
 }
+
+/// RMSNorm: weight ⊙ x / √(mean(x²) + epsilon).
+struct Norming {
+  Matrix weight;  ///< one float32 row
+  float epsilon = 1e-6F;
+};
 
 struct AttendingGradients {
   Matrix query, key_value;
@@ -173,6 +188,9 @@ class Backend {
   /// Of marks from before a `finish`.
   [[nodiscard]] virtual double seconds_between(int from, int to) = 0;
 
+  /// Whether float32 rows times bf16 weights give the bits that float32 weights would. If not, the
+  /// rows are rounded to bf16.
+  [[nodiscard]] virtual bool widens_weights() const = 0;
   [[nodiscard]] virtual std::int64_t packed_bytes(WeightShape shape) const = 0;
   /// `weights` is [inputs, outputs], or [outputs, inputs] if `transpose`.
   virtual void pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) = 0;
@@ -180,11 +198,10 @@ class Backend {
   virtual void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) = 0;
   virtual void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) = 0;
 
-  /// out = norm_weight ⊙ x / √(mean(x²) + 10⁻⁶). `norm_weight` is one float32 row.
-  virtual void rms_norm(Matrix x, Matrix norm_weight, Matrix out) = 0;
+  virtual void rms_norm(Matrix x, Norming norm, Matrix out) = 0;
   /// Adds the gradient of x to `grad_x`. The rows of `weight_terms` sum to the gradient of the
   /// norm weight.
-  virtual void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+  virtual void rms_norm_backward(Matrix x, Norming norm, Matrix grad_out, Matrix grad_x,
                                  Matrix weight_terms) = 0;
 
   /// Turns float32 logits into scores, in place, and picks each row's best.

@@ -17,8 +17,6 @@
 
 namespace switchyard::kernels {
 
-inline constexpr float kNormEpsilon = 1e-6F;
-
 template <class To, class From>
 SWITCHYARD_SCALAR To bits_as(From from) {
   static_assert(sizeof(To) == sizeof(From));

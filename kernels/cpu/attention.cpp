@@ -2,35 +2,29 @@
 // so that the softmax needs no sum across a vector, and the backward pass computes them again.
 
 #include <algorithm>
-#include <cmath>
 
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/lone_query.h"
 
 namespace switchyard::kernels::cpu {
 namespace {
 
-class Head {
+class Head : HeadRows {
  public:
   Head(const VectorCode& code, const Attending& in, std::int64_t task, float* scratch)
-      : code_(code),
-        in_(in),
-        window_(in.windows[task / in.heads]),
-        width_(in.query.columns / in.heads),
-        stride_(stride_of(in)),
+      : HeadRows(code, in, in.windows[task / in.heads], scratch),
         head_(task % in.heads),
-        column_(head_ * width_),
-        scale_(in.scaled ? 1 / std::sqrt(static_cast<float>(width_)) : 1),
-        free_(scratch) {
-    read(in.key_value, window_.first_key, window_.keys, column_, keys_);
-    read(in.key_value, window_.first_key, window_.keys, in.query.columns + column_, values_);
+        column_(head_ * width_) {
+    const std::int64_t key_column = head_ / in.group() * width_;
+    read(in.key_value, window_.first_key, window_.keys, key_column, keys_);
+    read(in.key_value, window_.first_key, window_.keys, in.key_value.columns / 2 + key_column,
+         values_);
     rotate(keys_, 0, window_.keys, 1, 1);
     for (std::int64_t i = 0; i < diagonals_; ++i) bias_[i] = floats(in.bias.data)[bias_of(i)];
   }
 
   /// At least what the members and `backward` take.
   static std::int64_t scratch_floats(const Attending& in) {
-    std::int64_t keys = 0;
-    for (const Window& window : in.windows) keys = std::max(keys, window.keys);
+    const std::int64_t keys = most_keys(in);
     return keys * (4 * stride_of(in) + 2 * kQueries) + 3 * kQueries * stride_of(in) +
            2 * diagonals_of(in, keys);
   }
@@ -63,7 +57,7 @@ class Head {
       }
       add_by_key(grad_weights, queries_, block, grad_keys);
       mix(keys_, grad_weights, block, grad);
-      rotate(grad, window_.place_of(first), block.queries, -1, scale_);
+      rotate(grad, window_.place_of(first), block.queries, -1, in_.scale);
       write(grad, out.query, window_.first_query + first, block.queries, column_);
     }
     rotate(grad_keys, 0, window_.keys, -1, 1);
@@ -79,10 +73,6 @@ class Head {
     std::int64_t queries, keys;
   };
 
-  static std::int64_t stride_of(const Attending& in) {
-    return round_up(in.query.columns / in.heads, kRibbon);
-  }
-
   // The bias is the same along a diagonal of the scores, so it is laid out by those.
   static std::int64_t diagonals_of(const Attending& in, std::int64_t keys) {
     return in.bias.rows > 0 ? round_up(2 * keys, kRibbon) : 0;
@@ -95,39 +85,13 @@ class Head {
     return bucket_at(in_.buckets.data(), reach, window_.keys - diagonal) * in_.heads + head_;
   }
 
-  float* take(std::int64_t floats) { return std::exchange(free_, free_ + floats); }
-
-  void read(Matrix from, std::int64_t first, std::int64_t rows, std::int64_t column,
-            float* to) const {
-    if (stride_ > width_) std::fill_n(to, rows * stride_, 0.0F);
-    code_.copy_block(from_column(from.slice(first, rows), column), width_, to, stride_);
-  }
-
-  void write(const float* from, Matrix to, std::int64_t first, std::int64_t rows,
-             std::int64_t column) const {
-    if (to.dtype == Dtype::fp32) {
-      return code_.copy_rows(from, stride_, rows, width_, floats(to.row(first)) + column,
-                             to.columns);
-    }
-    for (std::int64_t r = 0; r < rows; ++r) {
-      store(code_, from + r * stride_, width_, from_column(to, column).row(first + r), to.dtype);
-    }
-  }
-
-  /// Turns rows by their places in the window, forward or back, and scales them.
-  void rotate(float* rows, std::int64_t first, std::int64_t count, float direction,
-              float factor) const {
-    if (factor != 1) code_.scale(rows, factor, count * stride_, rows);
-    if (in_.rope.rows > 0) code_.rotate(rows, stride_, in_.rope.slice(first, count), direction);
-  }
-
   /// Fills `queries_` and `weights_` for the block from query `first` on.
   Block weigh(std::int64_t first) {
     const std::int64_t count = std::min(kQueries, window_.queries - first);
     const std::int64_t place = window_.place_of(first);
     const Block block{count, in_.causal ? place + count : window_.keys};
     read(in_.query, window_.first_query + first, count, column_, queries_);
-    rotate(queries_, place, count, 1, scale_);
+    rotate(queries_, place, count, 1, in_.scale);
     compare(keys_, queries_, block, weights_);
     for (std::int64_t key = 0; key < block.keys && diagonals_ > 0; ++key) {
       float* const scores = weights_ + key * kQueries;
@@ -186,13 +150,8 @@ class Head {
     }
   }
 
-  const VectorCode& code_;
-  const Attending& in_;
-  Window window_;
-  std::int64_t width_, stride_, head_, column_;
+  std::int64_t head_, column_;
   std::int64_t diagonals_ = diagonals_of(in_, window_.keys);
-  float scale_;
-  float* free_;
   float* keys_ = take(window_.keys * stride_);
   float* values_ = take(window_.keys * stride_);
   float* weights_ = take(window_.keys * kQueries);
@@ -208,8 +167,14 @@ std::int64_t head_count(const Attending& in) {
 }  // namespace
 
 void CpuBackend::attend(const Attending& in, Matrix out) {
-  for_each_task(head_count(in), Head::scratch_floats(in), [&](std::int64_t task, float* scratch) {
-    Head(code_, in, task, scratch).forward(out);
+  // Each thread takes an equal part of a lone query's heads.
+  const std::int64_t part = divide_up(in.heads / in.group(), threads_.count()) * in.group();
+  const std::int64_t needed = std::max(Head::scratch_floats(in), LoneQuery::scratch_floats(in));
+  for_each_task(head_count(in), needed, [&](std::int64_t task, float* scratch) {
+    const Window window = in.windows[task / in.heads];
+    if (!LoneQuery::serves(in, window)) return Head(code_, in, task, scratch).forward(out);
+    if (const std::int64_t head = task % in.heads; head % part == 0)
+      LoneQuery(code_, in, window, head, std::min(part, in.heads - head), scratch).forward(out);
   });
 }
 

@@ -28,7 +28,8 @@ void store(const VectorCode& code, const float* from, std::int64_t n, std::byte*
   }
 }
 
-CpuBackend::CpuBackend(Threads threads, const VectorCode& code) : threads_(threads), code_(code) {}
+CpuBackend::CpuBackend(Threads threads, const VectorCode& code, const NativeCode* native)
+    : threads_(threads), code_(code), native_(native) {}
 
 std::int64_t CpuBackend::working_set() const { return std::int64_t{threads_.count()} << 21; }
 
@@ -67,11 +68,22 @@ std::vector<std::string> cpu_instruction_sets() {
   return names;
 }
 
+std::vector<std::string> native_instruction_sets() {
+  std::vector<std::string> names;
+  for (const auto* native : cpu::supported_native_code()) names.emplace_back(native->name);
+  return names;
+}
+
 std::unique_ptr<Backend> make_cpu_backend(Threads threads, const std::string& instruction_set) {
   for (const auto* code : cpu::supported_vector_code()) {
     if (instruction_set.empty() || instruction_set == code->name) {
       return std::make_unique<cpu::CpuBackend>(threads, *code);
     }
+  }
+  for (const auto* native : cpu::supported_native_code()) {
+    if (instruction_set == native->name)
+      return std::make_unique<cpu::CpuBackend>(threads, *cpu::supported_vector_code().front(),
+                                               native);
   }
   throw std::invalid_argument("this processor does not run " + instruction_set);
 }

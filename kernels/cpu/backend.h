@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/native_code.h"
 #include "kernels/cpu/vector_code.h"
 #include "kernels/tensor.h"
 #include "kernels/threads.h"
@@ -15,9 +16,12 @@ namespace switchyard::kernels::cpu {
 /// Memory is in backend.cpp; each other source of this folder has one family of operations.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Threads threads, const VectorCode& code);
+  /// With `native`, GEMMs of bf16 go through that.
+  CpuBackend(Threads threads, const VectorCode& code, const NativeCode* native = nullptr);
 
-  [[nodiscard]] std::string instruction_set() const override { return code_.name; }
+  [[nodiscard]] std::string instruction_set() const override {
+    return native_ != nullptr ? native_->name : code_.name;
+  }
   [[nodiscard]] std::int64_t working_set() const override;
   [[nodiscard]] std::byte* allocate(std::int64_t bytes) override;
   void release(std::byte* memory) noexcept override;
@@ -31,14 +35,15 @@ class CpuBackend final : public Backend {
     return std::chrono::duration<double>(marks_.at(to) - marks_.at(from)).count();
   }
 
+  [[nodiscard]] bool widens_weights() const override { return native_ == nullptr; }
   [[nodiscard]] std::int64_t packed_bytes(WeightShape shape) const override;
   void pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) override;
   void repack(Span<const Packing> packings) override;
   void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) override;
   void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) override;
 
-  void rms_norm(Matrix x, Matrix norm_weight, Matrix out) override;
-  void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+  void rms_norm(Matrix x, Norming norm, Matrix out) override;
+  void rms_norm_backward(Matrix x, Norming norm, Matrix grad_out, Matrix grad_x,
                          Matrix weight_terms) override;
   void choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
               Chosen chosen) override;
@@ -74,6 +79,9 @@ class CpuBackend final : public Backend {
       body(task, reinterpret_cast<float*>(scratch.row(worker)));
     });
   }
+  [[nodiscard]] bool is_native(Dtype dtype) const {
+    return native_ != nullptr && dtype == Dtype::bf16;
+  }
   /// Whether to fetch their rows ahead, which costs time where they are in cache already.
   [[nodiscard]] bool outgrow_cache(Matrix a, Matrix b) const;
   void weight_gradient_by_subtrees(Matrix a, Matrix b, const WeightGradient& sum);
@@ -86,6 +94,7 @@ class CpuBackend final : public Backend {
 
   Threads threads_;
   const VectorCode& code_;
+  const NativeCode* native_;
   Tensor scratch_{*this};
   std::vector<std::int64_t> blocks_before_;
   std::vector<WeightGradient> subtrees_;

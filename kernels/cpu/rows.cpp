@@ -8,20 +8,20 @@
 
 namespace switchyard::kernels::cpu {
 
-void CpuBackend::rms_norm(Matrix x, Matrix norm_weight, Matrix out) {
+void CpuBackend::rms_norm(Matrix x, Norming norm, Matrix out) {
   for_each_row(x, [&](std::int64_t i, const Rows& rows) {
     float* normed = rows.target(out, i, 1);
-    code_.rms_norm(rows.read(x, i, 0), floats(norm_weight.data), x.columns, normed);
+    code_.rms_norm(rows.read(x, i, 0), norm, x.columns, normed);
     rows.write(normed, out, i);
   });
 }
 
-void CpuBackend::rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+void CpuBackend::rms_norm_backward(Matrix x, Norming norm, Matrix grad_out, Matrix grad_x,
                                    Matrix weight_terms) {
   for_each_row(x, [&](std::int64_t i, const Rows& rows) {
     float* grad = rows.read(grad_x, i, 2);
-    code_.rms_norm_backward(rows.read(x, i, 0), floats(norm_weight.data), rows.read(grad_out, i, 1),
-                            x.columns, grad, floats(weight_terms.row(i)));
+    code_.rms_norm_backward(rows.read(x, i, 0), norm, rows.read(grad_out, i, 1), x.columns, grad,
+                            floats(weight_terms.row(i)));
     rows.write(grad, grad_x, i);
   });
 }

@@ -45,11 +45,14 @@ HWY_INLINE Vector fused(Vector a, Vector b, Vector c) {
 const VectorCode* table() {
   static const VectorCode code{HWY_TARGET == HWY_AVX3 ? "AVX512" : hwy::TargetName(HWY_TARGET),
                                gemm,
+                               thin_gemm,
                                finish_streams,
                                copy_block,
                                to_ribbons,
                                copy_rows,
                                transpose,
+                               stream_rows,
+                               to_pairs,
                                widen,
                                narrow,
                                add,
@@ -64,6 +67,7 @@ const VectorCode* table() {
                                activate_backward,
                                rotate,
                                softmax_columns,
+                               softmax_row,
                                softmax_columns_backward,
                                adamw,
                                adafactor};

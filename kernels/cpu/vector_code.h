@@ -74,6 +74,9 @@ struct BlockGemm {
 struct VectorCode {
   const char* name;
   void (*gemm)(const BlockGemm& block);
+  /// The same with a whole bf16 panel in ribbons, which is widened as it is read. That pays for a
+  /// few rows. All kPanel columns are written.
+  void (*thin_gemm)(const BlockGemm& block, const std::uint16_t* panel);
   /// Makes streamed stores visible to other threads.
   void (*finish_streams)();
 
@@ -86,15 +89,21 @@ struct VectorCode {
                     std::int64_t columns, float* to, std::int64_t to_stride);
   void (*transpose)(const float* from, std::int64_t from_stride, std::int64_t rows,
                     std::int64_t columns, float* to, std::int64_t to_stride);
+  /// `copy_rows` past the cache, to rows of whole, aligned cache lines.
+  void (*stream_rows)(const float* from, std::int64_t from_stride, std::int64_t rows,
+                      std::int64_t columns, float* to, std::int64_t to_stride);
+  /// Joins the first `columns` of each two bf16 rows into one row of 32-bit words, the earlier in
+  /// the lower half. A last, odd row is joined with zeros.
+  void (*to_pairs)(Matrix from, std::int64_t columns, float* to, std::int64_t stride);
   void (*widen)(const std::uint16_t* from, std::int64_t n, float* to);
   void (*narrow)(const float* from, std::int64_t n, std::uint16_t* to);
   void (*add)(const float* a, const float* b, std::int64_t n, float* out);
   void (*scale)(const float* x, float factor, std::int64_t n, float* out);
   float (*dot)(const float* a, const float* b, std::int64_t n);
 
-  void (*rms_norm)(const float* x, const float* norm_weight, std::int64_t n, float* out);
-  void (*rms_norm_backward)(const float* x, const float* norm_weight, const float* grad_out,
-                            std::int64_t n, float* grad_x, float* weight_terms);
+  void (*rms_norm)(const float* x, Norming norm, std::int64_t n, float* out);
+  void (*rms_norm_backward)(const float* x, Norming norm, const float* grad_out, std::int64_t n,
+                            float* grad_x, float* weight_terms);
 
   /// In place; 0 for a masked logit. Returns 1 / their sum, or NaN if a logit is not finite.
   float (*element_scores)(Score score, float* x, std::int64_t n);
@@ -113,6 +122,8 @@ struct VectorCode {
   void (*rotate)(float* rows, std::int64_t stride, Matrix angles, float direction);
   /// The softmax of each column of [keys, kQueries]. Column c has the keys up to diagonal + c.
   void (*softmax_columns)(float* x, std::int64_t keys, std::int64_t diagonal);
+  /// The same for one query's scores, with the same bits.
+  void (*softmax_row)(float* x, std::int64_t keys);
   /// Turns the gradient of that softmax, in place, into that of its input.
   void (*softmax_columns_backward)(const float* softmax, std::int64_t keys, float* grad);
 

@@ -64,7 +64,7 @@ HWY_INLINE void for_each_sum(Vector* sums, float* c, std::int64_t stride, const 
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r, c += stride) {
     asm("" : "+r"(c));  // or the compiler keeps every address on the stack
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) visit(sums[r * kVectors + v], c + v * kLanes);
   }
 }
@@ -173,6 +173,60 @@ void gemm(const BlockGemm& block) {
     }
     row += rows;
   }
+}
+
+/// `kVectors` vectors of each of `kRows` rows. It fetches as much from `upcoming` on as it reads.
+template <int kRows, int kVectors>
+HWY_INLINE void thin_tile(const BlockGemm& block, const float* a, const std::uint16_t* b, float* c,
+                          const std::byte* upcoming) {
+  const Tag tag;
+  const hn::RebindToUnsigned<Tag> words;
+  const hn::Rebind<std::uint16_t, Tag> halves;
+  const std::int64_t row_stride = block.a_row_stride;
+  const std::int64_t ribbon_stride = block.ribbon_stride;
+  Vector sums[kRows * kVectors];
+  for_each_sum<kRows, kVectors>(sums, c, block.c_stride,
+                                [&](Vector& sum, const float* at) HWY_ATTR {
+                                  sum = block.resume ? hn::LoadU(tag, at) : hn::Zero(tag);
+                                });
+  constexpr std::int64_t kStepBytes = kVectors * kLanes * 2;
+#pragma GCC unroll 2
+  for (const float* const end = a + block.depth; a < end; ++a, b += kRibbon) {
+    for (std::int64_t at = 0; at < kStepBytes; at += 64) __builtin_prefetch(upcoming + at, 0, 2);
+    upcoming += kStepBytes;
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const auto stored = hn::LoadU(halves, b + place_in_panel(v * kLanes, ribbon_stride));
+      const Vector weights = hn::BitCast(tag, hn::ShiftLeft<16>(hn::PromoteTo(words, stored)));
+#pragma GCC unroll 4
+      for (int r = 0; r < kRows; ++r) {
+        Vector& sum = sums[r * kVectors + v];
+        sum = fused(hn::Set(tag, a[r * row_stride]), weights, sum);
+      }
+    }
+  }
+  for_each_sum<kRows, kVectors>(sums, c, block.c_stride,
+                                [&](Vector sum, float* at) HWY_ATTR { hn::StoreU(sum, tag, at); });
+}
+
+template <int kRows>
+HWY_NOINLINE void thin_band(const BlockGemm& block, const std::uint16_t* panel, std::int64_t row) {
+  // Eight chains hide the latency of a fused multiply-add.
+  constexpr int kVectors = std::min<int>(kPanel / kLanes, kRows == 1   ? 8
+                                                          : kRows == 2 ? 4
+                                                                       : kTileVectors);
+  for (std::int64_t column = 0; column < kPanel; column += kVectors * kLanes) {
+    thin_tile<kRows, kVectors>(block, block.a + row * block.a_row_stride,
+                               panel + place_in_panel(column, block.ribbon_stride),
+                               block.c + row * block.c_stride + column,
+                               block.upcoming + column * block.depth * 2);
+  }
+}
+
+void thin_gemm(const BlockGemm& block, const std::uint16_t* panel) {
+  constexpr std::array kBands{thin_band<1>, thin_band<2>, thin_band<3>, thin_band<4>};
+  for (std::int64_t row = 0; row < block.rows; row += 4)
+    kBands[std::min<std::int64_t>(4, block.rows - row) - 1](block, panel, row);
 }
 
 void to_ribbons(Matrix from, std::int64_t columns, float* to) {

@@ -56,6 +56,34 @@ void copy_rows(const float* from, std::int64_t from_stride, std::int64_t rows, s
   }
 }
 
+void stream_rows(const float* from, std::int64_t from_stride, std::int64_t rows,
+                 std::int64_t columns, float* to, std::int64_t to_stride) {
+  for (std::int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
+    for (std::int64_t i = 0; i < columns; i += kLanes)
+      hn::Stream(hn::LoadU(Tag(), from + i), Tag(), to + i);
+  }
+}
+
+void to_pairs(Matrix from, std::int64_t columns, float* to, std::int64_t stride) {
+  const hn::RebindToUnsigned<Tag> words;
+  const hn::Rebind<std::uint16_t, Tag> halves;
+  for (std::int64_t r = 0; r < from.rows; r += 2, to += stride) {
+    const auto* const low = reinterpret_cast<const std::uint16_t*>(from.row(r));
+    const std::uint16_t* const high = low + from.columns;
+    const bool whole = r + 1 < from.rows;
+    std::int64_t j = 0;
+    for (; whole && j + kLanes <= columns; j += kLanes) {
+      const auto upper = hn::ShiftLeft<16>(hn::PromoteTo(words, hn::LoadU(halves, high + j)));
+      const auto both = hn::Or(hn::PromoteTo(words, hn::LoadU(halves, low + j)), upper);
+      hn::StoreU(hn::BitCast(Tag(), both), Tag(), to + j);
+    }
+    for (; j < columns; ++j) {
+      const std::uint32_t both = low[j] | (whole ? std::uint32_t{high[j]} << 16 : 0);
+      std::memcpy(to + j, &both, sizeof both);
+    }
+  }
+}
+
 void copy_block(Matrix from, std::int64_t columns, float* to, std::int64_t stride) {
   if (from.dtype == Dtype::fp32) {
     return copy_rows(reinterpret_cast<const float*>(from.data), from.columns, from.rows, columns,
@@ -105,18 +133,20 @@ void scale(const float* x, float factor, std::int64_t n, float* out) {
   for (std::int64_t i = 0; i < n; ++i) out[i] = x[i] * factor;
 }
 
-HWY_INLINE float inverse_rms(const float* x, std::int64_t n) {
-  return 1.0F / std::sqrt(dot(x, x, n) / static_cast<float>(n) + kNormEpsilon);
+HWY_INLINE float inverse_rms(const float* x, std::int64_t n, float epsilon) {
+  return 1.0F / std::sqrt(dot(x, x, n) / static_cast<float>(n) + epsilon);
 }
 
-void rms_norm(const float* x, const float* norm_weight, std::int64_t n, float* out) {
-  const float r = inverse_rms(x, n);
+void rms_norm(const float* x, Norming norm, std::int64_t n, float* out) {
+  const auto* const norm_weight = reinterpret_cast<const float*>(norm.weight.data);
+  const float r = inverse_rms(x, n, norm.epsilon);
   for (std::int64_t i = 0; i < n; ++i) out[i] = x[i] * r * norm_weight[i];
 }
 
-void rms_norm_backward(const float* x, const float* norm_weight, const float* grad_out,
-                       std::int64_t n, float* grad_x, float* weight_terms) {
-  const float r = inverse_rms(x, n);
+void rms_norm_backward(const float* x, Norming norm, const float* grad_out, std::int64_t n,
+                       float* grad_x, float* weight_terms) {
+  const auto* const norm_weight = reinterpret_cast<const float*>(norm.weight.data);
+  const float r = inverse_rms(x, n, norm.epsilon);
   for (std::int64_t i = 0; i < n; ++i) weight_terms[i] = x[i] * r * grad_out[i];
   const float along_x = dot(weight_terms, norm_weight, n) / static_cast<float>(n) * r;
   for (std::int64_t i = 0; i < n; ++i) {

@@ -52,6 +52,14 @@ void softmax_columns(float* HWY_RESTRICT x, std::int64_t keys, std::int64_t diag
   }
 }
 
+void softmax_row(float* x, std::int64_t keys) {
+  const float top = highest<false>(x, keys);
+  for (std::int64_t k = 0; k < keys; ++k) x[k] = exponential(x[k] - top);
+  float total = 0;
+  for (std::int64_t k = 0; k < keys; ++k) total += x[k];
+  scale(x, 1.0F / total, keys, x);
+}
+
 void softmax_columns_backward(const float* HWY_RESTRICT softmax, std::int64_t keys,
                               float* HWY_RESTRICT grad) {
   float mean[kQueries] = {};

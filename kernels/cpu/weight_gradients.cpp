@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "kernels/cpu/regions.h"
+#include "kernels/cpu/native_gemm.h"
 
 namespace switchyard::kernels::cpu {
 namespace {
@@ -22,8 +22,20 @@ class OuterRegion {
   static constexpr std::int64_t kFactorFloats =
       kOuterDepth * kPanel + divide_up(kOuterRows, Bands::kTallest) * kBandFloats;
 
-  OuterRegion(const VectorCode& code, Matrix a, Matrix b, Region region, bool cold, float* scratch)
-      : code_(code), a_(a), b_(b), region_(region), cold_(cold), scratch_(scratch) {}
+  /// The scratch that one leaf takes. The partial sums follow it.
+  static std::int64_t leaf_floats(const NativeCode* native) {
+    return native != nullptr ? NativeGemm::gradient_scratch(kOuterRows) : kFactorFloats;
+  }
+
+  OuterRegion(const VectorCode& code, const NativeCode* native, Matrix a, Matrix b, Region region,
+              bool cold, float* scratch)
+      : code_(code),
+        native_(native),
+        a_(a),
+        b_(b),
+        region_(region),
+        cold_(cold),
+        scratch_(scratch) {}
 
   void compute(const WeightGradient& sum, bool stream) const {
     float* const out = floats(sum.out) + region_.row * b_.columns + region_.column;
@@ -31,7 +43,7 @@ class OuterRegion {
         b_.columns % kRibbon == 0 && reinterpret_cast<std::uintptr_t>(out) % 64 == 0;
     if (aligned && sum.leaves == 1 && sum.bounds[1] - sum.bounds[0] <= kOuterDepth) {
       // The usual case for an expert: one pass, straight to memory.
-      leaf(sum.bounds[0], sum.bounds[1], out, b_.columns, stream ? Write::stream : Write::store);
+      leaf(sum.bounds[0], sum.bounds[1], {out, b_.columns, stream ? Write::stream : Write::store});
       code_.finish_streams();
       return;
     }
@@ -40,8 +52,8 @@ class OuterRegion {
     for (std::int64_t i = 0; i < sum.leaves; ++i) {
       // A short leaf joins its left sibling straight from the registers.
       const bool joins = i % 2 == 1 && sum.bounds[i + 1] - sum.bounds[i] <= kOuterDepth;
-      leaf(sum.bounds[i], sum.bounds[i + 1], partial(joins ? height - 1 : height++), kColumns,
-           joins ? Write::add : Write::store);
+      leaf(sum.bounds[i], sum.bounds[i + 1],
+           {partial(joins ? height - 1 : height++), kColumns, joins ? Write::add : Write::store});
       for (std::int64_t bits = joins ? i / 2 : i; bits % 2 == 1; bits /= 2) merge(--height);
     }
     while (height > 1) merge(--height);
@@ -51,10 +63,8 @@ class OuterRegion {
   }
 
  private:
-  enum class Write : std::uint8_t { store, stream, add };
-
   [[nodiscard]] float* partial(std::int64_t level) const {
-    return scratch_ + kFactorFloats + level * kSumFloats;
+    return scratch_ + leaf_floats(native_) + level * kSumFloats;
   }
 
   void merge(std::int64_t top) const {
@@ -93,8 +103,13 @@ class OuterRegion {
     }
   }
 
-  void leaf(std::int64_t first, std::int64_t end, float* out, std::int64_t stride,
-            Write write) const {
+  void leaf(std::int64_t first, std::int64_t end, SumTarget target) const {
+    if (native_ != nullptr) {
+      return NativeGemm(code_, *native_)
+          .weight_gradient(a_.slice(first, end - first), b_.slice(first, end - first), region_,
+                           target, scratch_);
+    }
+    const auto [out, stride, write] = target;
     float* const panel = scratch_;
     float* const left = scratch_ + kOuterDepth * kPanel;
     BlockGemm block;
@@ -137,6 +152,7 @@ class OuterRegion {
   }
 
   const VectorCode& code_;
+  const NativeCode* native_;  ///< may be null
   Matrix a_, b_;
   Region region_;
   bool cold_;
@@ -188,14 +204,15 @@ void CpuBackend::weight_gradients_by_regions(Matrix a, Matrix b, Span<const Weig
       std::clamp<std::int64_t>(divide_up(a.columns, wanted), 12, kOuterRows);
   const std::int64_t regions = divide_up(a.columns, height) * strips;
   const bool cold = outgrow_cache(a, b);
-  for_each_task(
-      static_cast<std::int64_t>(sums.size()) * regions,
-      OuterRegion::kFactorFloats + levels * OuterRegion::kSumFloats,
-      [&](std::int64_t task, float* scratch) {
-        const Region region = region_of(task % regions / strips, a.columns, height,
-                                        task % strips * kColumns, b.columns);
-        OuterRegion(code_, a, b, region, cold, scratch).compute(sums[task / regions], stream);
-      });
+  const NativeCode* const native = is_native(a.dtype) && is_native(b.dtype) ? native_ : nullptr;
+  for_each_task(static_cast<std::int64_t>(sums.size()) * regions,
+                OuterRegion::leaf_floats(native) + levels * OuterRegion::kSumFloats,
+                [&](std::int64_t task, float* scratch) {
+                  const Region region = region_of(task % regions / strips, a.columns, height,
+                                                  task % strips * kColumns, b.columns);
+                  OuterRegion(code_, native, a, b, region, cold, scratch)
+                      .compute(sums[task / regions], stream);
+                });
 }
 
 }  // namespace switchyard::kernels::cpu

@@ -13,14 +13,14 @@ using std::int64_t;
 enum class Side : std::uint8_t { queries, keys };
 
 /// Copies the windows' rows, turning each head's query or key by its place, forward or back.
-/// Queries are also scaled by 1/√width.
+/// Queries are also scaled.
 void turn(Call& call, const Attending& in, Side side, float direction, Matrix from, Matrix to) {
   const bool queries = side == Side::queries;
   const Matrix rope = in.rope;
   const int64_t angles = rope.rows > 0 ? rope.columns / 2 : 0;
-  const int64_t turned = in.query.columns;
-  const int64_t width = turned / in.heads;
-  const float scale = queries && in.scaled ? 1 / std::sqrt(static_cast<float>(width)) : 1;
+  const int64_t turned = queries ? in.query.columns : in.key_value.columns / 2;
+  const int64_t width = in.width();
+  const float scale = queries ? in.scale : 1;
   launch_over(
       call, std::vector(in.windows.begin(), in.windows.end()),
       [&](const Window& w) { return queries ? w.queries : w.keys; },
@@ -43,7 +43,7 @@ void turn(Call& call, const Attending& in, Side side, float direction, Matrix fr
 /// One head of one window. Its weights are [query, key], and their gradients follow them.
 struct Head {
   Window window;
-  int64_t column, width;
+  int64_t column, key_column, width;
   int64_t offset = 0;  ///< of its weights, in the scratch
   float* weights = nullptr;
 
@@ -54,8 +54,11 @@ struct Head {
   [[nodiscard]] Operand scores(bool gradients) const {
     return {reinterpret_cast<std::byte*>(weights + (gradients ? size() : 0)), stride()};
   }
-  [[nodiscard]] Operand at(Matrix m, int64_t row) const {
-    return {m.row(row) + column * size_of(m.dtype), m.columns};
+  [[nodiscard]] Operand queries(Matrix m) const {
+    return {m.row(window.first_query) + column * size_of(m.dtype), m.columns};
+  }
+  [[nodiscard]] Operand keys(Matrix m) const {
+    return {m.row(window.first_key) + key_column * size_of(m.dtype), m.columns};
   }
 };
 
@@ -142,34 +145,22 @@ struct HeadGemms {
   /// scores[query, key] = by_query[query] · by_key[key].
   void compare(Matrix by_query, Matrix by_key, bool gradients) const {
     run({false, true}, [&](const Head& h, const Window& w) {
-      return Gemm{w.queries,
-                  w.keys,
-                  h.width,
-                  h.at(by_query, w.first_query),
-                  h.at(by_key, w.first_key),
-                  h.scores(gradients)};
+      return Gemm{w.queries,           w.keys,         h.width,
+                  h.queries(by_query), h.keys(by_key), h.scores(gradients)};
     });
   }
   /// by_query[query] = Σ scores[query, key]·by_key[key].
   void mix(bool gradients, Matrix by_key, Matrix by_query) const {
     run({}, [&](const Head& h, const Window& w) {
-      return Gemm{w.queries,
-                  h.width,
-                  w.keys,
-                  h.scores(gradients),
-                  h.at(by_key, w.first_key),
-                  h.at(by_query, w.first_query)};
+      return Gemm{w.queries,           h.width,        w.keys,
+                  h.scores(gradients), h.keys(by_key), h.queries(by_query)};
     });
   }
   /// by_key[key] = Σ scores[query, key]·by_query[query].
   void mix_back(bool gradients, Matrix by_query, Matrix by_key) const {
     run({true, false}, [&](const Head& h, const Window& w) {
-      return Gemm{w.keys,
-                  h.width,
-                  w.queries,
-                  h.scores(gradients),
-                  h.at(by_query, w.first_query),
-                  h.at(by_key, w.first_key)};
+      return Gemm{w.keys,        h.width, w.queries, h.scores(gradients), h.queries(by_query),
+                  h.keys(by_key)};
     });
   }
 
@@ -200,13 +191,13 @@ struct Turned {
 
 /// All heads, in batches whose weights and gradients take `bytes` or are one head's.
 std::vector<std::vector<Head>> batches_of(const Attending& in, int64_t bytes, Tensor& scratch) {
-  const int64_t width = in.query.columns / in.heads;
+  const int64_t width = in.width();
   std::vector<std::vector<Head>> batches;
   int64_t used = 0;
   int64_t most = 0;
   for (const Window& window : in.windows) {
     for (int64_t column = 0; column < in.query.columns; column += width) {
-      Head head{window, column, width};
+      Head head{window, column, column / width / in.group() * width, width};
       if (batches.empty() || (used + 2 * head.size()) * size_of(Dtype::fp32) > bytes) {
         batches.emplace_back();
         used = 0;

@@ -28,14 +28,15 @@ class CudaBackend final : public Backend {
   void mark(int slot, const char* next) override;
   [[nodiscard]] double seconds_between(int from, int to) override;
 
+  [[nodiscard]] bool widens_weights() const override { return false; }
   [[nodiscard]] std::int64_t packed_bytes(WeightShape shape) const override;
   void pack(const float* weights, bool transpose, WeightShape shape, std::byte* to) override;
   void repack(Span<const Packing> packings) override;
   void multiply(Matrix a, Span<const GemmGroup> gemms, WeightShape shape, Matrix out) override;
   void weight_gradients(Matrix a, Matrix b, Span<const WeightGradient> sums) override;
 
-  void rms_norm(Matrix x, Matrix norm_weight, Matrix out) override;
-  void rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+  void rms_norm(Matrix x, Norming norm, Matrix out) override;
+  void rms_norm_backward(Matrix x, Norming norm, Matrix grad_out, Matrix grad_x,
                          Matrix weight_terms) override;
   void choose(Matrix logits, const Selection& selection, const RouterBias& router_bias,
               Chosen chosen) override;

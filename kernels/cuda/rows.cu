@@ -15,8 +15,8 @@ Span<T> first_of(Span<T> values, int64_t count) {
   return {values.data(), values.empty() ? 0 : static_cast<std::size_t>(count)};
 }
 
-SWITCHYARD_KERNEL float inverse_rms(Warp warp, Row x) {
-  return 1 / std::sqrt(dot(warp, x, x) / static_cast<float>(x.size()) + kNormEpsilon);
+SWITCHYARD_KERNEL float inverse_rms(Warp warp, Row x, float epsilon) {
+  return 1 / std::sqrt(dot(warp, x, x) / static_cast<float>(x.size()) + epsilon);
 }
 
 SWITCHYARD_KERNEL Gate gate_of(Activation f, float x) {
@@ -65,33 +65,33 @@ void CudaBackend::multiply_elements(Matrix a, Matrix b, Matrix out) {
   join_elements(Call(stream_), a, b, out, true);
 }
 
-void CudaBackend::rms_norm(Matrix x, Matrix norm_weight, Matrix out) {
+void CudaBackend::rms_norm(Matrix x, Norming norm, Matrix out) {
   launch(Call(stream_), x.rows, [=] SWITCHYARD_KERNEL(Warp warp, int64_t row) {
-    const float r = inverse_rms(warp, {x, row});
+    const float r = inverse_rms(warp, {x, row}, norm.epsilon);
     warp.for_each<kPack>(x.columns, [&](int64_t i) {
       const Pack in = Row(x, row).load(i);
-      const Pack g = Row(norm_weight, 0).load(i);
+      const Pack g = Row(norm.weight, 0).load(i);
       Row(out, row).store(i, pack_of([&](int j) { return in[j] * r * g[j]; }));
     });
   });
 }
 
-void CudaBackend::rms_norm_backward(Matrix x, Matrix norm_weight, Matrix grad_out, Matrix grad_x,
+void CudaBackend::rms_norm_backward(Matrix x, Norming norm, Matrix grad_out, Matrix grad_x,
                                     Matrix weight_terms) {
   launch(Call(stream_), x.rows, [=] SWITCHYARD_KERNEL(Warp warp, int64_t row) {
-    const float r = inverse_rms(warp, {x, row});
+    const float r = inverse_rms(warp, {x, row}, norm.epsilon);
     const float along = warp.sum<kPack>(x.columns, [&](int64_t i) {
       const Pack in = Row(x, row).load(i);
       const Pack upstream = Row(grad_out, row).load(i);
       const Pack terms = pack_of([&](int j) { return in[j] * r * upstream[j]; });
       Row(weight_terms, row).store(i, terms);
-      return dot(terms, Row(norm_weight, 0).load(i));
+      return dot(terms, Row(norm.weight, 0).load(i));
     });
     const float along_x = along / static_cast<float>(x.columns) * r;
     warp.for_each<kPack>(x.columns, [&](int64_t i) {
       const Pack in = Row(x, row).load(i);
       const Pack upstream = Row(grad_out, row).load(i);
-      const Pack g = Row(norm_weight, 0).load(i);
+      const Pack g = Row(norm.weight, 0).load(i);
       const Pack before = Row(grad_x, row).load(i);
       Row(grad_x, row).store(i, pack_of([&](int j) {
                                return std::fma(r, std::fma(-along_x, in[j], upstream[j] * g[j]),

@@ -85,6 +85,17 @@ void add_modelled(const Modelled& modelled, Json& run) {
                            {"training_fits", full.training_bytes() <= modelled.device_memory}};
 }
 
+void add_inference(const Inference& inference, Json& run) {
+  run["infer_loss"] = inference.all.loss;
+  run["dropless_loss"] = inference.all.dropless_loss;
+  run["divergence"] = inference.all.divergence;
+  for (const Quality& one : inference.domains) {
+    run["domain_infer_loss"][one.domain] = one.loss;
+    run["domain_dropless_loss"][one.domain] = one.dropless_loss;
+    run["domain_divergence"][one.domain] = one.divergence;
+  }
+}
+
 void add_training(const Training& training, Json& run) {
   run["parameters"] = static_cast<std::int64_t>(training.parameters);
   run["checkpoint"] = training.checkpoint.empty() ? Json() : Json(training.checkpoint);
@@ -129,7 +140,7 @@ Json json_of(const Summary& s) {
   if (!s.gpu.empty()) run["gpu"] = s.gpu;
   // As text, which no reader rounds to a double.
   if (s.checksum) run["checksum"] = fmt::format("0x{:016x}", *s.checksum);
-  if (s.settings.mode == Mode::infer) run["infer_loss"] = s.infer_loss;
+  if (s.inference) add_inference(*s.inference, run);
   if (s.training) add_training(*s.training, run);
   if (s.modelled) add_modelled(*s.modelled, run);
   if (s.timing) add_timing(*s.timing, run);

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "analysis/cost_summary.h"
+#include "analysis/inference_summary.h"
 #include "analysis/training_summary.h"
 #include "config/unresolved.h"
 #include "core/blocks.h"
@@ -197,8 +198,7 @@ Summary summarize(const std::filesystem::path& result_path) {
   }
   if (summary.settings.mode == Mode::train)
     summary.training = read_training(result, summary.settings);
-  if (summary.settings.mode == Mode::infer)
-    summary.infer_loss = mean(finished(result, "infer/loss"));
+  if (summary.settings.mode == Mode::infer) summary.inference = read_inference(result);
   if (const auto cause = result.divergence()) summary.notes.push_back(*cause);
   summary.timing = read_timing(result, summary.settings);
   if (summary.timing && result.integer("oversubscribed") == 1) {

@@ -69,6 +69,21 @@ struct Training {
   std::vector<double> unused_experts;
 };
 
+/// How well a saved model predicts some text under a run's routing, in nats a token.
+struct Quality {
+  std::string domain;
+  double targets = 0;
+  double loss = kNaN;
+  // Against the model without drops and with its own gate, if the run recorded that.
+  double dropless_loss = kNaN;
+  double divergence = kNaN;
+};
+
+struct Inference {
+  Quality all;
+  std::vector<Quality> domains;
+};
+
 /// A result's figures, over its finished steps. One that does not apply is NaN. Rates and shares
 /// run from 0 to 1; bytes are means a step and layer.
 struct Summary {
@@ -98,7 +113,7 @@ struct Summary {
   double index_bytes = 0;
   double padding_share = 0;
   std::vector<Named> tier_bytes;
-  double infer_loss = kNaN;
+  std::optional<Inference> inference;
   std::optional<std::int64_t> checksum;  ///< of the last finished step
   std::optional<Timing> timing;
   std::optional<Modelled> modelled;

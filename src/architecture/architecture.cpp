@@ -20,6 +20,16 @@ double AttentionShape::gemm_weights() const {
          values * d;
 }
 
+double AttentionShape::vector_weights() const {
+  const double heads_of_both = 1.0 * (heads + kv_heads) * head_width;
+  return query_rank + kv_rank +
+         (qk_norm == QkNorm::all    ? heads_of_both
+          : qk_norm == QkNorm::head ? 2.0 * head_width
+                                    : 0) +
+         (bias != AttentionBias::none ? heads_of_both + 1.0 * kv_heads * value_width : 0) +
+         (bias == AttentionBias::all ? d_model : 0);
+}
+
 std::int32_t Architecture::first(Side side) const {
   return static_cast<std::int32_t>(std::ranges::lower_bound(blocks, side, {}, &Block::side) -
                                    blocks.begin());

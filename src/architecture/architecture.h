@@ -19,6 +19,25 @@ enum class PositionEncoding : std::uint8_t {
   relative_bias,  ///< T5's: one learnt table, which all blocks of a side share
 };
 
+enum class RopeScaling : std::uint8_t { none, linear, yarn, llama3 };
+
+/// RoPE's angles. A scaling slows some or all of them, to lengthen the context.
+struct Rope {
+  double base = 1e4;
+  RopeScaling scaling = RopeScaling::none;
+  double factor = 1;
+  // Under YaRN and Llama 3, an angle that makes `fast_turns` within `original_length` places is not
+  // slowed, and one that makes only `slow_turns` is slowed by the whole factor.
+  std::int32_t original_length = 4096;
+  double fast_turns = 32, slow_turns = 1;
+  double magnitude = 1;  ///< of the cosines and sines
+};
+
+/// What one RMSNorm of queries, or of keys, spans.
+enum class QkNorm : std::uint8_t { none, head, all };
+/// The projections of attention that have a bias.
+enum class AttentionBias : std::uint8_t { none, qkv, all };
+
 /// x + Attention(RMSNorm(x)): multi-head, grouped-query or latent (DeepSeek's MLA).
 struct AttentionShape {
   /// The size of an attention layer whose heads are not known. It can be costed, but not run.
@@ -42,6 +61,10 @@ struct AttentionShape {
   bool cross = false;  ///< keys and values come from the encoder's output
   bool scaled = true;  ///< scores are divided by √head_width
   std::optional<Stated> stated = {};
+  Rope rope = {};
+  QkNorm qk_norm = QkNorm::none;
+  AttentionBias bias = AttentionBias::none;
+  double scale = 0;  ///< above 0, multiplies the scores in place of what `scaled` says
   // These are costed, but not run.
   std::int32_t window = 0;       ///< the most keys that a query reads; 0 for all
   std::int32_t index_width = 0;  ///< an indexer scores every key at this width
@@ -54,6 +77,8 @@ struct AttentionShape {
   [[nodiscard]] double width() const;
   /// In its GEMMs, and so without the norms'.
   [[nodiscard]] double gemm_weights() const;
+  /// Its biases, and the weights of the norms inside it.
+  [[nodiscard]] double vector_weights() const;
 };
 
 /// x + FeedForward(RMSNorm(x)): one dense network, or an MoE layer.
@@ -64,9 +89,10 @@ struct FeedForwardShape {
   std::int32_t shared_experts = 0;
   kernels::Activation activation = kernels::Activation::relu;
   bool noisy_router = false;  ///< noisy top-k, which has a second matrix
-  // These are costed, but not run.
+  // These two are costed, but not run.
   std::int32_t latent = 0;       ///< above 0, tokens are projected to this width for routed experts
   std::int32_t shared_d_ff = 0;  ///< of one shared expert, if it is not `d_ff`
+  bool shared_gate = false;      ///< the shared experts' output is weighted by sigmoid(x·w)
 
   [[nodiscard]] bool is_moe() const { return experts > 0; }
   /// Of the tokens that are dispatched and combined.
@@ -97,6 +123,14 @@ struct PositionBuckets {
   std::int32_t max_distance = 128;
 };
 
+/// The constants along the residual stream.
+struct StreamScales {
+  double norm_epsilon = 1e-6;
+  double embedding = 1;
+  double residual = 1;  ///< of each branch's output
+  double logits = 0;    ///< 0 for T5's rule: 1/√d_model if the embeddings are tied, and else 1
+};
+
 /// An embedding, blocks, a norm after each side's last block, and an output projection.
 struct Architecture {
   std::int32_t d_model = 1;
@@ -105,6 +139,7 @@ struct Architecture {
   bool tied_embeddings = false;
   bool encoder_embedding = false;  ///< the encoder has a table of its own
   PositionBuckets buckets = {};
+  StreamScales scales = {};
 
   [[nodiscard]] bool has_encoder() const { return blocks.front().side == Side::encoder; }
   [[nodiscard]] std::int32_t depth() const { return static_cast<std::int32_t>(blocks.size()); }

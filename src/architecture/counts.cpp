@@ -13,7 +13,7 @@ ParameterCount count_parameters(const Architecture& model) {
   std::array<double, 2> position_bias{};  // by side
   for (const Block& block : model.blocks) {
     for (const AttentionShape& attention : block.attention) {
-      count.outside_moe += d + attention.gemm_weights() + attention.query_rank + attention.kv_rank;
+      count.outside_moe += d + attention.gemm_weights() + attention.vector_weights();
       if (attention.positions == PositionEncoding::relative_bias)
         position_bias[static_cast<int>(block.side)] = 1.0 * model.buckets.count * attention.heads;
     }
@@ -22,8 +22,9 @@ ParameterCount count_parameters(const Architecture& model) {
       count.outside_moe += d + layer.network_weights();
       continue;
     }
-    count.beside_experts +=
-        d + (layer.noisy_router ? 2 : 1) * d * layer.experts + layer.shared_weights();
+    count.beside_experts += (layer.shared_gate ? 2 : 1) * d +
+                            (layer.noisy_router ? 2 : 1) * d * layer.experts +
+                            layer.shared_weights();
     count.one_expert += layer.network_weights();
     count.all_experts += layer.experts * layer.network_weights();
   }

@@ -16,17 +16,23 @@ ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
   s.batch.spans = use.spans.value_or(s.batch.spans);
   s.routing.gate = use.gate.value_or(s.routing.gate);
   s.routing.gate.second_threshold = 0;
-  s.routing.noisy = s.routing.noisy && use.to_save;
+  s.routing.noisy = s.routing.noisy && use.only_outline;
+  s.execute.precision = use.precision.value_or(s.execute.precision);
   if (use.sequence_length > 0) s.batch.sequence_length = use.sequence_length;
   s.batch.tokens_per_device = std::max(use.tokens_per_device, s.batch.sequence_length);
   s.devices =
       use.devices > 0
           ? use.devices
           : static_cast<std::int32_t>(divide_up(kRowsAThread * threads, s.batch.tokens_per_device));
-  if (use.ranks != nullptr) s.devices = use.ranks->ranks();
+  if (use.ranks != nullptr) s.devices *= use.ranks->ranks();
   ModelSpec spec = model_spec(s, layer_spec(s, 1), saved.file().vocabulary());
   if (use.target_length > 0) spec.target_length = use.target_length;
-  if (use.to_save) spec.layer.learning.emplace();
+  if (use.only_outline) spec.layer.learning.emplace();
+  return saved.to_run(spec);
+}
+
+ModelSpec with_tokens(ModelSpec spec, std::int32_t tokens) {
+  spec.layer.tokens = spec.sequence_length = tokens;
   return spec;
 }
 
@@ -43,8 +49,15 @@ LoadedModel::LoadedModel(const SavedModel& saved, kernels::Backend& backend,
           Placement(place_contiguous(spec_.layer.shape.experts, spec_.layer.devices()),
                     spec_.layer.devices(), spec_.layer.devices(), spec_.layer.shape.experts)),
       model_(exec_, spec_, placements_) {
-  saved.load_weights(model_);
+  use.only_outline ? saved.load_router_biases(model_) : saved.load_weights(model_);
   model_.domain_mask() = saved.domain_mask(use.domains);
+}
+
+LoadedModel::LoadedModel(const LoadedModel& other, std::int32_t tokens)
+    : spec_(with_tokens(other.spec_, tokens)),
+      exec_(other.exec_),
+      model_(exec_, spec_, other.placements_) {
+  model_.share_weights(other.model_);
 }
 
 }  // namespace switchyard

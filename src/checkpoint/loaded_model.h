@@ -10,22 +10,26 @@ class LoadedModel {
  public:
   /// How it is run. By default as it was trained, on batches of a few thousand tokens.
   struct Use {
-    std::span<const std::string> domains;  ///< the names of its batches' domains
+    std::span<const std::string> domains = {};  ///< the names of its batches' domains
     std::optional<GateRule> gate = {};
     std::int32_t sequence_length = 0;
     std::int32_t tokens_per_device = 0;
-    std::int32_t devices = 0;
-    bool to_save = false;
+    std::int32_t devices = 0;   ///< of each rank
+    bool only_outline = false;  ///< it lists its matrices, training's included, but holds none
     std::optional<SpanRule> spans = {};
     std::int32_t target_length = 0;
-    /// Each of these ranks is a device, and holds its share of the experts. Without them, the model
-    /// is whole in this process.
+    std::optional<kernels::Dtype> precision = {};
+    /// Each of these ranks holds its share of the experts. Without them, the model is whole in this
+    /// process.
     Transport* ranks = nullptr;
     Transport* tensor_ranks = ranks;
   };
 
   LoadedModel(const SavedModel& saved, kernels::Backend& backend, kernels::Threads threads,
               const Use& use);
+  /// A decoder with the weights of `other`, which must outlive it, for one sequence of so many
+  /// tokens on each device.
+  LoadedModel(const LoadedModel& other, std::int32_t tokens);
 
   [[nodiscard]] Transformer& operator*() { return model_; }
   [[nodiscard]] Transformer* operator->() { return &model_; }

@@ -4,7 +4,7 @@
 
 namespace switchyard {
 
-/// Writes a T5 model as a folder that transformers loads, whole or not at all. Refuses one that
+/// Writes a model as a folder that transformers loads, whole or not at all. Refuses one that
 /// transformers would compute otherwise. Returns what it wrote, in words.
 std::string export_model(const SavedModel& saved, const std::filesystem::path& folder, bool replace,
                          double shard_bytes);

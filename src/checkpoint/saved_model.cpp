@@ -2,51 +2,12 @@
 
 #include <algorithm>
 
-#include "comm/all_to_all_buffer.h"
 #include "config/unresolved.h"
 #include "core/error.h"
+#include "formats/hub_name.h"
 
 namespace switchyard {
 namespace {
-
-constexpr const char* kValue = ModelFile::kValue;
-constexpr const char* kBias = ModelFile::kBias;
-constexpr const char* kDomainMask = ModelFile::kDomainMask;
-
-class CheckpointFile final : public ModelFile {
- public:
-  explicit CheckpointFile(const Input& input) : ModelFile(input.name()), file_(input) {
-    settings_ = settings_of(file_);
-    step_ = file_.step();
-    vocabulary_ = file_.vocabulary();
-    tokenizer_ = file_.tokenizer();
-    if (file_.has_group(kDomainMask)) domains_ = file_.labels(std::string(kDomainMask) + "/input");
-    settings_.whole.tied_embeddings = !file_.has_group("unembedding");
-    const Settings& s = settings_;
-    const bool sound = s.model.heads > 0 && s.model.dense_d_ff > 0 && s.batch.sequence_length > 0 &&
-                       s.execute.d_model > 0 && s.routing.gate.top_k <= s.model.experts &&
-                       !has_too_many_blocks(s.model);
-    if (!sound || Architecture{.blocks = blocks_of(s.model)}.moe_layers() != s.model.layers ||
-        (s.model.kind == ModelKind::t5 &&
-         std::min(s.model.encoder_blocks, s.model.decoder_blocks) == 0) ||
-        file_.shape("w_out/value") !=
-            Shape64{s.model.layers, s.model.experts, s.execute.d_ff, s.execute.d_model}) {
-      refuse("{}: is damaged: its experiment is not that of its weights", name_);
-    }
-  }
-
-  [[nodiscard]] bool has_group(std::string_view group) const override {
-    return file_.has_group(group);
-  }
-  [[nodiscard]] std::vector<float> matrix(std::string_view group, std::string_view dataset,
-                                          std::int32_t layer, std::int32_t expert,
-                                          std::int64_t size) const override {
-    return file_.matrix(group, dataset, layer, expert, size);
-  }
-
- private:
-  Checkpoint file_;
-};
 
 /// The groups that a feed-forward layer has with experts; without, each begins with "dense_".
 bool is_feed_forward(std::string_view group) {
@@ -54,58 +15,10 @@ bool is_feed_forward(std::string_view group) {
   return group == "gain" || group == "w_in" || group == "w_out";
 }
 
-std::int64_t values_in(const Parameter& p) { return p.shape.inputs * p.shape.outputs; }
-
-std::vector<CheckpointGroup> groups_of(Transformer& model, const Updater* updater,
-                                       const std::vector<std::string>& domains) {
-  std::vector<CheckpointGroup> groups;
-  for (const WeightSet* set : model.weights()) {
-    const Parameter& p = set->parameter();
-    if (const auto known = std::ranges::find(groups, p.name, &CheckpointGroup::name);
-        known != groups.end()) {
-      ++known->layers;
-      continue;
-    }
-    groups.push_back({std::string(p.name), 1, p.matrices, p.shape.inputs, p.shape.outputs});
-    if (updater == nullptr) continue;
-    for (const Moment& moment : moments_of(updater->spec().optimizer, p.shape)) {
-      groups.back().states.push_back({moment.name, moment.rows, moment.columns});
-    }
-  }
-  const std::int64_t layers = model.spec().moe_layers();
-  const std::int64_t experts = model.spec().layer.shape.experts;
-  if (!model.layer(0).router().bias().empty()) groups.push_back({kBias, layers, 1, 1, experts});
-  if (!model.domain_mask().empty())
-    groups.push_back({kDomainMask, layers, 1, std::ssize(domains), experts, {}, domains});
-  return groups;
-}
-
-/// Collective. Brings matrix_of(i), for each matrix that a rank owns, to the root's `writer`.
-template <class MatrixOf>
-void write_set(const ExecutionContext& exec, CheckpointWriter* writer, const WeightSet& set,
-               std::string_view dataset, const MatrixOf& matrix_of, std::int64_t size) {
-  std::vector<ExpertId> experts;
-  std::vector<float> values;
-  for (std::size_t i = 0; i < set.ids().size(); ++i) {
-    if (set.owns(i)) experts.push_back(set.ids()[i]);
-  }
-  values.resize(experts.size() * size);
-  for (std::size_t i = 0, at = 0; i < set.ids().size(); ++i) {
-    if (set.owns(i)) exec.backend.download(matrix_of(i), &values[size * at++]);
-  }
-  gather_to_root(exec.transport, experts, 1);
-  gather_to_root(exec.transport, values, size);
-  for (std::size_t i = 0; i < experts.size(); ++i) {
-    writer->write(set.parameter().name, dataset, set.layer(), index(experts[i]),
-                  std::span(values).subspan(i * size, size));
-  }
-}
-
 }  // namespace
 
 SavedModel::SavedModel(const Input& input)
-    : file_(input.is_folder() ? open_model_folder(input.path)
-                              : std::make_shared<CheckpointFile>(input)),
+    : file_(input.is_folder() ? open_model_folder(input.path) : open_checkpoint(input)),
       settings_(file_->settings()),
       stored_experts_(settings_.model.experts) {
   Settings::Model& m = settings_.model;
@@ -129,8 +42,29 @@ SavedModel SavedModel::cut_to(Subset subset) const {
   return smaller;
 }
 
+std::int64_t SavedModel::window() const {
+  const bool limited = settings_.model.kind == ModelKind::decoder && file_->origin().empty();
+  return limited ? settings_.batch.sequence_length : INT32_MAX;
+}
+
+std::vector<std::int32_t> SavedModel::end_tokens() const {
+  if (settings_.model.kind == ModelKind::t5) return {settings_.model.end_token};
+  return file_->origin().end_tokens(file_->name());
+}
+
+ModelSpec SavedModel::to_run(ModelSpec spec) const {
+  spec.layer.start = file_->is_bf16() ? Start::loaded_bf16 : Start::loaded;
+  return spec;
+}
+
+void SavedModel::check_pieces(std::int32_t pieces) const {
+  if (pieces <= file_->vocabulary()) return;
+  refuse("{}: its tokenizer has {}, more than its \"vocab_size\", {}", file_->name(),
+         counted(pieces, "piece"), with_commas(file_->vocabulary()));
+}
+
 void SavedModel::check_tokenizer(const Corpus& corpus) const {
-  if (corpus.tokenizer() == file_->tokenizer()) return;
+  if (corpus.tokenizer() == file_->tokenizer()) return check_pieces(corpus.vocabulary());
   refuse(
       "{} has another tokenizer than {} was trained with; use the corpus that trained it, or make "
       "one with `switchyard corpus --tokenizer {}`",
@@ -139,7 +73,7 @@ void SavedModel::check_tokenizer(const Corpus& corpus) const {
 
 std::vector<float> SavedModel::by_expert(std::string_view group, std::int32_t layer,
                                          std::int64_t rows) const {
-  std::vector<float> all = file_->matrix(group, kValue, layer, 0, rows * stored_experts_);
+  std::vector<float> all = file_->read(group, kValue, layer, 0, rows * stored_experts_).by_input();
   if (subset_.empty()) return all;
   std::vector<float> kept;
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -149,48 +83,57 @@ std::vector<float> SavedModel::by_expert(std::string_view group, std::int32_t la
   return kept;
 }
 
-void SavedModel::upcycle(const Architecture& model, WeightSet& set) const {
+StoredMatrix SavedModel::read(std::string_view group, std::int32_t layer, ExpertId expert,
+                              std::int64_t size) const {
+  if (group.starts_with("router")) return {by_expert(group, layer, size / settings_.model.experts)};
+  if (!subset_.empty() && (group == "w_in" || group == "w_out"))
+    expert = subset_[layer][index(expert)];
+  return file_->read(group, kValue, layer, index(expert), size);
+}
+
+StoredMatrix SavedModel::upcycled(const Architecture& model, const WeightSet& set) const {
   std::string_view group = set.parameter().name;
   const bool dense = group.starts_with("dense_");
   if (dense) group.remove_prefix(std::string_view("dense_").size());
   const std::int32_t block = model.block_of(!dense, set.layer());
   const Architecture stored = architecture();
-  const std::vector<float> values = file_->matrix(
+  return read(
       fmt::format("{}{}", stored.blocks[block].feed_forward.is_moe() ? "" : "dense_", group),
-      kValue, stored.layer_of(block), 0, values_in(set.parameter()));
-  for (std::size_t i = 0; i < set.ids().size(); ++i) set.assign(i, values.data());
+      stored.layer_of(block), ExpertId{0}, set.parameter().shape.size());
+}
+
+bool SavedModel::lacks_routers_of(const ModelSpec& spec) const {
+  return is_dense() &&
+         (spec.layer.shape.experts > 1 || spec.moe_layers() != settings_.model.layers);
+}
+
+void SavedModel::load_router_biases(Transformer& model) const {
+  if (lacks_routers_of(model.spec()) || !file_->has_group(kBias)) return;
+  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer)
+    model.layer(layer).router().bias() = by_expert(kBias, layer, 1);
 }
 
 void SavedModel::load_weights(Transformer& model) const {
-  const LayerSpec& spec = model.spec().layer;
-  const bool new_routers =
-      is_dense() && (spec.shape.experts > 1 || model.spec().moe_layers() != settings_.model.layers);
-  const FeedForwardParameters routed = expert_parameters(spec);
+  const std::string_view noise = noise_parameter(model.spec().layer).name;
+  std::vector<std::pair<WeightSet*, std::size_t>> matrices;
   for (WeightSet* set : model.weights()) {
+    set->allocate();
     const Parameter& p = set->parameter();
-    const bool noise = p.name == noise_parameter(spec).name;
-    if (noise && !file_->has_group(p.name)) continue;
-    if (noise || p.name == router_parameter(spec).name) {
-      if (!new_routers) set->assign(0, by_expert(p.name, set->layer(), p.shape.inputs).data());
+    if ((p.purpose == Purpose::router && lacks_routers_of(model.spec())) ||
+        (p.name == noise && !file_->has_group(noise)))
       continue;
-    }
-    if (is_dense() && is_feed_forward(p.name)) {
-      upcycle(model.spec().architecture, *set);
-      continue;
-    }
-    const bool renumbered =
-        !subset_.empty() && (p.name == routed.in.name || p.name == routed.out.name);
-    for (std::size_t i = 0; i < set->ids().size(); ++i) {
-      const ExpertId expert =
-          renumbered ? subset_[set->layer()][index(set->ids()[i])] : set->ids()[i];
-      set->assign(i,
-                  file_->matrix(p.name, kValue, set->layer(), index(expert), values_in(p)).data());
-    }
+    for (std::size_t i = 0; i < set->ids().size(); ++i) matrices.emplace_back(set, i);
   }
-  if (new_routers || !file_->has_group(kBias)) return;
-  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer) {
-    model.layer(layer).router().bias() = by_expert(kBias, layer, 1);
-  }
+  const kernels::Threads threads = file_->is_folder() ? model.exec().threads : kernels::Threads(1);
+  threads.for_each(std::ssize(matrices), [&](std::int64_t number, int /*worker*/) {
+    const auto [set, i] = matrices[number];
+    const Parameter& p = set->parameter();
+    const StoredMatrix stored = is_dense() && is_feed_forward(p.name)
+                                    ? upcycled(model.spec().architecture, *set)
+                                    : read(p.name, set->layer(), set->ids()[i], p.shape.size());
+    set->assign(i, stored.values.data(), stored.row_width > 0);
+  });
+  load_router_biases(model);
 }
 
 void SavedModel::load_state(const Transformer& model, const Updater& updater) const {
@@ -199,9 +142,10 @@ void SavedModel::load_state(const Transformer& model, const Updater& updater) co
     const auto moments = moments_of(updater.spec().optimizer, set.parameter().shape);
     for (std::size_t i = 0; i < set.ids().size(); ++i) {
       for (int m = 0; m < 2; ++m) {
-        const auto values =
-            file_->matrix(set.parameter().name, moments[m].name, set.layer(), index(set.ids()[i]),
-                          moments[m].rows * moments[m].columns);
+        const auto values = file_
+                                ->read(set.parameter().name, moments[m].name, set.layer(),
+                                       index(set.ids()[i]), moments[m].rows * moments[m].columns)
+                                .by_input();
         model.exec().backend.upload(values.data(), updater.moment(s, i, m));
       }
     }
@@ -229,6 +173,19 @@ std::vector<float> SavedModel::domain_mask(std::span<const std::string> domains)
   return mask;
 }
 
+void check_length(const Settings& settings, std::int64_t tokens, const std::string& what) {
+  if (settings.model.max_length == 0 || tokens <= settings.model.max_length) return;
+  refuse(
+      "{}, but model.max_length is {}. Beyond that, a config's \"sliding_window\" or dynamic "
+      "\"rope_scaling\" would begin, and they are not computed here",
+      what, settings.model.max_length);
+}
+
+Input model_named(const std::filesystem::path& path) {
+  refuse_hub_name(path);
+  return {checkpoint_named(path)};
+}
+
 std::filesystem::path checkpoint_named(const std::filesystem::path& path) {
   if (!is_regular_file(path) || !is_hdf5(path) || !is_result(path)) return path;
   const Result result(path);
@@ -250,39 +207,6 @@ std::filesystem::path checkpoint_named(const std::filesystem::path& path) {
            beside.string());
   }
   return beside;
-}
-
-void save_model(const std::filesystem::path& path, bool replace, Transformer& model,
-                const Updater* updater, std::int64_t step, CheckpointLabel label) {
-  const ExecutionContext& exec = model.exec();
-  std::unique_ptr<CheckpointWriter> writer;
-  if (exec.transport.is_root()) {
-    label.attributes["step"] = step;
-    label.attributes["vocabulary"] = std::int64_t{model.spec().architecture.vocabulary};
-    writer = std::make_unique<CheckpointWriter>(path, groups_of(model, updater, label.domains),
-                                                std::move(label.attributes), label.tokenizer);
-  }
-  for (std::size_t s = 0; s < model.weights().size(); ++s) {
-    const WeightSet& set = *model.weights()[s];
-    write_set(
-        exec, writer.get(), set, kValue, [&](std::size_t i) { return set.master(i); },
-        values_in(set.parameter()));
-    for (int m = 0; m < 2 && updater != nullptr; ++m) {
-      const Moment moment = moments_of(updater->spec().optimizer, set.parameter().shape)[m];
-      write_set(
-          exec, writer.get(), set, moment.name,
-          [&](std::size_t i) { return updater->moment(s, i, m); }, moment.rows * moment.columns);
-    }
-  }
-  if (!writer) return;
-  const std::span<const float> mask = model.domain_mask();
-  const std::size_t each = mask.size() / model.spec().moe_layers();
-  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer) {
-    const std::vector<float>& bias = model.layer(layer).router().bias();
-    if (!bias.empty()) writer->write(kBias, kValue, layer, 0, bias);
-    if (each > 0) writer->write(kDomainMask, kValue, layer, 0, mask.subspan(layer * each, each));
-  }
-  writer->commit(replace);
 }
 
 }  // namespace switchyard

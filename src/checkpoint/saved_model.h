@@ -32,17 +32,34 @@ class SavedModel {
   }
   [[nodiscard]] bool is_dense() const { return stored_experts_ == 1; }
 
+  /// The most tokens that it sees at once. That limits only a decoder that was trained from
+  /// scratch.
+  [[nodiscard]] std::int64_t window() const;
+  /// Those after which generation stops.
+  [[nodiscard]] std::vector<std::int32_t> end_tokens() const;
+
+  /// `spec`, for a model that takes these weights and does not learn.
+  [[nodiscard]] ModelSpec to_run(ModelSpec spec) const;
+
+  /// Refuses a tokenizer with ids that the model lacks.
+  void check_pieces(std::int32_t pieces) const;
   /// Refuses a corpus whose token ids mean something else.
   void check_tokenizer(const Corpus& corpus) const;
   /// Each rank reads its own experts. A dense model's feed-forward layers go into every expert of
   /// their blocks, and new routers keep their seeded weights.
   void load_weights(Transformer& model) const;
+  /// A part of that.
+  void load_router_biases(Transformer& model) const;
+  /// By the experts' numbers in the subset.
+  [[nodiscard]] StoredMatrix read(std::string_view group, std::int32_t layer, ExpertId expert,
+                                  std::int64_t size) const;
   void load_state(const Transformer& model, const Updater& updater) const;
   /// For text whose domains have these names. Refuses one that it has no experts for.
   [[nodiscard]] std::vector<float> domain_mask(std::span<const std::string> domains) const;
 
  private:
-  void upcycle(const Architecture& model, WeightSet& set) const;
+  [[nodiscard]] StoredMatrix upcycled(const Architecture& model, const WeightSet& set) const;
+  [[nodiscard]] bool lacks_routers_of(const ModelSpec& spec) const;
   /// A matrix with a column for each expert.
   [[nodiscard]] std::vector<float> by_expert(std::string_view group, std::int32_t layer,
                                              std::int64_t rows) const;
@@ -55,16 +72,10 @@ class SavedModel {
 
 /// The file itself or, if it is a result, the checkpoint that its run wrote.
 [[nodiscard]] std::filesystem::path checkpoint_named(const std::filesystem::path& path);
+/// The same for a command's operand. A name on Hugging Face is refused with its download command.
+[[nodiscard]] Input model_named(const std::filesystem::path& path);
 
-/// What a checkpoint holds beside the numbers. Only the root's counts.
-struct CheckpointLabel {
-  Attributes attributes;
-  std::string tokenizer;
-  std::vector<std::string> domains;  ///< of the model's `domain_mask`
-};
-
-/// Collective. Without an `updater`, it can be trained further but not resumed.
-void save_model(const std::filesystem::path& path, bool replace, Transformer& model,
-                const Updater* updater, std::int64_t step, CheckpointLabel label);
+/// Refuses a sequence beyond `model.max_length`. `what` begins the message.
+void check_length(const Settings& settings, std::int64_t tokens, const std::string& what);
 
 }  // namespace switchyard

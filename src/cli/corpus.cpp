@@ -13,7 +13,7 @@ namespace {
 Usage corpus_usage() {
   return {
       "corpus",
-      "[DOMAIN=]PATH... -o CORPUS.h5 [--vocabulary N | --tokenizer SPIECE.model] [OPTIONS]",
+      "[DOMAIN=]PATH... -o CORPUS.h5 [--vocabulary N | --tokenizer MODEL] [OPTIONS]",
       "Turns UTF-8 text into a corpus for batch.corpus. A path is a text file (one document), "
       "JSON\n"
       "Lines with a \"text\" field (a document a line), either gzipped, or a folder of those. A\n"
@@ -21,7 +21,8 @@ Usage corpus_usage() {
       {{"output,o", "FILE", "the corpus"},
        {"vocabulary", "N", "learn a tokenizer of at most N pieces (default 4096)"},
        {"tokenizer", "FILE",
-        "use this SentencePiece model, or that of a corpus, a checkpoint or a model folder"},
+        "use this tokenizer.json or SentencePiece model, or that of a corpus, a checkpoint or a "
+        "model folder"},
        {"held-out", "SHARE",
         "of each domain's documents, kept for validation: to 0.5, and never none (default 0.05)"},
        {"threads", "N", "threads (default: all cores)"},

@@ -23,7 +23,8 @@ Usage export_usage() {
           "  sglang    the same for SGLang's --init-expert-location; also from a placement file\n"
           "  timeline  measured ranks or modelled devices, which Perfetto opens\n"
           "  trace     the routing of a run with record.trace = true, to share or replay\n"
-          "  transformers  a T5 model, also from its checkpoint, as a Hugging Face folder",
+          "  transformers  a T5 or a released model, also from its checkpoint, as a Hugging Face "
+          "folder",
           {{"as", "KIND", "what to write"},
            {"output,o", "FILE", "where"},
            {"step", "N",
@@ -170,7 +171,7 @@ int export_result(Arguments arguments) {
 
   std::string what = "the same placement, for SGLang";
   if (model) {
-    what = export_model(SavedModel({checkpoint_named(input)}), output, options.has("force"),
+    what = export_model(SavedModel(model_named(input)), output, options.has("force"),
                         options.size("shard-size", "5GB").value);
   } else if (kind == "sglang" && !is_hdf5(input)) {
     const PlacementFile file =

@@ -1,8 +1,8 @@
+#include "cli/arithmetic.h"
 #include "cli/ranks.h"
 #include "core/error.h"
 #include "evaluation/generation.h"
 #include "formats/json_output.h"
-#include "kernels/cpu/cpu.h"
 #include "run/memory.h"
 
 namespace switchyard::cli {
@@ -14,17 +14,24 @@ Usage generate_usage() {
       "MODEL --prompt TEXT [--max-tokens N] [OPTIONS]",
       "Continues a prompt with a model's likeliest tokens, and prints only the continuation. "
       "MODEL\n"
-      "is a checkpoint, or a Hugging Face folder of T5 or Switch Transformers. Under mpirun, each\n"
-      "rank holds its share of the experts.",
-      {{"prompt", "TEXT", "the text to continue; for T5, the encoder's input"},
+      "is a checkpoint or a Hugging Face folder. Under mpirun, each rank holds its share of the\n"
+      "experts. No chat template is added.",
+      {{"prompt", "TEXT",
+        "the text to continue; for T5, the encoder's input. Repeat it for a batch", true},
        {"max-tokens", "N", "the most tokens to add (default 64)"},
+       {"ignore-end", "", "go on past an end token"},
        {"temperature", "T", "draw the tokens, with logits divided by T (default 0: the likeliest)"},
        {"top-k", "N", "draw only from the N likeliest"},
        {"top-p", "SHARE", "draw only from the fewest that have this share of the chances"},
        {"seed", "N", "of the draws (default 0)"},
        {"domain", "NAME", "the prompt's domain, for a model that routes by domain"},
-       {"json", "", "an object with the text, and the ids of the prompt and the new tokens"},
+       {"json", "",
+        "an object with the text, and the ids of the prompt and the new tokens; a list for a "
+        "batch"},
        {"logits", "", "add each new token's logits to that object"},
+       {"timing", "", "say on standard error how long loading, the prompt and the new tokens took"},
+       {"precision", "NAME", "of the activations: fp32 (default) or bf16"},
+       kKernelsOption,
        {"backend", "NAME", "cpu (default) or cuda"},
        {"threads", "N", "threads of each rank (default: its share of the cores)"}},
       "  switchyard generate train.ckpt --prompt \"In the beginning\" --max-tokens 40\n"
@@ -56,32 +63,69 @@ std::vector<std::string> domain_of(const Options& options, const ModelFile& file
   return {file.domains()[find_name(options.text("domain"), file.domains(), "--domain", "domain")]};
 }
 
+Json json_of(const Continuation& found, bool logits) {
+  Json all = {
+      {"text", found.text}, {"prompt_tokens", found.prompt_tokens}, {"tokens", found.tokens}};
+  if (logits) all["logits"] = found.logits;
+  return all;
+}
+
+void print_timing(const Generation& found, Seconds opening, const std::string& instruction_set) {
+  std::int64_t read = 0;
+  std::int64_t added = 0;
+  for (const Continuation& one : found.continuations) {
+    read += std::ssize(one.prompt_tokens);
+    added += std::max<std::int64_t>(0, std::ssize(one.tokens) - 1);
+  }
+  fmt::print(stderr,
+             "measured with {}: loaded in {:.3f} s, read {} tokens in {:.3f} s, added {} more in "
+             "{:.3f} s\n",
+             instruction_set, (opening + found.loading).count(), read, found.reading.count(), added,
+             found.adding.count());
+}
+
 void generate_command(const Options& options, const Job& job) {
-  const std::string prompt = options.required("prompt", "\"In the beginning\"");
-  const std::int64_t count = options.value("max-tokens", "64").integer(0, 1 << 20);
-  const Sampling sampling = sampling_of(options);
+  const auto start = std::chrono::steady_clock::now();
+  std::ignore = options.required("prompt", "\"In the beginning\"");
+  GenerationRequest request{options.all("prompt"),
+                            options.value("max-tokens", "64").integer(0, 1 << 20),
+                            sampling_of(options), options.has("logits"), options.has("ignore-end")};
   options.only_with({"logits"}, options.has("json"), "--json");
   const bool on_gpu =
       options.value("backend", "cpu").choice(std::vector<std::string>{"cpu", "cuda"}) == 1;
-  const SavedModel saved({checkpoint_named(options.operands(1, 1).front())});
-  check_weights_fit(saved, job);
+  options.only_with({"kernels"}, !on_gpu, "--backend cpu");
+  const SavedModel saved(model_named(options.operands(1, 1).front()));
+  const Arithmetic arithmetic(options, job, kernels::Dtype::fp32);
+  check_weights_fit(saved, job, arithmetic.precision);
   const std::vector<std::string> domain = domain_of(options, saved.file());
-  const auto cpu = kernels::make_cpu_backend(job.threads());
-  Json logits = Json::array();
-  const Continuation found =
-      continue_prompt(saved, on_gpu ? job.gpu().backend() : *cpu, job.threads(),
-                      {.domains = domain,
-                       .ranks = &job.transport,
-                       .tensor_ranks = on_gpu ? &job.gpu() : &job.transport},
-                      {prompt, count, sampling, [&](std::span<const float> row) {
-                         if (options.has("logits")) logits.push_back(row);
-                       }});
+  const bool streams = !options.has("json") && request.prompts.size() == 1;
+  if (streams) {
+    request.stream = [](std::string_view text) {
+      fmt::print("{}", text);
+      std::fflush(stdout);
+    };
+  }
+  kernels::Backend& backend = on_gpu ? job.gpu().backend() : *arithmetic.cpu;
+  const Seconds opening = std::chrono::steady_clock::now() - start;
+  const Generation found = continue_prompts(saved, backend, job.threads(),
+                                            {.domains = domain,
+                                             .precision = arithmetic.precision,
+                                             .ranks = &job.transport,
+                                             .tensor_ranks = on_gpu ? &job.gpu() : &job.transport},
+                                            request);
   if (!job.transport.is_root()) return;
 
-  Json all = {
-      {"text", found.text}, {"prompt_tokens", found.prompt_tokens}, {"tokens", found.tokens}};
-  if (options.has("logits")) all["logits"] = std::move(logits);
-  fmt::print("{}\n", options.has("json") ? dump(all) : found.text);
+  Json all = Json::array();
+  for (const Continuation& one : found.continuations) {
+    if (options.has("json")) {
+      all.push_back(json_of(one, request.keep_logits));
+    } else {
+      fmt::print("{}\n", streams ? "" : one.text);
+    }
+  }
+  if (options.has("json")) fmt::print("{}\n", dump(all.size() == 1 ? all.front() : all));
+  std::fflush(stdout);
+  if (options.has("timing")) print_timing(found, opening, backend.instruction_set());
 }
 
 }  // namespace

@@ -10,8 +10,20 @@
 namespace switchyard {
 namespace {
 
-std::int32_t or_else(std::int32_t value, std::int32_t fallback) {
+template <class T>
+T or_else(T value, std::type_identity_t<T> fallback) {
   return value > 0 ? value : fallback;
+}
+
+Rope with_defaults(const Rope& given) {
+  const Rope usual;
+  return {or_else(given.base, usual.base),
+          given.scaling,
+          or_else(given.factor, usual.factor),
+          or_else(given.original_length, usual.original_length),
+          or_else(given.fast_turns, usual.fast_turns),
+          or_else(given.slow_turns, usual.slow_turns),
+          or_else(given.magnitude, usual.magnitude)};
 }
 
 Architecture around(std::vector<Block> blocks, const Settings& s, std::int32_t vocabulary) {
@@ -19,6 +31,13 @@ Architecture around(std::vector<Block> blocks, const Settings& s, std::int32_t v
                      s.whole.tied_embeddings};
   model.encoder_embedding = s.model.encoder_embedding && model.has_encoder();
   model.buckets = s.model.buckets;
+  model.scales = {or_else(s.model.norm_epsilon, model.scales.norm_epsilon),
+                  or_else(s.model.embedding_scale, 1), or_else(s.model.residual_scale, 1),
+                  s.model.logit_scale};
+  for (Block& block : model.blocks) {
+    FeedForwardShape& layer = block.feed_forward;
+    layer.shared_gate = s.model.shared_gate && layer.shared_experts > 0;
+  }
   return model;
 }
 
@@ -136,7 +155,13 @@ AttentionShape attention_of(const Settings::Model& m, std::int32_t d_model) {
   if (shape.is_latent()) {
     shape.value_width = or_else(m.value_width, width);
     shape.rope_width = or_else(m.rope_width, std::max(1, width / 2));
+  } else if (m.rope_share > 0) {
+    shape.rope_width = static_cast<std::int32_t>(width * m.rope_share);
   }
+  shape.rope = with_defaults(m.rope);
+  shape.qk_norm = m.qk_norm;
+  shape.bias = m.attention_bias;
+  shape.scale = m.attention_scale;
   return shape;
 }
 
@@ -150,7 +175,17 @@ std::optional<ShapeFault> attention_fault(const AttentionShape& shape) {
         {"model.kv_heads", fmt::format(" does not divide model.heads = {}; {} would", shape.heads,
                                        largest_divisor(shape.heads, shape.kv_heads))}};
   }
-  if (!shape.is_latent()) return std::nullopt;
+  if (shape.rope.fast_turns <= shape.rope.slow_turns)
+    return {{"model.rope_fast_turns", " must be above model.rope_slow_turns"}};
+  if (!shape.is_latent()) {
+    if (shape.rope_width == shape.head_width || shape.rope_width % 2 == 0) return std::nullopt;
+    return {{"model.rope_share", fmt::format(" rotates {} of a head, not an even number",
+                                             counted(shape.rope_width, "element"))}};
+  }
+  if (shape.qk_norm != QkNorm::none || shape.bias != AttentionBias::none) {
+    return {{shape.qk_norm != QkNorm::none ? "model.qk_norm" : "model.attention_bias",
+             ", but latent attention has none; leave it out"}};
+  }
   if (shape.kv_heads != shape.heads)
     return {
         {"model.kv_heads", ", but with model.kv_rank every head has its own key; leave it out"}};

@@ -28,6 +28,15 @@ inline constexpr std::array kWholeShapeKeys = {
     "whole.linear_layers",    "whole.linear_weights",  "whole.linear_width",
     "whole.linear_state"};
 
+/// The rest of a language model's arithmetic, which is not costed. The first three have weights.
+inline constexpr std::array kArithmeticKeys = {
+    "model.qk_norm",         "model.attention_bias",  "model.shared_gate",
+    "model.norm_epsilon",    "model.rope_base",       "model.rope_share",
+    "model.rope_scaling",    "model.rope_factor",     "model.rope_length",
+    "model.rope_fast_turns", "model.rope_slow_turns", "model.rope_magnitude",
+    "model.attention_scale", "model.embedding_scale", "model.residual_scale",
+    "model.logit_scale",     "model.max_length"};
+
 [[nodiscard]] bool is_among(std::span<const char* const> keys, std::string_view key);
 [[nodiscard]] inline bool shapes_the_model(std::string_view key) {
   return is_among(kBlockKeys, key) || is_among(kWidthKeys, key);

@@ -77,6 +77,16 @@ Setting::Codec number(Field field, double least, double most) {
       [=](const Node& node) { return node.number(least, most); }, [](double x) { return x; });
 }
 
+/// 0 leaves it unset.
+template <class Field>
+Setting::Codec positive(Field field, double least = 1e-20, double most = 1e20) {
+  Setting::Codec made = number(field, least, most);
+  made.write = [=](const Settings& settings) {
+    return field(settings) == 0 ? std::nullopt : std::optional<Setting::Value>(field(settings));
+  };
+  return made;
+}
+
 /// `names` are in the order of the enumeration. Where some have released aliases, `key` finds
 /// those.
 template <class Field>

@@ -24,6 +24,7 @@ inline constexpr std::int32_t kT5Length = 512;
 enum class Mode : std::uint8_t { plan, execute, train, infer };
 enum class ModelKind : std::uint8_t { decoder, t5 };
 enum class BackendName : std::uint8_t { cpu, cuda };
+enum class Kernels : std::uint8_t { portable, native };
 enum class SourceName : std::uint8_t { gate, uniform, zipf, domains, trace, custom };
 enum class Policy : std::uint8_t { contiguous, round_robin, random, file, optimized };
 enum class Objective : std::uint8_t { time, load };
@@ -69,6 +70,15 @@ struct Settings {
     std::int32_t start_token = 0;
     std::int32_t end_token = 1;
     bool encoder_embedding = false;
+    // The arithmetic of released models. An unset number is 0.
+    double norm_epsilon = 0;
+    Rope rope{0, RopeScaling::none, 0, 0, 0, 0, 0};
+    double rope_share = 0;
+    QkNorm qk_norm = QkNorm::none;
+    AttentionBias attention_bias = AttentionBias::none;
+    bool shared_gate = false;
+    double attention_scale = 0, embedding_scale = 0, residual_scale = 0, logit_scale = 0;
+    std::int32_t max_length = 0;
   } model;
 
   struct Execute {
@@ -77,6 +87,7 @@ struct Settings {
     kernels::Dtype precision = kernels::Dtype::fp32;
     kernels::Dtype router_precision = kernels::Dtype::fp32;
     BackendName backend = BackendName::cpu;
+    Kernels cpu_kernels = Kernels::portable;
     bool backward = false;
     std::int64_t warmup_steps = 1;
     Seconds delay{};
@@ -173,6 +184,7 @@ struct Settings {
     bool per_device = true;
     bool tensors = false;
     bool trace = false;
+    bool divergence = true;
   } record;
 
   /// The elements of one dispatched row, as traffic is counted.

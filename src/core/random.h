@@ -51,6 +51,8 @@ enum class Purpose : std::uint8_t {
   query_down,
   key_value_down,
   key_rope,
+  shared_gate,
+  value,
 };
 
 /// Counter-based random numbers (Philox4x32-10): word i of a stream is a function of its name and

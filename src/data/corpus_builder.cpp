@@ -11,6 +11,7 @@
 #include "core/random.h"
 #include "core/units.h"
 #include "formats/documents.h"
+#include "formats/hub_name.h"
 #include "formats/tokenizer.h"
 #include "store/corpus.h"
 
@@ -96,8 +97,8 @@ class HeldOutSplit {
 };
 
 /// Learns from an equal amount of each domain, and from nothing that is held out.
-Tokenizer learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t vocabulary,
-                          double bytes, const StageProgress& progress) {
+std::string learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t vocabulary,
+                            double bytes, const StageProgress& progress) {
   TextPass pass(progress, "sampling the text", bytes);
   std::vector<std::string> lines;
   RandomStream stream(0, Purpose::tokenizer_sample);
@@ -114,7 +115,7 @@ Tokenizer learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t voc
   }
   // SentencePiece reports nothing while it learns.
   auto learning =
-      std::async(std::launch::async, [&] { return Tokenizer::train(lines, vocabulary); });
+      std::async(std::launch::async, [&] { return train_tokenizer(lines, vocabulary); });
   while (learning.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready)
     progress("learning the tokenizer", 0, 0);
   return learning.get();
@@ -185,14 +186,16 @@ std::vector<Domain> domains_of(const std::vector<std::string>& operands, const f
 CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& threads,
                           const StageProgress& progress) {
   check_output(request.output, request.replace);
-  std::optional<Tokenizer> tokenizer;
+  std::string model;
+  std::unique_ptr<const Tokenizer> tokenizer;
   if (request.tokenizer) {
-    std::filesystem::path path = *request.tokenizer;
-    if (is_directory(path)) path /= kTokenizerFile;
+    refuse_hub_name(*request.tokenizer);
+    const fs::path path =
+        is_directory(*request.tokenizer) ? tokenizer_in(*request.tokenizer) : *request.tokenizer;
     const bool inside = is_regular_file(path) && is_hdf5(path);
-    tokenizer.emplace(inside ? File({path}, "a corpus or a checkpoint").read_bytes("tokenizer")
-                             : read_file(path, kTokenizerLimit),
-                      path.string());
+    model = inside ? File({path}, "a corpus or a checkpoint").read_bytes("tokenizer")
+                   : read_file(path, kTokenizerLimit);
+    tokenizer = read_tokenizer(model, path.string());
   }
   std::vector<HeldOutSplit> splits;
   std::vector<std::string> names;
@@ -202,14 +205,17 @@ CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& 
     bytes += splits.emplace_back(domain, request.held_out, reading).bytes();
     names.push_back(domain.name);
   }
-  if (!tokenizer) tokenizer.emplace(learn_tokenizer(splits, request.vocabulary, bytes, progress));
+  if (!tokenizer) {
+    model = learn_tokenizer(splits, request.vocabulary, bytes, progress);
+    tokenizer = read_tokenizer(model, "the new tokenizer");
+  }
 
   TextPass encoding(progress, "tokenizing the text", bytes);
   CorpusWriter writer(request.output);
   for (std::int32_t domain = 0; domain < std::ssize(splits); ++domain) {
     encode_domain(splits[domain], domain, *tokenizer, threads, writer, encoding);
   }
-  writer.finish(names, tokenizer->model(), tokenizer->vocabulary(), request.replace);
+  writer.finish(names, model, tokenizer->vocabulary(), request.replace);
 
   CorpusReport report{tokenizer->vocabulary(), std::vector<DomainCounts>(names.size())};
   for (const Document& document : writer.documents()) {

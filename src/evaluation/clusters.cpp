@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "comm/all_to_all_buffer.h"
 #include "core/functions.h"
 #include "evaluation/k_means.h"
 
@@ -17,7 +18,27 @@ constexpr std::size_t kTypical = 10;
 struct Sample {
   std::vector<float> scores;  ///< [token, layer, expert]
   std::vector<std::int32_t> id, domain;
-  std::vector<std::int64_t> starts;  ///< of each document, then the number of tokens
+  std::vector<std::int32_t> begins;  ///< 1 for a document's first token
+
+  /// Collective. Adds the ranks' parts to the root's sample, in their order.
+  void join(Transport& transport, Sample part, std::int64_t width) {
+    const auto add = [&](auto& all, auto& own, std::int64_t each) {
+      gather_to_root(transport, own, each);
+      all.insert(all.end(), own.begin(), own.end());
+    };
+    add(scores, part.scores, width);
+    for (const auto member : {&Sample::id, &Sample::domain, &Sample::begins})
+      add(this->*member, part.*member, 1);
+  }
+
+  /// The first token of each document, then the number of tokens.
+  [[nodiscard]] std::vector<std::int64_t> starts() const {
+    std::vector<std::int64_t> found;
+    for (std::int64_t i = 0; i <= std::ssize(begins); ++i) {
+      if (i == std::ssize(begins) || begins[i] == 1) found.push_back(i);
+    }
+    return found;
+  }
 };
 
 /// The side whose tokens are clustered: T5's encoder if it has experts.
@@ -29,13 +50,14 @@ std::int32_t layers_of(const ModelSpec& spec) {
 Sample read_sample(Transformer& model, const Corpus& corpus, std::span<const TextChunk> chunks) {
   const std::int64_t experts = model.spec().layer.shape.experts;
   const Side side = side_of(model.spec());
-  Sample sample;
+  Sample all;
   for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed> placed) {
     model.forward(batch, {.padded = true, .keep_scores = true});
+    Sample sample;
     for (const Placed& at : placed) {
       const TextChunk& chunk = chunks[at.chunk];
-      if (chunk.offset == 0) sample.starts.push_back(std::ssize(sample.id));
       for (std::int64_t row = at.of(side).first; row < at.of(side).end(); ++row) {
+        sample.begins.push_back(chunk.offset == 0 && row == at.of(side).first ? 1 : 0);
         sample.id.push_back(batch.of(side).ids[row]);
         sample.domain.push_back(chunk.document.domain);
         for (std::int32_t layer = 0; layer < layers_of(model.spec()); ++layer) {
@@ -44,9 +66,9 @@ Sample read_sample(Transformer& model, const Corpus& corpus, std::span<const Tex
         }
       }
     }
+    all.join(model.exec().transport, std::move(sample), layers_of(model.spec()) * experts);
   });
-  sample.starts.push_back(std::ssize(sample.id));
-  return sample;
+  return all;
 }
 
 template <class ClusterOf>
@@ -95,12 +117,13 @@ Clustering cluster_tokens(Transformer& model, const Corpus& corpus,
       cluster_rows(model.exec().backend, std::move(sample.scores), width, count,
                    RandomStream(seed, Purpose::clusters));
 
+  const std::vector<std::int64_t> starts = sample.starts();
   const Shuffle dealt(RandomStream(seed, Purpose::clusters, {}, 1), std::ssize(cluster));
   Clustering found{
       std::vector(count, TokenCluster{0, std::vector<std::int64_t>(corpus.domains().size()), {}}),
-      std::ssize(cluster), std::ssize(sample.starts) - 1,
-      mean_largest_share(sample.starts, count, [&](std::int64_t i) { return cluster[i]; }),
-      mean_largest_share(sample.starts, count, [&](std::int64_t i) { return cluster[dealt(i)]; })};
+      std::ssize(cluster), std::ssize(starts) - 1,
+      mean_largest_share(starts, count, [&](std::int64_t i) { return cluster[i]; }),
+      mean_largest_share(starts, count, [&](std::int64_t i) { return cluster[dealt(i)]; })};
   TokenCounts everywhere;
   std::vector<TokenCounts> inside(count);
   for (std::size_t i = 0; i < cluster.size(); ++i) {

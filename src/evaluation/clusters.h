@@ -21,8 +21,8 @@ struct Clustering {
   double shuffled_share = 0;  ///< the same with the tokens dealt to the documents at random
 };
 
-/// Clusters the first tokens of these documents by their router scores in all layers. `model` is in
-/// one process.
+/// Clusters the first tokens of these documents by their router scores in all layers. Collective;
+/// only the root gets the clusters.
 [[nodiscard]] Clustering cluster_tokens(Transformer& model, const Corpus& corpus,
                                         std::span<const Document> documents, std::int32_t count,
                                         std::uint64_t seed);

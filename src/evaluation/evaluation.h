@@ -1,6 +1,6 @@
 #pragma once
 
-// What `switchyard evaluate` finds out of a saved model, in one process.
+// What `switchyard evaluate` finds out of a saved model on a corpus.
 
 #include <optional>
 
@@ -12,6 +12,7 @@ namespace switchyard {
 struct EvaluationRequest {
   std::vector<std::int32_t> domains;  ///< of the corpus, in ascending order
   std::int64_t tokens = 0;            ///< the most to score of each
+  std::int32_t sequence_length = 0;   ///< 0 for the model's own
   std::int32_t clusters = 0;
   std::uint64_t seed = 0;
   std::optional<SubsetRule> rule = {};  ///< to score each domain again, with a subset of its own
@@ -29,11 +30,9 @@ struct Evaluation {
   std::optional<Clustering> clustering = {};
 };
 
+/// Collective.
 [[nodiscard]] Evaluation evaluate_model(const SavedModel& saved, const Corpus& corpus,
-                                        const EvaluationRequest& request, kernels::Threads threads);
-
-/// As a checkpoint without an optimiser's state. `command` is recorded in it.
-void save_subset(const SavedModel& saved, const Subset& subset, const std::filesystem::path& output,
-                 bool replace, const std::string& command, kernels::Threads threads);
+                                        const EvaluationRequest& request,
+                                        const ModelRunner& runner);
 
 }  // namespace switchyard

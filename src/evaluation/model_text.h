@@ -19,7 +19,7 @@ class ModelText {
  private:
   [[nodiscard]] bool is_sentinel(std::int32_t id) const;
 
-  Tokenizer tokenizer_;
+  std::unique_ptr<const Tokenizer> tokenizer_;
   bool marked_;
   Marks marks_;
 };

@@ -108,7 +108,8 @@ void for_each_batch(const Transformer& model, const Corpus& corpus,
   }
 }
 
-Validation validate(Transformer& model, const Corpus& corpus, std::span<const TextChunk> chunks) {
+Validation validate(Transformer& model, const Corpus& corpus, std::span<const TextChunk> chunks,
+                    const StageProgress& progress) {
   const LayerSpec& spec = model.spec().layer;
   const std::int64_t layers = model.spec().moe_layers();
   const std::size_t domains = corpus.domains().size();
@@ -117,6 +118,9 @@ Validation validate(Transformer& model, const Corpus& corpus, std::span<const Te
   std::vector<double> sums(chunks.size());
   std::int64_t number = 0;
   for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed> placed) {
+    if (progress && !placed.empty())
+      progress("scoring the text", static_cast<std::int64_t>(placed.front().chunk),
+               std::ssize(chunks));
     model.forward(batch, {.step = number++, .padded = true});
     const std::span<const float> losses = model.losses(batch);
     for (const Placed& at : placed) {

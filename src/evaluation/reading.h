@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/progress.h"
 #include "model/transformer.h"
 #include "store/corpus.h"
 
@@ -52,7 +53,8 @@ struct Validation {
 
 /// Collective.
 [[nodiscard]] Validation validate(Transformer& model, const Corpus& corpus,
-                                  std::span<const TextChunk> chunks);
+                                  std::span<const TextChunk> chunks,
+                                  const StageProgress& progress = {});
 
 /// The mean over all targets.
 [[nodiscard]] double mean_loss(const Validation& validation);

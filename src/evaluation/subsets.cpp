@@ -11,20 +11,34 @@ namespace {
 /// Of all the documents together. It bounds the time where a domain is one long document.
 constexpr std::int64_t kMostTokens = 1 << 20;
 
-/// [layer][expert]
-using Merits = std::vector<std::vector<double>>;
+constexpr double kMeritUnit = 0x1p-36;
 
-void add_scores(Transformer& model, const Batch& batch, Merits& merits) {
+}  // namespace
+
+ExpertMerits::ExpertMerits(const ModelSpec& spec, const SubsetRule& rule)
+    : rule_(rule),
+      layers_(spec.moe_layers()),
+      experts_(spec.layer.shape.experts),
+      words_(std::int64_t{2} * layers_ * experts_) {}
+
+void ExpertMerits::add(std::int32_t layer, std::int64_t expert, double merit) {
+  // It is NaN where a token's stream is all zeros, and has no direction to turn from.
+  const double bounded = merit > 0 ? std::min(merit, 1 / kMeritUnit) : 0;
+  std::int64_t* const word = &words_[2 * (std::int64_t{layer} * experts_ + expert)];
+  word[0] += static_cast<std::int64_t>(bounded);
+  word[1] += std::llround((bounded - std::floor(bounded)) / kMeritUnit);
+}
+
+void ExpertMerits::add_scores(Transformer& model, const Batch& batch) {
   model.forward(batch, {.padded = true, .keep_scores = true});
-  for (std::int32_t layer = 0; layer < std::ssize(merits); ++layer) {
+  for (std::int32_t layer = 0; layer < layers_; ++layer) {
     const std::span<const float> scores = model.layer(layer).router().scores();
-    for (std::size_t i = 0; i < scores.size(); ++i)
-      merits[layer][i % merits[layer].size()] += scores[i];
+    for (std::int64_t i = 0; i < std::ssize(scores); ++i) add(layer, i % experts_, scores[i]);
   }
 }
 
 /// Easy-EP: Σ weight·‖expert(h)‖·max(0, 1 − cos(h, h + moe(h))).
-void add_effects(Transformer& model, const Batch& batch, Merits& merits) {
+void ExpertMerits::add_effects(Transformer& model, const Batch& batch) {
   const auto dots = [&](kernels::Matrix a, kernels::Matrix b) {
     std::vector<float> out(a.rows);
     model.exec().backend.dot_rows(a, b, out);
@@ -43,25 +57,40 @@ void add_effects(Transformer& model, const Batch& batch, Merits& merits) {
           std::max(0.0, 1 - across[row] / std::sqrt(double{before[row]} * after[row]));
       const auto experts = layer.saved().asked_by(row);
       for (std::size_t j = 0; j < experts.size(); ++j) {
-        merits[number][index(experts[j])] += norms[row * experts.size() + j] * turn;
+        add(number, index(experts[j]), norms[row * experts.size() + j] * turn);
       }
     }
   };
   model.forward(batch, {.padded = true, .observer = observe});
 }
 
-}  // namespace
+void ExpertMerits::observe(Transformer& model, const Batch& batch) {
+  rule_.selector == Selector::easy_ep ? add_effects(model, batch) : add_scores(model, batch);
+}
+
+Subset ExpertMerits::best(Transport& transport, std::int32_t draw) {
+  transport.sum(words_);
+  Subset subset;
+  const std::int64_t* word = words_.data();
+  for (std::int32_t layer = 0; layer < layers_; ++layer) {
+    RandomStream stream(rule_.seed, Purpose::subset, {0, layer}, draw);
+    std::vector<double> merits(experts_);
+    for (double& merit : merits) {
+      merit = rule_.selector == Selector::random
+                  ? stream.uniform()
+                  : static_cast<double>(word[0]) + static_cast<double>(word[1]) * kMeritUnit;
+      word += 2;
+    }
+    subset.push_back(best_experts(merits, rule_.experts));
+  }
+  return subset;
+}
 
 ChosenSubset choose_subset(Transformer& model, const Corpus& corpus, std::int32_t domain,
                            const SubsetRule& rule) {
-  Merits merits(model.spec().moe_layers(), std::vector<double>(model.spec().layer.shape.experts));
+  ExpertMerits merits(model.spec(), rule);
   ChosenSubset chosen;
-  if (rule.selector == Selector::random) {
-    for (std::int32_t layer = 0; layer < std::ssize(merits); ++layer) {
-      RandomStream stream(rule.seed, Purpose::subset, {0, layer}, domain);
-      for (double& merit : merits[layer]) merit = stream.uniform();
-    }
-  } else {
+  if (rule.selector != Selector::random) {
     const TextStream text(corpus, rule.seed, domain);
     if (text.length() == 0) {
       refuse("{}: the domain \"{}\" has only held-out text, so none to choose experts on",
@@ -79,11 +108,10 @@ ChosenSubset choose_subset(Transformer& model, const Corpus& corpus, std::int32_
           1);
     }
     for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed>) {
-      (rule.selector == Selector::easy_ep ? add_effects : add_scores)(model, batch, merits);
+      merits.observe(model, batch);
     });
   }
-  for (const std::vector<double>& layer : merits)
-    chosen.subset.push_back(best_experts(layer, rule.experts));
+  chosen.subset = merits.best(model.exec().transport, domain);
   return chosen;
 }
 

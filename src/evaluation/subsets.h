@@ -2,7 +2,7 @@
 
 // Choosing the experts that a domain keeps.
 
-#include "checkpoint/saved_model.h"
+#include "evaluation/model_runner.h"
 #include "evaluation/reading.h"
 
 namespace switchyard {
@@ -16,13 +16,34 @@ struct SubsetRule {
   std::uint64_t seed = 0;
 };
 
+/// What each expert of each layer is worth, by a rule's selector, on the text shown so far.
+class ExpertMerits {
+ public:
+  ExpertMerits(const ModelSpec& spec, const SubsetRule& rule);
+
+  /// Collective. `model` has all experts.
+  void observe(Transformer& model, const Batch& batch);
+  /// Collective. The selector `random` needs no text, and draws anew for each `draw`.
+  [[nodiscard]] Subset best(Transport& transport, std::int32_t draw);
+
+ private:
+  void add(std::int32_t layer, std::int64_t expert, double merit);
+  void add_scores(Transformer& model, const Batch& batch);
+  void add_effects(Transformer& model, const Batch& batch);
+
+  SubsetRule rule_;
+  std::int32_t layers_, experts_;
+  /// [layer, expert, whole units | 2⁻³⁶ths]. Integers add up the same on any number of ranks.
+  std::vector<std::int64_t> words_;
+};
+
 struct ChosenSubset {
   Subset subset;
   std::vector<std::int64_t> documents;  ///< their numbers in the corpus
 };
 
 /// Chooses on a seeded sample of the domain's documents that are not held out, and so never on
-/// those that are scored. `model` is whole, and in one process.
+/// those that are scored. Collective; `model` has all experts.
 [[nodiscard]] ChosenSubset choose_subset(Transformer& model, const Corpus& corpus,
                                          std::int32_t domain, const SubsetRule& rule);
 

@@ -106,6 +106,9 @@ void inherit_shape(Experiment& x, const SavedModel& saved) {
              "model.kv_rank", "model.rope_width", "model.value_width"});
   if (x.settings.has_model() && saved.spec().architecture.dense_layers() > 0)
     inherit(x, theirs, name, {"model.dense_d_ff"});
+  for (const char* key : kArithmeticKeys) {
+    if (x.settings.has_model() && !is_default(theirs, key)) inherit(x, theirs, name, {key});
+  }
 }
 
 void derive_model(Experiment& x, const SavedModel* saved) {

@@ -89,6 +89,10 @@ void take_named_depth(const WholeFiller& fill, Settings::Model named, bool runs)
 void check_attention(const Experiment& x, const AttentionShape& shape) {
   const Settings::Model& m = x.settings.model;
   if (const auto fault = attention_fault(shape)) refuse("{}{}", x.cite(fault->key), fault->reason);
+  for (const char* key : {"model.qk_norm", "model.attention_bias"}) {
+    if (m.kind == ModelKind::t5 && !is_default(x.settings, key))
+      refuse("{}, but T5 has none; leave it out", x.cite(key));
+  }
   if (m.kind == ModelKind::t5 && !shape.is_multi_head()) {
     refuse("{}, but T5 has only multi-head attention; leave it out",
            x.cite(shape.is_latent()  ? "model.kv_rank"

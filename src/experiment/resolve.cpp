@@ -14,6 +14,7 @@
 #include "experiment/result_schema.h"
 #include "experiment/training_checks.h"
 #include "families/model_config.h"
+#include "formats/hub_name.h"
 #include "formats/placement_file.h"
 #include "placement/policies.h"
 #include "store/trace.h"
@@ -112,6 +113,7 @@ class Resolver {
     Input found = repeated ? stored->second.input : Input{path};
     if (repeated && !stored->second.hash.empty()) experiment_.expected[key] = stored->second.hash;
     if (!found.embedded && !std::filesystem::exists(found.path)) {
+      if (!repeated && (key == "routing.checkpoint" || key == "train.init")) refuse_hub_name(path);
       const char* const remedy = repeated                ? "put it beside the result"
                                  : key == "batch.corpus" ? "make it with `switchyard corpus`"
                                                          : "correct the path";

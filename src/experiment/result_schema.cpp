@@ -89,6 +89,19 @@ Datasets training() {
   };
 }
 
+Datasets inference(bool divergence) {
+  const std::vector<std::string> axes = {"step", "domain"};
+  Datasets all = {
+    {"infer/loss", float64, {"step"}, "nats", "mean cross-entropy a predicted token"},
+    {"infer/targets", int64, axes, "tokens", "that were predicted"},
+    {"infer/domain_loss", float64, axes, "nats", "their mean cross-entropy; NaN without any"},
+  };
+  if (!divergence) return all;
+  all.push_back({"infer/dropless_loss", float64, axes, "nats", "the same for the model without drops, and with its own gate"});
+  all.push_back({"infer/divergence", float64, axes, "nats", "mean Kullback-Leibler divergence of a token's prediction from that model's: KL(dropless, this run)"});
+  return all;
+}
+
 Datasets placing() {
   return {
     {"placement/history", int32, {"placement_step", "layer", "position", "slot"}, "1", "each EP group's experts from that step on; -1 = empty"},
@@ -202,8 +215,7 @@ Schema result_schema(const Experiment& experiment, std::int64_t ranks) {
                                         "dispatch payload before any relay, diagonal included"}});
   add(s.mode != Mode::plan, measured());
   add(s.mode == Mode::train, training());
-  add(s.mode == Mode::infer,
-      {{"infer/loss", float64, {"step"}, "nats", "mean cross-entropy a predicted token"}});
+  add(s.mode == Mode::infer, inference(s.record.divergence));
   add(s.record.tensors, tensors(s));
   add(s.placement.every > 0, placing());
   add(s.record.trace, trace(experiment.scores != Scores::none));

@@ -29,7 +29,7 @@ void derive_t5_blocks(Experiment& x, bool is_new) {
 }
 
 void derive_marks(Experiment& x, const Corpus& corpus) {
-  const auto specials = Tokenizer(corpus.tokenizer(), corpus.name()).specials();
+  const auto specials = read_tokenizer(corpus.tokenizer(), corpus.name())->specials();
   if (specials.end < 0 && !x.places.contains("model.end_token")) {
     refuse("{}: its tokenizer has no token for the end of a text; name one in model.end_token",
            corpus.name());

@@ -64,7 +64,8 @@ void check_weights(const Experiment& x, const SavedModel& saved) {
   check_same(x, saved, "execute.d_ff", "model.d_ff");
   for (const char* key :
        {"model.shared_experts", "model.activation", "model.heads", "model.head_width",
-        "model.query_rank", "model.kv_rank", "whole.tied_embeddings"})
+        "model.query_rank", "model.kv_rank", "whole.tied_embeddings", "model.qk_norm",
+        "model.attention_bias", "model.shared_gate"})
     check_same(x, saved, key, key);
   const AttentionShape ours = attention_of(x.settings.model, x.settings.execute.d_model);
   const AttentionShape theirs = attention_of(saved.settings().model, ours.d_model);
@@ -99,6 +100,7 @@ void check_gate_of(const Experiment& x) {
   if (s.has_model()) {
     check_weights(x, saved);
   } else {
+    check_length(saved.settings(), s.batch.sequence_length, x.cite("batch.sequence_length"));
     check_blocks(x, saved);
     check_experts(x, saved);
   }
@@ -178,6 +180,7 @@ void check_training(const Experiment& x) {
   const Settings& s = x.settings;
   if (x.inputs.contains("routing.checkpoint")) check_gate_of(x);
   if (s.corrupts_spans()) check_t5(x);
+  if (s.has_model()) check_length(s, s.batch.sequence_length, x.cite("batch.sequence_length"));
   if (s.mode == Mode::infer && s.execute.backward) {
     refuse("{}, but mode = \"infer\" has no backward pass; use mode = \"train\"",
            x.cite("execute.backward"));
@@ -216,7 +219,7 @@ void note_training(Experiment& x) {
     note(s.corrupts_spans() && s.model.layers < trained.model.layers,
          "the layers left out include the decoder's, which have fewer tokens, so the full model's "
          "time is too long");
-    note(s.batch.sequence_length > trained.batch.sequence_length,
+    note(s.batch.sequence_length > trained.batch.sequence_length && saved.file().origin().empty(),
          fmt::format("the checkpoint was trained on sequences of only {}",
                      counted(trained.batch.sequence_length, "token")));
   }
@@ -235,6 +238,16 @@ void note_training(Experiment& x) {
   note_t5(x);
   idle(s.model.kv_rank == 0, {"model.rope_width", "model.value_width"},
        "without model.kv_rank attention is not latent");
+  for (const char* key : kArithmeticKeys)
+    idle(!s.has_model(), {key}, "the layers are in no language model");
+  idle(s.model.kv_rank > 0, {"model.rope_share"}, "latent attention has model.rope_width");
+  idle(s.model.rope.scaling == RopeScaling::none,
+       {"model.rope_factor", "model.rope_length", "model.rope_fast_turns", "model.rope_slow_turns"},
+       "model.rope_scaling is none");
+  idle(s.model.shared_experts == 0, {"model.shared_gate"}, "model.shared_experts is 0");
+  idle(s.uses_gpus() || s.execute.precision != kernels::Dtype::bf16, {"execute.kernels"},
+       "it is for execute.precision = \"bf16\" on a CPU");
+  idle(s.mode != Mode::infer, {"record.divergence"}, "mode is not infer");
   idle(!s.has_routers(), {"execute.router_precision"}, "the layers have no routers");
   const auto trace = x.inputs.find("routing.trace");
   idle(x.was_given("batch.domains") && !x.inputs.contains("batch.corpus") &&

@@ -10,6 +10,9 @@
 
 namespace switchyard {
 
+/// As Python writes it.
+[[nodiscard]] nlohmann::json parse_config_json(std::string_view text, const std::string& origin);
+
 /// Reads the keys of one config.json, and collects the settings that a family makes of them.
 class ConfigReader {
  public:

@@ -49,9 +49,13 @@ std::filesystem::path config_file(const std::filesystem::path& path) {
   return is_directory(path) ? path / "config.json" : path;
 }
 
+nlohmann::json parse_config_json(std::string_view text, const std::string& origin) {
+  return parse_json(with_constants_quoted(text), origin, "is not JSON");
+}
+
 ModelConfig parse_model_config(std::string_view text, const std::string& origin,
                                const IsSettled& is_settled) {
-  const nlohmann::json root = parse_json(with_constants_quoted(text), origin, "is not JSON");
+  const nlohmann::json root = parse_config_json(text, origin);
   ConfigReader config(root, origin, is_settled);
   const std::string& type = config.out.family;
   if (type == "mt5" || type == "umt5" || type == "longt5")

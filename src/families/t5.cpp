@@ -1,4 +1,4 @@
-// T5 and Switch Transformers. t5_tensors.cpp has the names of their weights.
+// T5 and Switch Transformers. released/t5_tensors.cpp has the names of their weights.
 
 #include "families/t5.h"
 #include "architecture/stacks.h"

@@ -11,9 +11,11 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/blocks.h"
 #include "core/files.h"
 #include "formats/binary_files.h"
 #include "formats/json.h"
+#include "kernels/scalar.h"
 
 namespace switchyard {
 namespace {
@@ -241,13 +243,37 @@ std::vector<double> Array::read(std::int64_t first, std::int64_t count) const {
   return values;
 }
 
-std::vector<float> Array::floats() const {
-  const Mapping mapping(*this);
-  std::vector<float> values(std::reduce(shape.begin(), shape.end(), 1L, std::multiplies()));
-  const char* next = mapping.data() + offset;
-  for (float& value : values)
-    value = static_cast<float>(value_at(*this, std::exchange(next, next + activation_bytes)));
-  return values;
+std::int64_t Array::size() const {
+  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+bool Array::read_floats(std::int64_t first, std::span<float> out) const {
+  constexpr std::int64_t kAtATime = 1 << 15;  // values, which stay in cache
+  const Descriptor opened = open_descriptor(file);
+  std::vector<std::uint16_t> stored(std::min(kAtATime, std::ssize(out)) *
+                                    divide_up(activation_bytes, 2));
+  const char* const bytes = reinterpret_cast<const char*>(stored.data());
+  std::uint32_t odd = 0;
+  for (std::int64_t done = 0; done < std::ssize(out); done += kAtATime) {
+    const std::int64_t count = std::min(kAtATime, std::ssize(out) - done);
+    const std::int64_t wanted = count * activation_bytes;
+    if (pread(opened.get(), stored.data(), wanted, offset + (first + done) * activation_bytes) !=
+        wanted)
+      fail("{}: could not be read to its end", origin());
+    float* const values = &out[done];
+    if (kind == Kind::bfloat) {
+      for (std::int64_t i = 0; i < count; ++i) values[i] = kernels::from_bf16(stored[i]);
+    } else if (kind == Kind::ieee_float && activation_bytes == 4 && !big_endian) {
+      std::memcpy(values, bytes, wanted);
+    } else {
+      for (std::int64_t i = 0; i < count; ++i)
+        values[i] = static_cast<float>(value_at(*this, bytes + i * activation_bytes));
+    }
+    // The highest exponent, and no other, carries into the sign.
+    for (std::int64_t i = 0; i < count; ++i)
+      odd |= (std::bit_cast<std::uint32_t>(values[i]) & 0x7F800000U) + 0x00800000U;
+  }
+  return odd >> 31 == 0;
 }
 
 Array npy_array(std::string bytes, const std::string& origin) {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,10 @@ struct Array {
   [[nodiscard]] Array arranged(std::string_view axes) const;
   /// Of an arranged array: [token, layer, last], with tokens counted through the documents.
   [[nodiscard]] std::vector<double> read(std::int64_t first, std::int64_t count) const;
-  /// All values, in the file's order.
-  [[nodiscard]] std::vector<float> floats() const;
+  [[nodiscard]] std::int64_t size() const;
+  /// Fills `out` with its values from the `first` on, in the file's order. Returns whether all are
+  /// finite. Several threads may call this at once.
+  bool read_floats(std::int64_t first, std::span<float> out) const;
 };
 
 /// The arrays of either kind of file, with numbers in their names in order; none for another file.

@@ -9,6 +9,7 @@
 #include "core/interrupt.h"
 #include "formats/json.h"
 #include "formats/text_file.h"
+#include "kernels/scalar.h"
 #include "store/output.h"
 
 namespace switchyard {
@@ -53,7 +54,7 @@ void write_safetensors(const std::filesystem::path& path, std::span<const Planne
   nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
   std::int64_t offset = 0;
   for (const PlannedTensor& tensor : tensors) {
-    header[tensor.name] = {{"dtype", "F32"},
+    header[tensor.name] = {{"dtype", tensor.dtype == kernels::Dtype::bf16 ? "BF16" : "F32"},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, offset + tensor.bytes()}}};
     offset += tensor.bytes();
@@ -65,7 +66,15 @@ void write_safetensors(const std::filesystem::path& path, std::span<const Planne
   file.write(reinterpret_cast<const char*>(&size), sizeof size) << text;
   for (const PlannedTensor& tensor : tensors) {
     check_interrupt();
-    file.write(reinterpret_cast<const char*>(tensor.values().data()), tensor.bytes());
+    const std::vector<float> values = tensor.values();
+    std::vector<std::uint16_t> halves;
+    if (tensor.dtype == kernels::Dtype::bf16) {
+      halves.reserve(values.size());
+      for (const float value : values) halves.push_back(kernels::to_bf16(value));
+    }
+    const void* const bytes =
+        halves.empty() ? static_cast<const void*>(values.data()) : halves.data();
+    file.write(static_cast<const char*>(bytes), tensor.bytes());
   }
   file.close();
   if (!file) fail("{} could not be written: {}", path.filename().string(), std::strerror(errno));
@@ -74,7 +83,7 @@ void write_safetensors(const std::filesystem::path& path, std::span<const Planne
 }  // namespace
 
 std::int64_t PlannedTensor::bytes() const {
-  return std::reduce(shape.begin(), shape.end(), std::int64_t{sizeof(float)}, std::multiplies());
+  return std::reduce(shape.begin(), shape.end(), size_of(dtype), std::multiplies());
 }
 
 Tensors read_tensor_folder(const std::filesystem::path& folder) {

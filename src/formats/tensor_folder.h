@@ -7,17 +7,19 @@
 #include <span>
 
 #include "formats/arrays.h"
+#include "kernels/matrix.h"
 
 namespace switchyard {
 
 /// By name. Only the files' headers are read.
 [[nodiscard]] std::map<std::string, Array> read_tensor_folder(const std::filesystem::path& folder);
 
-/// A float32 tensor whose values are asked for when it is written.
+/// A tensor whose values are asked for when it is written.
 struct PlannedTensor {
   std::string name;
   std::vector<std::int64_t> shape;
   std::function<std::vector<float>()> values;
+  kernels::Dtype dtype = kernels::Dtype::fp32;
 
   [[nodiscard]] std::int64_t bytes() const;
 };

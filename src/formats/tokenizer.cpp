@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "core/interrupt.h"
+#include "formats/text_file.h"
+#include "formats/tokenizer_json.h"
 
 namespace switchyard {
 namespace {
@@ -21,6 +23,54 @@ class Lines final : public sentencepiece::SentenceIterator {
   std::span<const std::string> left_;
 };
 
+class SentencePiece final : public Tokenizer {
+ public:
+  SentencePiece(std::string_view model, const std::string& origin) {
+    if (!processor_.LoadFromSerializedProto(model).ok())
+      refuse("{}: is not a SentencePiece model, such as T5's spiece.model, nor a tokenizer.json",
+             origin);
+  }
+
+  [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const override {
+    // SentencePiece takes about a hundred bytes for each that it is given at once.
+    std::vector<std::int32_t> tokens;
+    for (std::vector<int> part; !text.empty();) {
+      check_interrupt();
+      const std::size_t length = natural_cut(text, 1 << 16);
+      if (const auto status = processor_.Encode(text.substr(0, length), &part); !status.ok()) {
+        fail("SentencePiece could not encode a document: {}", status.error_message());
+      }
+      tokens.insert(tokens.end(), part.begin(), part.end());
+      text.remove_prefix(length);
+    }
+    return tokens;
+  }
+
+  [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const override {
+    // SentencePiece may strip a space from the start of a text, so the unknown token goes first.
+    const auto text_of = [&](const std::vector<int>& ids) {
+      std::string text;
+      if (const auto status = processor_.Decode(ids, &text); !status.ok()) {
+        fail("SentencePiece could not decode some tokens: {}", status.error_message());
+      }
+      return text;
+    };
+    std::vector<int> ids{processor_.unk_id()};
+    const std::size_t skipped = text_of(ids).size();
+    ids.insert(ids.end(), tokens.begin(), tokens.end());
+    return text_of(ids).substr(skipped);
+  }
+
+  [[nodiscard]] Specials specials() const override {
+    return {processor_.unk_id(), processor_.pad_id(), processor_.bos_id(), processor_.eos_id()};
+  }
+
+  [[nodiscard]] std::int32_t vocabulary() const override { return processor_.GetPieceSize(); }
+
+ private:
+  sentencepiece::SentencePieceProcessor processor_;
+};
+
 }  // namespace
 
 std::size_t natural_cut(std::string_view text, std::size_t limit) {
@@ -33,18 +83,20 @@ std::size_t natural_cut(std::string_view text, std::size_t limit) {
   return limit;
 }
 
-Tokenizer::Tokenizer(std::string model, const std::string& origin)
-    : model_(std::move(model)),
-      processor_(std::make_unique<sentencepiece::SentencePieceProcessor>()) {
-  if (!processor_->LoadFromSerializedProto(model_).ok()) {
-    refuse("{}: is not a SentencePiece model, such as T5's spiece.model", origin);
-  }
+std::unique_ptr<const Tokenizer> read_tokenizer(std::string_view bytes, const std::string& origin) {
+  if (opens_json(bytes)) return read_tokenizer_json(bytes, origin);
+  return std::make_unique<SentencePiece>(bytes, origin);
 }
 
-Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
-Tokenizer::~Tokenizer() = default;
+std::filesystem::path tokenizer_in(const std::filesystem::path& folder) {
+  for (const char* name : {kSentencePieceFile, kTokenizerJsonFile}) {
+    if (exists(folder / name)) return folder / name;
+  }
+  refuse("{}: has no {} and no {}; copy it from the model that this came from", folder.string(),
+         kTokenizerJsonFile, kSentencePieceFile);
+}
 
-Tokenizer Tokenizer::train(std::span<const std::string> lines, std::int32_t vocabulary) {
+std::string train_tokenizer(std::span<const std::string> lines, std::int32_t vocabulary) {
   const std::unordered_map<std::string, std::string> options = {
       {"model_type", "bpe"},
       {"vocab_size", std::to_string(vocabulary)},
@@ -69,43 +121,7 @@ Tokenizer Tokenizer::train(std::span<const std::string> lines, std::int32_t voca
     refuse("no tokenizer can be learnt from this text; give more, or use --tokenizer ({})",
            status.error_message());
   }
-  return {std::move(model), "the new tokenizer"};
+  return model;
 }
-
-std::vector<std::int32_t> Tokenizer::encode(std::string_view text) const {
-  // SentencePiece takes about a hundred bytes for each that it is given at once.
-  std::vector<std::int32_t> tokens;
-  for (std::vector<int> part; !text.empty();) {
-    check_interrupt();
-    const std::size_t length = natural_cut(text, 1 << 16);
-    if (const auto status = processor_->Encode(text.substr(0, length), &part); !status.ok()) {
-      fail("SentencePiece could not encode a document: {}", status.error_message());
-    }
-    tokens.insert(tokens.end(), part.begin(), part.end());
-    text.remove_prefix(length);
-  }
-  return tokens;
-}
-
-std::string Tokenizer::decode(std::span<const std::int32_t> tokens) const {
-  // SentencePiece may strip a space from the start of a text, so the unknown token goes first.
-  const auto text_of = [&](const std::vector<int>& ids) {
-    std::string text;
-    if (const auto status = processor_->Decode(ids, &text); !status.ok()) {
-      fail("SentencePiece could not decode some tokens: {}", status.error_message());
-    }
-    return text;
-  };
-  std::vector<int> ids{processor_->unk_id()};
-  const std::size_t skipped = text_of(ids).size();
-  ids.insert(ids.end(), tokens.begin(), tokens.end());
-  return text_of(ids).substr(skipped);
-}
-
-Tokenizer::Specials Tokenizer::specials() const {
-  return {processor_->unk_id(), processor_->pad_id(), processor_->bos_id(), processor_->eos_id()};
-}
-
-std::int32_t Tokenizer::vocabulary() const { return processor_->GetPieceSize(); }
 
 }  // namespace switchyard

@@ -1,49 +1,51 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace sentencepiece {
-class SentencePieceProcessor;
-}
-
 namespace switchyard {
 
 inline constexpr std::int64_t kTokenizerLimit = 256 << 20;
-/// In a Hugging Face model folder.
-inline constexpr const char* kTokenizerFile = "spiece.model";
+/// In a Hugging Face model folder. Where there are both, as in T5's, the first counts.
+inline constexpr const char* kSentencePieceFile = "spiece.model";
+inline constexpr const char* kTokenizerJsonFile = "tokenizer.json";
 
-/// A SentencePiece model.
+/// Between text and ids. Several threads may use one at once.
 class Tokenizer {
  public:
-  /// From the bytes of a model file. `origin` names it in messages.
-  Tokenizer(std::string model, const std::string& origin);
-  Tokenizer(Tokenizer&&) noexcept;
-  ~Tokenizer();
-
-  /// Learns at most `vocabulary` byte-pair pieces that keep spaces and line ends as they are.
-  [[nodiscard]] static Tokenizer train(std::span<const std::string> lines, std::int32_t vocabulary);
-
-  /// Several threads may call this at once.
-  [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
-  /// As the continuation of some text: a first space is kept.
-  [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;
-  [[nodiscard]] std::int32_t vocabulary() const;
-  /// −1 for one that it lacks.
+  /// −1 for one that it does not name.
   struct Specials {
-    std::int32_t unknown, pad, begin, end;
+    std::int32_t unknown = -1, pad = -1, begin = -1, end = -1;
   };
-  [[nodiscard]] Specials specials() const;
-  [[nodiscard]] const std::string& model() const { return model_; }
 
- private:
-  std::string model_;
-  std::unique_ptr<sentencepiece::SentencePieceProcessor> processor_;
+  Tokenizer() = default;
+  Tokenizer(const Tokenizer&) = delete;
+  Tokenizer& operator=(const Tokenizer&) = delete;
+  virtual ~Tokenizer() = default;
+
+  /// With the tokens that a tokenizer.json puts around every text.
+  [[nodiscard]] virtual std::vector<std::int32_t> encode(std::string_view text) const = 0;
+  /// As the continuation of some text: a first space is kept. Special tokens give no text.
+  [[nodiscard]] virtual std::string decode(std::span<const std::int32_t> tokens) const = 0;
+  [[nodiscard]] virtual std::int32_t vocabulary() const = 0;
+  [[nodiscard]] virtual Specials specials() const = 0;
 };
+
+/// From the bytes of a SentencePiece model or of a tokenizer.json. `origin` names it in messages.
+[[nodiscard]] std::unique_ptr<const Tokenizer> read_tokenizer(std::string_view bytes,
+                                                              const std::string& origin);
+/// Refuses a model's folder that has none.
+[[nodiscard]] std::filesystem::path tokenizer_in(const std::filesystem::path& folder);
+
+/// A SentencePiece model of at most `vocabulary` byte-pair pieces, which keep spaces and line ends
+/// as they are.
+[[nodiscard]] std::string train_tokenizer(std::span<const std::string> lines,
+                                          std::int32_t vocabulary);
 
 /// The length of a first part of `text` of at most `limit` bytes, which ends before a line end or
 /// a space if there is one, and never inside a character.

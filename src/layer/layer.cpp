@@ -27,6 +27,7 @@ Layer::Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t n
   if (spec.shape.shared_experts > 0) {
     shared_ =
         std::make_unique<Experts>(exec, spec, number, shared_parameters(spec), Hosted(exec, spec));
+    if (spec.shape.shared_gate) shared_gate_ = std::make_unique<SharedGate>(exec, spec, number);
   }
 }
 
@@ -154,13 +155,15 @@ void Layer::apply_experts(Matrix out, LayerMeasurement& measured) {
 
 void Layer::add_shared(bool padded, Matrix output, Meter& meter) {
   meter.enter(Phase::shared);
-  saved_.real.resize(padded ? output.rows : 0);
-  for (std::int32_t row = 0; row < std::ssize(saved_.real); ++row) {
-    saved_.real[row] = saved_.devices[row / spec_.tokens].asked.is_real(row % spec_.tokens) ? 1 : 0;
+  saved_.shared_weight.resize(padded || shared_gate_ ? output.rows : 0);
+  for (std::int32_t row = 0; row < std::ssize(saved_.shared_weight); ++row) {
+    saved_.shared_weight[row] =
+        saved_.devices[row / spec_.tokens].asked.is_real(row % spec_.tokens) ? 1 : 0;
   }
+  if (shared_gate_) shared_gate_->forward(saved_.normed.view(), saved_.shared_weight);
   const Matrix shared = work_.tokens.shape_like(output);
-  shared_->forward({saved_.normed.view(), work_.token_bounds, saved_.real}, saved_.shared_pre,
-                   work_.hidden, shared);
+  shared_->forward({saved_.normed.view(), work_.token_bounds, saved_.shared_weight},
+                   saved_.shared_pre, work_.hidden, shared);
   exec_.backend.add(output, shared, output);
   meter.enter(Phase::permute);  // for the residual
 }
@@ -180,9 +183,15 @@ void Layer::backward_shared(Matrix grad, Matrix grad_normed, Meter& meter) {
   meter.enter(Phase::backward_shared);
   const Matrix through_shared = work_.tokens.shape_like(grad);
   exec_.backend.copy(grad, through_shared);
-  shared_->backward({saved_.normed.view(), work_.token_bounds, saved_.real},
-                    saved_.shared_pre.view(), work_.hidden, through_shared, {});
+  std::vector<float>& grad_weight = work_.grad_weight;
+  if (shared_gate_) grad_weight.resize(grad.rows);
+  shared_->backward({saved_.normed.view(), work_.token_bounds, saved_.shared_weight},
+                    saved_.shared_pre.view(), work_.hidden, through_shared,
+                    std::span(grad_weight).first(shared_gate_ ? grad.rows : 0));
   exec_.backend.add(grad_normed, through_shared, grad_normed);
+  if (shared_gate_)
+    shared_gate_->backward(saved_.normed.view(), saved_.shared_weight, grad_weight, grad_normed,
+                           work_);
 }
 
 void Layer::backward_router(Matrix grad_normed) {
@@ -220,6 +229,7 @@ void Layer::for_each_set(const Visit& visit) {
     visit(Weights::shared_in, shared_->in());
     visit(Weights::shared_out, shared_->out());
   }
+  if (shared_gate_) visit(Weights::shared_gate, shared_gate_->weights());
 }
 
 std::vector<WeightSet*> Layer::weights() {

@@ -6,12 +6,22 @@
 
 #include "layer/experts.h"
 #include "layer/norm.h"
+#include "layer/shared_gate.h"
 #include "routing/source.h"
 
 namespace switchyard {
 
 /// Which parameter a gradient belongs to.
-enum class Weights : std::uint8_t { norm_weight, router, in, out, shared_in, shared_out, noise };
+enum class Weights : std::uint8_t {
+  norm_weight,
+  router,
+  in,
+  out,
+  shared_in,
+  shared_out,
+  noise,
+  shared_gate
+};
 
 /// A gradient summed over all devices.
 struct Gradient {
@@ -71,6 +81,7 @@ class Layer {
   Dispatcher dispatcher_;
   Experts experts_;
   std::unique_ptr<Experts> shared_;
+  std::unique_ptr<SharedGate> shared_gate_;
 };
 
 }  // namespace switchyard

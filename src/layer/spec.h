@@ -49,6 +49,14 @@ struct Learning {
   BalanceRule balance;
 };
 
+/// Where the weights' first values come from.
+enum class Start : std::uint8_t {
+  seeded,
+  loaded,       ///< none is drawn, and none takes memory until it is assigned
+  loaded_bf16,  ///< the same where bf16 holds all but the routers' exactly, so that it may store
+                ///< them
+};
+
 /// All that decides what the layers compute. Nothing here depends on the ranks.
 struct LayerSpec {
   std::uint64_t seed = 0;
@@ -61,6 +69,8 @@ struct LayerSpec {
   Exchange exchange;
   std::optional<Learning> learning = {};
   kernels::Dtype router_dtype = kernels::Dtype::fp32;
+  float norm_epsilon = 1e-6F;
+  Start start = Start::seeded;
 
   [[nodiscard]] std::int32_t devices() const { return exchange.devices; }
 

@@ -11,7 +11,7 @@ Stack::Stack(const ExecutionContext& exec, const LayerSpec& spec,
   }
   if (spec.backward) gradient_.shape(rows, spec.shape.d_model, spec.dtype);
   for (std::int32_t number = 0; number < std::ssize(placements); ++number) {
-    if (spec.backward || saved_.empty()) saved_.emplace_back(exec, spec);
+    if (spec.backward || saved_.empty()) saved_.emplace_back(exec, spec, workspace_.kept);
     layers_.emplace_back(exec, spec, number, placements[number], source, saved_.back(), workspace_);
   }
 }

@@ -1,6 +1,7 @@
 #include "layer/weight_set.h"
 
 #include "core/interrupt.h"
+#include "core/transpose.h"
 
 namespace switchyard {
 
@@ -9,9 +10,15 @@ using kernels::Matrix;
 namespace {
 
 /// The backward pass multiplies by the transpose of what the forward pass does.
-bool needs_packed(const Parameter& parameter, const LayerSpec& spec, bool transposed) {
-  return parameter.packed() &&
-         (spec.backward || transposed == (parameter.use == Parameter::Use::tied));
+bool needs_packed(const Parameter& parameter, bool backward, bool transposed) {
+  return parameter.packed() && (backward || transposed == (parameter.use == Parameter::Use::tied));
+}
+
+Parameter as_stored(Parameter parameter, const LayerSpec& spec, const kernels::Backend& backend) {
+  if (spec.start == Start::loaded_bf16 && parameter.packed() &&
+      parameter.purpose != Purpose::router && backend.widens_weights())
+    parameter.shape.dtype = kernels::Dtype::bf16;
+  return parameter;
 }
 
 }  // namespace
@@ -26,15 +33,15 @@ WeightSet::Packed::Packed(kernels::Backend& backend, kernels::WeightShape shape_
 WeightSet::WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
                      const Parameter& parameter, const Hosted& hosted)
     : backend_(exec.backend),
-      parameter_(parameter),
+      parameter_(as_stored(parameter, spec, backend_)),
       layer_(layer),
       ids_(hosted.experts),
       first_bound_{0},
-      masters_(backend_),
-      forward_(backend_, parameter.shape,
-               needs_packed(parameter, spec, false) ? std::ssize(ids_) : 0),
-      transposed_(backend_, parameter.shape.transposed(),
-                  needs_packed(parameter, spec, true) ? std::ssize(ids_) : 0),
+      backward_(spec.backward),
+      has_masters_(spec.learning || parameter.use != Parameter::Use::gemm),
+      master_dtype_(spec.start == Start::loaded_bf16 && parameter.purpose == Purpose::embedding
+                        ? kernels::Dtype::bf16
+                        : kernels::Dtype::fp32),
       gradient_(exec, std::span(hosted.copies).first(spec.backward ? ids_.size() : 0),
                 parameter.shape.inputs, parameter.shape.outputs) {
   for (const Leaves& copies : hosted.copies) {
@@ -42,10 +49,8 @@ WeightSet::WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::i
     first_leaf_.push_back(copies.first);
   }
   groups_.reserve(ids_.size());
-  if (spec.learning || parameter.use != Parameter::Use::gemm) {
-    masters_.shape(std::ssize(ids_) * parameter.shape.inputs, parameter.shape.outputs,
-                   kernels::Dtype::fp32);
-  }
+  if (spec.start != Start::seeded) return;
+  allocate();
   std::vector<std::vector<float>> drawn(exec.threads.count());
   exec.threads.for_each(std::ssize(ids_), [&](std::int64_t i, int worker) {
     check_interrupt();
@@ -54,20 +59,41 @@ WeightSet::WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::i
   });
 }
 
-Matrix WeightSet::master(std::size_t i) const {
-  const std::int64_t rows = parameter_.shape.inputs;
-  return masters_.view().slice(static_cast<std::int64_t>(i) * rows, rows);
+void WeightSet::allocate() {
+  if (values_) return;
+  const kernels::WeightShape shape = parameter_.shape;
+  const auto count = [&](bool transposed) {
+    return needs_packed(parameter_, backward_, transposed) ? std::ssize(ids_) : 0;
+  };
+  values_ = std::make_shared<Values>(Values{kernels::Tensor(backend_),
+                                            {backend_, shape, count(false)},
+                                            {backend_, shape.transposed(), count(true)}});
+  if (has_masters_)
+    values_->masters.shape(std::ssize(ids_) * shape.inputs, shape.outputs, master_dtype_);
 }
 
-void WeightSet::assign(std::size_t i, const float* values) {
-  if (masters_.view().rows > 0) backend_.upload(values, master(i));
-  if (forward_[i] != nullptr) backend_.pack(values, false, forward_.shape, forward_[i]);
-  if (transposed_[i] != nullptr) backend_.pack(values, true, transposed_.shape, transposed_[i]);
+Matrix WeightSet::master(std::size_t i) const {
+  const std::int64_t rows = parameter_.shape.inputs;
+  return values_->masters.view().slice(static_cast<std::int64_t>(i) * rows, rows);
+}
+
+void WeightSet::assign(std::size_t i, const float* values, bool transposed) {
+  allocate();
+  if (has_masters_ && transposed) {
+    const auto [inputs, outputs, dtype] = parameter_.shape;
+    return assign(i,
+                  transpose({values, static_cast<std::size_t>(inputs * outputs)}, inputs).data());
+  }
+  if (has_masters_) backend_.upload(values, master(i));
+  const auto& [masters, forward, backward] = *values_;
+  if (forward[i] != nullptr) backend_.pack(values, transposed, forward.shape, forward[i]);
+  if (backward[i] != nullptr) backend_.pack(values, !transposed, backward.shape, backward[i]);
 }
 
 void WeightSet::list_packings(std::vector<kernels::Packing>& packings) const {
   for (std::size_t i = 0; i < ids_.size() && parameter_.packed(); ++i) {
-    packings.push_back({master(i), parameter_.shape.dtype, forward_[i], transposed_[i]});
+    packings.push_back(
+        {master(i), parameter_.shape.dtype, values_->forward[i], values_->transposed[i]});
   }
 }
 
@@ -82,11 +108,11 @@ void WeightSet::multiply(const Packed& weights, Matrix a, Matrix out, Bounds bou
 }
 
 void WeightSet::multiply(Matrix a, Matrix out, Bounds bounds) {
-  multiply(forward_, a, out, bounds);
+  multiply(values_->forward, a, out, bounds);
 }
 
 void WeightSet::multiply_transposed(Matrix a, Matrix out, Bounds bounds) {
-  multiply(transposed_, a, out, bounds);
+  multiply(values_->transposed, a, out, bounds);
 }
 
 void WeightSet::sum_gradient(Matrix a, Matrix grad_out, Bounds bounds) {

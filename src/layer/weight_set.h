@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -9,13 +10,14 @@
 namespace switchyard {
 
 /// One parameter of each hosted expert, or of a network that every device has: its values, packed
-/// for GEMMs, and the sum of its gradient. Float32 masters exist where it learns.
+/// for GEMMs, and the sum of its gradient. Float32 masters exist where it learns, and for what
+/// is no GEMM's factor.
 class WeightSet {
  public:
   /// The first row of each hosted leaf, then the number of rows.
   using Bounds = std::span<const std::int64_t>;
 
-  /// Collective. Starts with the seeded values.
+  /// Collective.
   WeightSet(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
             const Parameter& parameter, const Hosted& hosted);
   /// Of a network that every device has.
@@ -31,8 +33,13 @@ class WeightSet {
   [[nodiscard]] bool owns(std::size_t i) const { return first_leaf_[i] == 0; }
 
   [[nodiscard]] kernels::Matrix master(std::size_t i = 0) const;
-  /// `values` are [inputs, outputs]. Threads may assign different matrices at once.
-  void assign(std::size_t i, const float* values);
+  /// Makes room for the values, unless it has that.
+  void allocate();
+  /// `values` are [inputs, outputs], or [outputs, inputs] if `transposed`. Once there is room,
+  /// threads may assign different matrices at once.
+  void assign(std::size_t i, const float* values, bool transposed = false);
+  /// From now on it has the very values of `other`, which holds the same matrices.
+  void share(const WeightSet& other) { values_ = other.values_; }
   /// Adds what `Backend::repack` must do once the masters have changed.
   void list_packings(std::vector<kernels::Packing>& packings) const;
 
@@ -58,6 +65,11 @@ class WeightSet {
     std::byte* memory;
   };
 
+  struct Values {
+    kernels::Tensor masters;
+    Packed forward, transposed;
+  };
+
   void multiply(const Packed& weights, kernels::Matrix a, kernels::Matrix out, Bounds bounds);
 
   kernels::Backend& backend_;
@@ -66,8 +78,9 @@ class WeightSet {
   std::vector<ExpertId> ids_;
   std::vector<std::int64_t> first_bound_;  ///< each expert's first entry of the bounds
   std::vector<std::int64_t> first_leaf_;   ///< and that leaf's number among all ranks'
-  kernels::Tensor masters_;
-  Packed forward_, transposed_;
+  bool backward_, has_masters_;
+  kernels::Dtype master_dtype_;
+  std::shared_ptr<Values> values_;
   TreeSum gradient_;
   std::vector<kernels::GemmGroup> groups_;
   std::vector<kernels::WeightGradient> sums_;

@@ -2,13 +2,13 @@
 
 namespace switchyard {
 
-Saved::Saved(const ExecutionContext& exec, const LayerSpec& spec)
-    : normed(exec.backend),
-      expert_rows(exec.backend),
-      weighted_rows(exec.backend),
-      pre(exec.backend),
-      shared_pre(exec.backend),
-      dropout(exec.backend),
+Saved::Saved(const ExecutionContext& exec, const LayerSpec& spec, KeptTensors& kept)
+    : normed(kept("normed")),
+      expert_rows(kept("expert rows")),
+      weighted_rows(kept("weighted rows")),
+      pre(kept("pre")),
+      shared_pre(kept("shared pre")),
+      dropout(kept("dropout")),
       devices(exec.devices().count),
       weight(narrow<std::int32_t>(std::ssize(devices) * spec.tokens * spec.gate.top_k)),
       balance(spec.shape.experts) {
@@ -16,7 +16,8 @@ Saved::Saved(const ExecutionContext& exec, const LayerSpec& spec)
 }
 
 Workspace::Workspace(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t ep_size)
-    : coordinator(spec, exec.threads, ep_size),
+    : kept(exec.backend, spec.backward),
+      coordinator(spec, exec.threads, ep_size),
       router(exec.backend),
       dispatch(exec.backend),
       result(exec.backend),

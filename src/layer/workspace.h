@@ -4,13 +4,14 @@
 
 #include "layer/coordinator.h"
 #include "layer/dispatcher.h"
+#include "layer/kept_tensors.h"
 #include "layer/router.h"
 
 namespace switchyard {
 
-/// What a forward pass leaves for its backward pass. Without one, all layers share one of these.
+/// What a layer's forward pass leaves for its backward pass, and for the record.
 struct Saved {
-  Saved(const ExecutionContext& exec, const LayerSpec& spec);
+  Saved(const ExecutionContext& exec, const LayerSpec& spec, KeptTensors& kept);
 
   /// The choices of one of the rank's rows.
   [[nodiscard]] std::span<const ExpertId> asked_by(std::int64_t row) const {
@@ -19,15 +20,15 @@ struct Saved {
         .subspan(row % first.tokens * first.top_k, first.top_k);
   }
 
-  kernels::Tensor normed;         ///< [token, d]
-  kernels::Tensor expert_rows;    ///< [expert row, d]
-  kernels::Tensor weighted_rows;  ///< the same times their weights, if those go on the input
-  kernels::Tensor pre;            ///< the experts' activations' inputs
-  kernels::Tensor shared_pre;
-  kernels::Tensor dropout;  ///< [expert row, ff]
+  kernels::Tensor& normed;         ///< [token, d]
+  kernels::Tensor& expert_rows;    ///< [expert row, d]
+  kernels::Tensor& weighted_rows;  ///< the same times their weights, if those go on the input
+  kernels::Tensor& pre;            ///< the experts' activations' inputs
+  kernels::Tensor& shared_pre;
+  kernels::Tensor& dropout;  ///< [expert row, ff]
   std::vector<Routed> devices;
-  std::vector<float> weight;  ///< [device, token, choice]
-  std::vector<float> real;    ///< for the shared experts: 1 for a token, 0 for padding
+  std::vector<float> weight;         ///< [device, token, choice]
+  std::vector<float> shared_weight;  ///< [token]: 0 for padding; empty if all are 1
   BalanceSums balance;
 };
 
@@ -35,6 +36,7 @@ struct Saved {
 struct Workspace {
   Workspace(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t ep_size);
 
+  KeptTensors kept;
   Coordinator coordinator;
   RouterScratch router;
   DispatchScratch dispatch;

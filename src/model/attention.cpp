@@ -14,22 +14,62 @@ std::int64_t all_heads(const AttentionShape& shape) {
   return std::int64_t{shape.heads} * shape.head_width;
 }
 
-Parameter query_parameter(const LayerSpec& spec, const AttentionShape& shape) {
-  Parameter query =
-      matrix_parameter(spec, shape.cross ? "cross_w_query" : "w_query",
-                       shape.cross ? Purpose::cross_query : Purpose::query,
-                       shape.query_rank > 0 ? shape.query_rank : shape.d_model, all_heads(shape));
-  // Where the scores are not scaled, as in T5, the first weights have their 1/√width.
-  if (!shape.scaled) query.deviation /= std::sqrt(static_cast<float>(shape.head_width));
-  return query;
+void add_latent(ProjectionParts& parts, const LayerSpec& spec, std::string_view name,
+                Purpose purpose, std::string_view norm) {
+  parts.down = matrix_parameter(spec, name, purpose, spec.shape.d_model, parts.matrix.shape.inputs);
+  parts.latent_norm = norm;
 }
 
-Parameter key_value_parameter(const LayerSpec& spec, const AttentionShape& shape) {
+void add_bias(ProjectionParts& parts, const AttentionShape& shape, std::string_view name) {
+  if (shape.bias != AttentionBias::none) parts.bias = name;
+}
+
+void add_norm(ProjectionParts& parts, const ModelSpec& spec, const AttentionShape& shape,
+              std::string_view name) {
+  if (shape.qk_norm == QkNorm::none) return;
+  parts.norm = name;
+  parts.norm_width = shape.qk_norm == QkNorm::head
+                         ? shape.head_width
+                         : static_cast<std::int32_t>(parts.matrix.shape.outputs);
+  parts.norm_epsilon = static_cast<float>(spec.architecture.scales.norm_epsilon);
+}
+
+ProjectionParts query_parts(const ModelSpec& spec, const AttentionShape& shape) {
+  ProjectionParts parts{matrix_parameter(spec.layer, shape.cross ? "cross_w_query" : "w_query",
+                                         shape.cross ? Purpose::cross_query : Purpose::query,
+                                         shape.query_rank > 0 ? shape.query_rank : shape.d_model,
+                                         all_heads(shape))};
+  // Where the scores are not scaled, as in T5, the first weights have their 1/√width.
+  if (!shape.scaled) parts.matrix.deviation /= std::sqrt(static_cast<float>(shape.head_width));
+  if (shape.query_rank > 0)
+    add_latent(parts, spec.layer, "w_query_down", Purpose::query_down, "query_gain");
+  add_bias(parts, shape, "query_bias");
+  add_norm(parts, spec, shape, "query_head_gain");
+  return parts;
+}
+
+ProjectionParts key_value_parts(const LayerSpec& spec, const AttentionShape& shape) {
   const std::int32_t key = shape.head_width - (shape.is_latent() ? shape.rope_width : 0);
-  return matrix_parameter(spec, shape.cross ? "cross_w_key_value" : "w_key_value",
-                          shape.cross ? Purpose::cross_key_value : Purpose::key_value,
-                          shape.is_latent() ? shape.kv_rank : shape.d_model,
-                          std::int64_t{shape.kv_heads} * (key + shape.value_width));
+  ProjectionParts parts{
+      matrix_parameter(spec, shape.cross ? "cross_w_key_value" : "w_key_value",
+                       shape.cross ? Purpose::cross_key_value : Purpose::key_value,
+                       shape.is_latent() ? shape.kv_rank : shape.d_model,
+                       std::int64_t{shape.kv_heads} * (key + shape.value_width))};
+  if (shape.is_latent())
+    add_latent(parts, spec, "w_key_value_down", Purpose::key_value_down, "key_value_gain");
+  add_bias(parts, shape, "key_value_bias");
+  return parts;
+}
+
+/// Keys that have a norm are made apart from the values.
+ProjectionParts half_parts(const ModelSpec& spec, const AttentionShape& shape, Half half) {
+  const bool keys = half == Half::keys;
+  ProjectionParts parts{matrix_parameter(spec.layer, keys ? "w_key" : "w_value",
+                                         keys ? Purpose::key_value : Purpose::value, shape.d_model,
+                                         std::int64_t{shape.kv_heads} * shape.head_width)};
+  add_bias(parts, shape, keys ? "key_bias" : "value_bias");
+  if (keys) add_norm(parts, spec, shape, "key_head_gain");
+  return parts;
 }
 
 Parameter out_parameter(const LayerSpec& spec, const AttentionShape& shape) {
@@ -38,11 +78,9 @@ Parameter out_parameter(const LayerSpec& spec, const AttentionShape& shape) {
                           std::int64_t{shape.heads} * shape.value_width, shape.d_model);
 }
 
-std::optional<Projection::Bottleneck> bottleneck(const LayerSpec& spec, std::string_view name,
-                                                 Purpose purpose, std::int32_t rank,
-                                                 std::string_view norm) {
-  if (rank == 0) return std::nullopt;
-  return {{matrix_parameter(spec, name, purpose, spec.shape.d_model, rank), norm}};
+float score_scale(const AttentionShape& shape) {
+  if (shape.scale > 0) return static_cast<float>(shape.scale);
+  return shape.scaled ? 1 / std::sqrt(static_cast<float>(shape.head_width)) : 1;
 }
 
 }  // namespace
@@ -51,33 +89,40 @@ Attention::Attention(const ExecutionContext& exec, const ModelSpec& spec,
                      const AttentionShape& shape, std::int32_t number, AttentionShared& shared)
     : backend_(exec.backend),
       shape_(shape),
+      number_(number),
+      key_value_columns_(2 * std::int64_t{key_heads(spec.layer)} * shape.head_width),
       shared_(shared),
       norm_(exec, spec.layer_of(shared.side), number,
             shape.cross ? "cross_attention_gain" : "attention_gain"),
-      to_query_(exec, spec.layer_of(shared.side), number, query_parameter(spec.layer, shape),
-                bottleneck(spec.layer, "w_query_down", Purpose::query_down, shape.query_rank,
-                           "query_gain")),
-      to_key_value_(exec, spec.layer_of(shape.cross ? Side::encoder : shared.side), number,
-                    key_value_parameter(spec.layer, shape),
-                    bottleneck(spec.layer, "w_key_value_down", Purpose::key_value_down,
-                               shape.kv_rank, "key_value_gain"),
-                    key_value_map(backend_, shape)),
+      to_query_(exec, spec.layer_of(shared.side), number, query_parts(spec, shape), shared.work),
       output_map_(output_map(backend_, shape)),
       w_out_(exec, spec.layer_of(shared.side), number, out_parameter(spec.layer, shape)) {
-  if (!shape.is_latent()) return;
-  to_rope_key_ =
-      std::make_unique<Projection>(exec, spec.layer_of(shared.side), number,
-                                   matrix_parameter(spec.layer, "w_key_rope", Purpose::key_rope,
-                                                    shape.d_model, shape.rope_width),
-                                   std::nullopt, rope_key_map(backend_, shape));
+  const LayerSpec of_keys = spec.layer_of(shape.cross ? Side::encoder : shared.side);
+  const auto add = [&](const ProjectionParts& parts, std::unique_ptr<ColumnMap> map) {
+    to_key_value_.emplace_back(exec, of_keys, number, parts, shared.work, std::move(map));
+  };
+  const std::int32_t heads = key_heads(spec.layer);
+  if (shape.qk_norm == QkNorm::none) {
+    add(key_value_parts(spec.layer, shape), key_value_map(backend_, shape, heads));
+  } else {
+    for (const Half half : {Half::keys, Half::values})
+      add(half_parts(spec, shape, half), key_value_map(backend_, shape, heads, half));
+  }
+  if (shape.is_latent()) {
+    add({matrix_parameter(spec.layer, "w_key_rope", Purpose::key_rope, shape.d_model,
+                          shape.rope_width)},
+        rope_key_map(backend_, shape));
+  }
+  if (shape.bias == AttentionBias::all)
+    out_bias_ = std::make_unique<Bias>(exec, of_keys, number, "attention_out_bias", shape.d_model);
 }
 
 std::vector<WeightSet*> Attention::weights() {
   std::vector sets{&norm_.norm_weight()};
   to_query_.list_weights(sets);
-  to_key_value_.list_weights(sets);
-  if (to_rope_key_) to_rope_key_->list_weights(sets);
+  for (Projection& part : to_key_value_) part.list_weights(sets);
   sets.push_back(&w_out_);
+  if (out_bias_) sets.push_back(&out_bias_->weights());
   return sets;
 }
 
@@ -87,30 +132,18 @@ kernels::Attending Attention::operands(std::span<const kernels::Window> windows)
                         .windows = windows,
                         .heads = shape_.heads,
                         .causal = shape_.causal,
-                        .scaled = shape_.scaled};
+                        .scale = score_scale(shape_)};
   if (shape_.positions != PositionEncoding::none) shared_.positions.add_to(in);
   return in;
 }
 
-Matrix Attention::new_key_rows(const AttentionMetadata& metadata) {
-  const Matrix from = keys_from(metadata);
-  const std::int64_t columns = 2 * all_heads(shape_);
-  if (metadata.cached == 0) return key_value_.shape(from.rows, columns, from.dtype);
-  if (key_value_.view().rows == metadata.cached) {
-    kernels::Tensor longer(backend_);
-    backend_.copy(key_value_.view(),
-                  longer.shape(2 * metadata.cached, columns, from.dtype).slice(0, metadata.cached));
-    key_value_ = std::move(longer);
-  }
-  return key_value_.view().slice(metadata.cached, 1);
-}
-
 void Attention::project_keys(const AttentionMetadata& metadata) {
-  if (shape_.cross && metadata.cached > 0) return;
-  const Matrix rows = new_key_rows(metadata);
-  to_key_value_.forward(keys_from(metadata), rows);
-  if (!to_rope_key_) return;
-  to_rope_key_->forward(keys_from(metadata), shared_.wide.shape_like(rows));
+  if (shape_.cross && metadata.cache != nullptr && !metadata.cache->is_first_pass()) return;
+  const Matrix from = keys_from(metadata);
+  const Matrix rows = key_value_.shape(from.rows, key_value_columns_, from.dtype);
+  to_key_value_.front().forward(from, rows);
+  if (to_key_value_.size() == 1) return;
+  to_key_value_.back().forward(from, shared_.wide.shape_like(rows));
   backend_.add(rows, shared_.wide.view(), rows);
 }
 
@@ -120,17 +153,21 @@ void Attention::forward(Matrix x, const AttentionMetadata& metadata, Matrix out)
   to_query_.forward(normed_.view(), query);
   project_keys(metadata);
 
-  const std::array all_so_far{kernels::Window{0, 1, 0, metadata.cached + 1}};
+  KvCache* const cache = shape_.cross ? nullptr : metadata.cache;
+  if (cache != nullptr) shared_.positions.reach(cache->room());
+  kernels::Attending in = operands(cache != nullptr ? cache->windows() : metadata.windows);
+  if (cache != nullptr) in.key_value = cache->append(number_, in.key_value);
   const Matrix mixed = mixed_.shape(x.rows, w_out_.parameter().shape.inputs, x.dtype);
-  backend_.attend(operands(metadata.cached > 0 && !shape_.cross ? all_so_far : metadata.windows),
-                  output_map_ ? shared_.wide.shape_like(query) : mixed);
+  backend_.attend(in, output_map_ ? shared_.wide.shape_like(query) : mixed);
   if (output_map_) output_map_->forward(shared_.wide.view(), mixed);
   w_out_.multiply(mixed, out);
+  if (out_bias_) out_bias_->add_to(out, shared_.work);
   backend_.add(out, x, out);
 }
 
 void Attention::backward(Matrix x, const AttentionMetadata& metadata, Matrix grad) {
   Workspace& work = shared_.work;
+  if (out_bias_) out_bias_->backward(grad, work);
   const Matrix grad_mixed = work.tokens.shape_like(mixed_.view());
   w_out_.sum_gradient(mixed_.view(), grad, work.token_bounds);
   w_out_.multiply_transposed(grad, grad_mixed);
@@ -143,13 +180,12 @@ void Attention::backward(Matrix x, const AttentionMetadata& metadata, Matrix gra
                            output_map_ ? shared_.wide.view() : grad_mixed, found);
 
   const Matrix grad_normed = work.result.shape_like(x);
-  to_query_.backward(normed_.view(), work.token_bounds, found.query, grad_normed, work);
+  to_query_.backward(normed_.view(), work.token_bounds, found.query, grad_normed);
   const Matrix sum = shape_.cross ? metadata.grad_memory : grad_normed;
   const Matrix through_keys = shared_.through_keys.shape_like(sum);
-  for (Projection* keys : {&to_key_value_, to_rope_key_.get()}) {
-    if (keys == nullptr) continue;
-    keys->backward(keys_from(metadata), shape_.cross ? metadata.memory_bounds : work.token_bounds,
-                   found.key_value, through_keys, work);
+  for (Projection& part : to_key_value_) {
+    part.backward(keys_from(metadata), shape_.cross ? metadata.memory_bounds : work.token_bounds,
+                  found.key_value, through_keys);
     backend_.add(sum, through_keys, sum);
   }
   norm_.backward(x, grad_normed, grad, work);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <deque>
+
+#include "model/kv_cache.h"
 #include "model/positions.h"
 #include "model/projection.h"
 
@@ -28,9 +31,9 @@ struct AttentionShared {
 /// Which rows attention looks at.
 struct AttentionMetadata {
   std::span<const kernels::Window> windows;
-  /// In generation, which has one row a pass: how many came before it. Their keys and values have
-  /// been kept.
-  std::int64_t cached = 0;
+  /// If there is one, self-attention reads and extends it, through its windows. Cross-attention
+  /// keeps the keys and values of its first pass.
+  KvCache* cache = nullptr;
   // For cross-attention: the encoder's output, its leaves, and what its gradient is added to.
   kernels::Matrix memory = {};
   WeightSet::Bounds memory_bounds = {};
@@ -54,20 +57,27 @@ class Attention {
   [[nodiscard]] kernels::Matrix keys_from(const AttentionMetadata& metadata) const {
     return shape_.cross ? metadata.memory : normed_.view();
   }
-  /// The rows that this pass's keys and values go to: all, or the next of the KV cache.
-  kernels::Matrix new_key_rows(const AttentionMetadata& metadata);
+  /// Those that `key_value_` has room for.
+  [[nodiscard]] std::int32_t key_heads(const LayerSpec& spec) const {
+    return spec.backward ? shape_.heads : shape_.kv_heads;
+  }
   void project_keys(const AttentionMetadata& metadata);
   [[nodiscard]] kernels::Attending operands(std::span<const kernels::Window> windows) const;
 
   kernels::Backend& backend_;
   AttentionShape shape_;
+  std::int32_t number_;
+  std::int64_t key_value_columns_;
   AttentionShared& shared_;
   Norm norm_;
-  Projection to_query_, to_key_value_;
-  std::unique_ptr<Projection> to_rope_key_;  ///< only latent attention has one
+  Projection to_query_;
+  std::deque<Projection> to_key_value_;  ///< each fills its part of a row, and they add up
   std::unique_ptr<ColumnMap> output_map_;
   WeightSet w_out_;
-  kernels::Tensor normed_{backend_}, query_{backend_}, key_value_{backend_}, mixed_{backend_};
+  std::unique_ptr<Bias> out_bias_;
+  KeptTensors& kept_ = shared_.work.kept;
+  kernels::Tensor &normed_ = kept_("normed"), &query_ = kept_("query"), &mixed_ = kept_("mixed");
+  kernels::Tensor& key_value_ = shape_.cross ? kept_.own("memory's keys") : kept_("keys");
 };
 
 }  // namespace switchyard

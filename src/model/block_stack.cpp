@@ -30,12 +30,12 @@ BlockStack::BlockStack(const ExecutionContext& exec, const ModelSpec& spec, Side
       continue;
     }
     branches_.push_back({.moe_layer = number});
-    by_layer.layers.push_back(&layers_.emplace_back(exec, layer, number, placements[number],
-                                                    nullptr, saved_.emplace_back(exec, layer),
-                                                    workspace_));
+    by_layer.layers.push_back(
+        &layers_.emplace_back(exec, layer, number, placements[number], nullptr,
+                              saved_.emplace_back(exec, layer, workspace_.kept), workspace_));
     by_layer.measured.emplace_back();
   }
-  for (std::size_t i = 0; i <= branches_.size(); ++i) {
+  for (std::size_t i = 0; i <= (layer.backward ? branches_.size() : 1); ++i) {
     streams_.emplace_back(exec.backend)
         .shape(workspace_.token_bounds.back(), layer.shape.d_model, layer.dtype);
   }
@@ -47,13 +47,14 @@ void BlockStack::forward(const Text& text, const AttentionMetadata& across,
                       .documents = &text.documents,
                       .training = options.training,
                       .keep_scores = options.keep_scores};
+  KvCache* const cache = shared_.side == Side::decoder ? options.cache : nullptr;
   const std::size_t mask = by_layer_.domain_mask.size() / by_layer_.layers.size();
   for (std::size_t i = 0; i < branches_.size(); ++i) {
     const auto& [attention, cross, dense, layer] = branches_[i];
-    const Matrix x = streams_[i].view();
-    const Matrix out = streams_[i + 1].view();
+    const Matrix x = stream(i);
+    const Matrix out = stream(i + 1);
     if (attention != nullptr) {
-      attention->forward(x, cross ? across : AttentionMetadata{text.windows, options.cached}, out);
+      attention->forward(x, cross ? across : AttentionMetadata{text.windows, cache}, out);
     } else if (dense != nullptr) {
       dense->forward(x, out);
     } else {
@@ -70,7 +71,7 @@ void BlockStack::backward(const Text& text, const AttentionMetadata& across, Mat
   shared_.positions.begin_backward();
   for (std::size_t i = branches_.size(); i-- > 0;) {
     const auto& [attention, cross, dense, layer] = branches_[i];
-    const Matrix x = streams_[i].view();
+    const Matrix x = stream(i);
     if (attention != nullptr) {
       attention->backward(x, cross ? across : AttentionMetadata{text.windows}, grad);
     } else if (dense != nullptr) {

@@ -21,9 +21,9 @@ struct ForwardOptions {
   bool padded = false;  ///< the batch of some rank may have padding
   bool keep_scores = false;
   Observer observer = {};
-  /// Where T5 generates: the passes before this one, each of one token. What the encoder and
-  /// attention made of those is used again.
-  std::int64_t cached = 0;
+  /// If there is one, the decoder's rows continue its sequences, and its pass has begun. An encoder
+  /// runs only in its first pass.
+  KvCache* cache = nullptr;
 };
 
 /// What the MoE layers of both sides have, one entry or part for each.
@@ -40,8 +40,8 @@ class BlockStack {
   BlockStack(const ExecutionContext& exec, const ModelSpec& spec, Side side,
              std::span<const Placement> placements, ByLayer& by_layer);
 
-  [[nodiscard]] kernels::Matrix input() const { return streams_.front().view(); }
-  [[nodiscard]] kernels::Matrix output() const { return streams_.back().view(); }
+  [[nodiscard]] kernels::Matrix input() const { return stream(0); }
+  [[nodiscard]] kernels::Matrix output() const { return stream(branches_.size()); }
 
   /// `across` is for a decoder that has an encoder.
   void forward(const Text& text, const AttentionMetadata& across, const ForwardOptions& options);
@@ -61,6 +61,11 @@ class BlockStack {
     std::int32_t moe_layer = 0;  ///< if it is neither of those
   };
 
+  /// Before a branch, or after the last. Without a backward pass, two take turns.
+  [[nodiscard]] kernels::Matrix stream(std::size_t branch) const {
+    return streams_[branch % streams_.size()].view();
+  }
+
   ByLayer& by_layer_;
   Workspace workspace_;
   AttentionShared shared_;
@@ -69,7 +74,7 @@ class BlockStack {
   std::deque<Saved> saved_;
   std::deque<Layer> layers_;
   std::vector<Branch> branches_;
-  std::vector<kernels::Tensor> streams_;  ///< before each branch, and after the last
+  std::vector<kernels::Tensor> streams_;
   std::vector<WeightSet*> weights_;
   Meter meter_;
 };

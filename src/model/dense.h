@@ -25,7 +25,7 @@ class Dense {
   Workspace& work_;
   Norm norm_;
   Experts network_;
-  kernels::Tensor normed_{backend_}, pre_{backend_};
+  kernels::Tensor &normed_ = work_.kept("normed"), &pre_ = work_.kept("pre");
 };
 
 }  // namespace switchyard

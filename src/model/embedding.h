@@ -9,17 +9,15 @@
 
 namespace switchyard {
 
-/// A float32 row for each token id. Each use of it has a sum of its own for its gradient, since
+/// A row for each token id. Each use of it has a sum of its own for its gradient, since
 /// sums that were mixed on a rank would have other bits on other ranks.
 class Embedding {
  public:
   /// Collective.
   Embedding(const ExecutionContext& exec, const ModelSpec& spec);
 
-  void forward(Side side, std::span<const std::int32_t> ids, kernels::Matrix out) {
-    const bool own = side == Side::encoder && encoder_table_;
-    backend_.gather_rows((own ? *encoder_table_ : table_).master(), ids, out);
-  }
+  void forward(Side side, std::span<const std::int32_t> ids, kernels::Matrix out);
+  /// Uses up `grad`.
   void backward(Side side, std::span<const std::int32_t> ids, kernels::Matrix grad,
                 WeightSet::Bounds bounds);
   /// For the output projection to fill, if it is tied.
@@ -36,10 +34,13 @@ class Embedding {
     std::int32_t id, leaf, row;
   };
 
+  void scale(kernels::Matrix rows);
   void sum_piece(std::span<const std::int32_t> ids, kernels::Matrix grad, WeightSet::Bounds leaves,
                  kernels::Matrix out);
 
   kernels::Backend& backend_;
+  float factor_;
+  std::vector<float> factors_;
   WeightSet table_;  ///< its gradient is that of the decoder's input
   std::unique_ptr<WeightSet> encoder_table_;
   std::deque<TreeSum> others_;  ///< of the encoder's input, and of the output, as far as there are

@@ -6,13 +6,23 @@ namespace switchyard {
 
 using kernels::Matrix;
 
+namespace {
+
+float logit_factor(const Architecture& model) {
+  if (model.scales.logits > 0) return static_cast<float>(model.scales.logits);
+  return model.tied_embeddings ? 1 / std::sqrt(static_cast<float>(model.d_model)) : 1;
+}
+
+}  // namespace
+
 Head::Head(const ExecutionContext& exec, const ModelSpec& spec, Embedding& embedding,
            Workspace& workspace)
     : exec_(exec),
       embedding_(embedding),
       work_(workspace),
       chunks_(exec.backend, spec.layer_of(Side::decoder).tokens, spec.architecture.vocabulary),
-      norm_(exec, spec.layer_of(Side::decoder), 0, "final_gain") {
+      norm_(exec, spec.layer_of(Side::decoder), 0, "final_gain"),
+      factor_(logit_factor(spec.architecture)) {
   if (spec.architecture.tied_embeddings) return;
   unembedding_ = std::make_unique<WeightSet>(
       exec, spec.layer_of(Side::decoder), 0,
@@ -26,7 +36,8 @@ std::vector<WeightSet*> Head::weights() {
 }
 
 void Head::scale(Matrix rows) {
-  factors_.resize(rows.rows, 1 / std::sqrt(static_cast<float>(rows.columns)));
+  if (factor_ == 1) return;
+  factors_.resize(rows.rows, factor_);
   exec_.backend.scale_rows(rows, factors_, rows);
 }
 
@@ -34,17 +45,59 @@ Matrix Head::logits_of(Matrix x) {
   norm_.forward(x, normed_.shape_like(x));
   const Matrix logits =
       logits_.shape(x.rows, embedding_.table().parameter().shape.inputs, kernels::Dtype::fp32);
+  scale(normed_.view());
   if (unembedding_) {
     unembedding_->multiply(normed_.view(), logits);
   } else {
-    scale(normed_.view());
     embedding_.table().multiply_transposed(normed_.view(), logits);
   }
   return logits;
 }
 
-std::vector<float> Head::logits(Matrix x) {
-  const Matrix logits = logits_of(x);
+Matrix Head::logits_of(Matrix x, std::span<const std::int32_t> rows) {
+  exec_.backend.gather_rows(x, rows, spare_.shape(std::ssize(rows), x.columns, x.dtype));
+  return logits_of(spare_.view());
+}
+
+std::vector<float> Head::losses(Matrix x, std::span<const std::int32_t> rows,
+                                std::span<const std::int32_t> targets) {
+  constexpr std::size_t kRowsAtATime = 256;
+  std::vector<float> losses(rows.size());
+  for (std::size_t first = 0; first < rows.size(); first += kRowsAtATime) {
+    const auto some = rows.subspan(first, std::min(kRowsAtATime, rows.size() - first));
+    exec_.backend.cross_entropy(logits_of(x, some), targets.subspan(first), 1,
+                                std::span(losses).subspan(first));
+  }
+  return losses;
+}
+
+// With logits z and the reference's r, whose softmax is p, and losses L = logsumexp − the target's
+// logit: KL = p·(r − z) − logsumexp r + logsumexp z = (p − onehot)·(r − z) + L(z) − L(r).
+Divergences Head::compare(Matrix x, Matrix reference, std::span<const std::int32_t> targets) {
+  kernels::Backend& backend = exec_.backend;
+  Divergences found{std::vector<float>(x.rows), std::vector<float>(x.rows)};
+  std::vector<float> losses(x.rows);
+  const std::vector<float> minus(x.rows, -1);
+  chunks_.for_each(exec_.devices().count, [&](const Chunk& chunk) {
+    const auto own = [&](std::vector<float>& all) {
+      return std::span(all).subspan(chunk.first_row);
+    };
+    const Matrix logits = logits_of(chunk.of(x));
+    const Matrix difference = spare_.shape_like(logits);
+    backend.scale_rows(logits, minus, difference);
+    backend.cross_entropy(logits, targets.subspan(chunk.first_row), 1, own(losses));
+    const Matrix theirs = logits_of(chunk.of(reference));
+    backend.add(difference, theirs, difference);
+    backend.cross_entropy(theirs, targets.subspan(chunk.first_row), 1, own(found.reference_loss));
+    backend.dot_rows(theirs, difference, own(found.divergence));
+  });
+  for (std::int64_t row = 0; row < x.rows; ++row)
+    found.divergence[row] += losses[row] - found.reference_loss[row];
+  return found;
+}
+
+std::vector<float> Head::logits(Matrix x, std::span<const std::int32_t> rows) {
+  const Matrix logits = logits_of(x, rows);
   std::vector<float> values(logits.rows * logits.columns);
   exec_.backend.download(logits, values.data());
   return values;
@@ -70,9 +123,9 @@ void Head::forward_and_backward(Matrix x, std::span<const std::int32_t> targets,
       add(0, normed_.view(), logits);
     } else {
       embedding_.table().multiply(logits, chunk.of(grad_normed));
-      scale(chunk.of(grad_normed));
       add(0, logits, normed_.view());
     }
+    scale(chunk.of(grad_normed));
   });
   exec_.backend.clear(grad);
   norm_.backward(x, grad_normed, grad, work_);

@@ -6,8 +6,15 @@
 
 namespace switchyard {
 
+/// For each row, in nats; 0 where it has no target.
+struct Divergences {
+  std::vector<float> reference_loss;
+  std::vector<float>
+      divergence;  ///< Kullback-Leibler: the mean, under the reference, of its log-ratio
+};
+
 /// From the last stream to each token's cross-entropy. The logits, in float32, exist a chunk at a
-/// time. A tied projection is the embedding, times 1/√d as in T5.
+/// time. A tied projection is the embedding.
 class Head {
  public:
   /// Collective.
@@ -18,12 +25,19 @@ class Head {
   /// The same, and fills `grad` with the gradient of `weight` times their sum.
   void forward_and_backward(kernels::Matrix x, std::span<const std::int32_t> targets, float weight,
                             std::span<float> losses, kernels::Matrix grad);
-  [[nodiscard]] std::vector<float> logits(kernels::Matrix x);
+  /// Of some rows: [row, id].
+  [[nodiscard]] std::vector<float> logits(kernels::Matrix x, std::span<const std::int32_t> rows);
+  /// The cross-entropy of each of some rows, which may repeat, for its target.
+  [[nodiscard]] std::vector<float> losses(kernels::Matrix x, std::span<const std::int32_t> rows,
+                                          std::span<const std::int32_t> targets);
+  [[nodiscard]] Divergences compare(kernels::Matrix x, kernels::Matrix reference,
+                                    std::span<const std::int32_t> targets);
 
   [[nodiscard]] std::vector<WeightSet*> weights();
 
  private:
   kernels::Matrix logits_of(kernels::Matrix x);
+  kernels::Matrix logits_of(kernels::Matrix x, std::span<const std::int32_t> rows);
   void scale(kernels::Matrix rows);
 
   const ExecutionContext& exec_;
@@ -32,8 +46,9 @@ class Head {
   Chunks chunks_;
   Norm norm_;
   std::unique_ptr<WeightSet> unembedding_;  ///< null if it is tied
+  float factor_;                            ///< of the logits
   std::vector<float> factors_;
-  kernels::Tensor normed_{exec_.backend}, logits_{exec_.backend};
+  kernels::Tensor normed_{exec_.backend}, logits_{exec_.backend}, spare_{exec_.backend};
 };
 
 }  // namespace switchyard

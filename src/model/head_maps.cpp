@@ -30,17 +30,19 @@ void add_heads(std::vector<std::int32_t>& source, std::int32_t heads, std::int32
 
 }  // namespace
 
-std::unique_ptr<ColumnMap> key_value_map(kernels::Backend& backend, const AttentionShape& shape) {
-  if (shape.kv_heads == shape.heads && !shape.is_latent()) return nullptr;
+std::unique_ptr<ColumnMap> key_value_map(kernels::Backend& backend, const AttentionShape& shape,
+                                         std::int32_t heads, Half half) {
+  if (shape.kv_heads == heads && !shape.is_latent() && half == Half::both) return nullptr;
   const HeadPieces n(shape);
-  const std::int32_t group = shape.heads / shape.kv_heads;
-  const std::int32_t keys = shape.kv_heads * n.own_key;
+  const std::int32_t group = heads / shape.kv_heads;
+  const std::int32_t key = half == Half::values ? 0 : n.own_key;
+  const std::int32_t value = half == Half::keys ? 0 : n.value;
   std::vector<std::int32_t> source;
-  add_heads(source, shape.heads, n.head, n.rope, n.own_key,
-            [&](std::int32_t head) { return head / group * n.own_key; });
-  add_heads(source, shape.heads, n.head, 0, n.value,
-            [&](std::int32_t head) { return keys + head / group * n.value; });
-  return std::make_unique<ColumnMap>(backend, keys + shape.kv_heads * n.value, source);
+  add_heads(source, heads, n.head, n.rope, key,
+            [&](std::int32_t head) { return head / group * key; });
+  add_heads(source, heads, n.head, 0, value,
+            [&](std::int32_t head) { return shape.kv_heads * key + head / group * value; });
+  return std::make_unique<ColumnMap>(backend, shape.kv_heads * (key + value), source);
 }
 
 std::unique_ptr<ColumnMap> rope_key_map(kernels::Backend& backend, const AttentionShape& shape) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The attention kernel takes a key and a value of full width for every head: [keys | values]. These
-// bring grouped-query and latent attention into that form.
+// The attention kernel takes keys and values of full width, [keys | values], and its backward pass
+// one for every head. These bring grouped-query and latent attention into that form.
 
 #include <memory>
 
@@ -10,10 +10,15 @@
 
 namespace switchyard {
 
-/// From the key-value GEMM's output. Latent keys leave room for their RoPE part, and values that
-/// are narrower than keys are filled up with zeros. Null if nothing need move.
+/// What a GEMM's output holds.
+enum class Half : std::uint8_t { both, keys, values };
+
+/// From such an output to `heads` keys and values, with zeros for what it lacks. Latent keys leave
+/// room for their RoPE part, and values that are narrower than keys are filled up with zeros. Null
+/// if nothing need move.
 [[nodiscard]] std::unique_ptr<ColumnMap> key_value_map(kernels::Backend& backend,
-                                                       const AttentionShape& shape);
+                                                       const AttentionShape& shape,
+                                                       std::int32_t heads, Half half = Half::both);
 
 /// From latent attention's one RoPE key into every head's key, with zeros elsewhere.
 [[nodiscard]] std::unique_ptr<ColumnMap> rope_key_map(kernels::Backend& backend,

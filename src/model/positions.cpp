@@ -1,29 +1,11 @@
 #include "model/positions.h"
 
 #include <cmath>
-#include <numbers>
 
 #include "core/functions.h"
+#include "model/rope.h"
 
 namespace switchyard {
-namespace {
-
-/// [place, cosines | sines]
-std::vector<float> rope_table(std::int32_t places, std::int64_t angles) {
-  std::vector<float> table(2 * angles * places);
-  for (std::int64_t j = 0; j < angles; ++j) {
-    const double turns =
-        power(1e4, -static_cast<double>(j) / static_cast<double>(angles)) / (2 * std::numbers::pi);
-    for (std::int32_t place = 0; place < places; ++place) {
-      table[2 * angles * place + j] = static_cast<float>(cosine_of_turns(place * turns));
-      table[2 * angles * place + angles + j] =
-          static_cast<float>(cosine_of_turns(place * turns - 0.25));
-    }
-  }
-  return table;
-}
-
-}  // namespace
 
 std::int32_t bucket_of(std::int32_t ahead, PositionBuckets buckets, Side side) {
   const bool both_ways = side == Side::encoder;
@@ -46,9 +28,9 @@ Positions::Positions(const ExecutionContext& exec, const ModelSpec& spec, Side s
   const Architecture& model = spec.architecture;
   const AttentionShape& shape = model.blocks[model.first(side)].attention.front();
   if (shape.positions == PositionEncoding::rope) {
-    const std::int64_t angles = shape.rope_width / 2;
-    backend_.upload(rope_table(spec.sequence_length, angles).data(),
-                    rope_.shape(spec.sequence_length, 2 * angles, kernels::Dtype::fp32));
+    rope_ = shape.rope;
+    angles_ = shape.rope_width / 2;
+    reach(spec.sequence_length);
     return;
   }
   bias_ = std::make_unique<WeightSet>(
@@ -62,8 +44,14 @@ Positions::Positions(const ExecutionContext& exec, const ModelSpec& spec, Side s
     buckets_.push_back(bucket_of(i, model.buckets, side));
 }
 
+void Positions::reach(std::int64_t places) {
+  if (bias_ || places <= table_.view().rows) return;
+  backend_.upload(rope_table(rope_, places, angles_).data(),
+                  table_.shape(places, 2 * angles_, kernels::Dtype::fp32));
+}
+
 void Positions::add_to(kernels::Attending& attending) const {
-  attending.rope = rope_.view();
+  attending.rope = table_.view();
   attending.buckets = buckets_;
   if (bias_) attending.bias = bias_->master();
 }

@@ -11,13 +11,15 @@ namespace switchyard {
 /// direction.
 [[nodiscard]] std::int32_t bucket_of(std::int32_t ahead, PositionBuckets buckets, Side side);
 
-/// How the self-attention of one side knows where tokens are: by RoPE with base 10,000, or
+/// How the self-attention of one side knows where tokens are: by RoPE, or
 /// by a learnt bias that all its blocks share.
 class Positions {
  public:
   /// Collective.
   Positions(const ExecutionContext& exec, const ModelSpec& spec, Side side, Workspace& workspace);
 
+  /// Prepares for sequences of so many tokens.
+  void reach(std::int64_t places);
   void add_to(kernels::Attending& attending) const;
 
   // Between these two, the blocks add to `bias_terms`.
@@ -34,7 +36,9 @@ class Positions {
   Workspace& work_;
   std::unique_ptr<WeightSet> bias_;
   std::vector<std::int32_t> buckets_;
-  kernels::Tensor rope_{backend_}, terms_{backend_};
+  Rope rope_;
+  std::int64_t angles_ = 0;
+  kernels::Tensor table_{backend_}, terms_{backend_};
 };
 
 }  // namespace switchyard

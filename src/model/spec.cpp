@@ -6,6 +6,8 @@ namespace switchyard {
 
 LayerSpec ModelSpec::layer_of(Side side) const {
   LayerSpec own = layer;
+  const StreamScales& scales = architecture.scales;
+  own.norm_epsilon = static_cast<float>(scales.norm_epsilon / (scales.residual * scales.residual));
   if (side == Side::encoder || !has_encoder()) return own;
   const auto shorten = [&](std::int32_t& tokens) {
     tokens = static_cast<std::int32_t>(divide_up(tokens, sequence_length)) * target_length;

@@ -30,6 +30,12 @@ struct ModelSpec {
     return has_encoder() ? spans.filling(sequence_length).tokens : sequence_length;
   }
 
+  /// The stream is held divided by the residual scale, so that no branch need be scaled. A norm
+  /// undoes that, once its ε is divided by the square; `layer_of` does so.
+  [[nodiscard]] float embedding_factor() const {
+    return static_cast<float>(architecture.scales.embedding / architecture.scales.residual);
+  }
+
   /// `layer`, with the tokens of one side.
   [[nodiscard]] LayerSpec layer_of(Side side) const;
 };

@@ -30,10 +30,15 @@ double sum_by_device(const Transformer& model, std::span<const float> losses) {
 
 }  // namespace
 
+double mean_over_targets(const Transformer& model, const Batch& batch,
+                         std::span<const float> losses) {
+  const double sum = sum_by_device(model, losses);
+  return sum / count_targets(model.exec(), {&batch, 1});
+}
+
 double batch_loss(Transformer& model, const Batch& batch, const ForwardOptions& options) {
   model.forward(batch, options);
-  const double sum = sum_by_device(model, model.losses(batch));
-  return sum / count_targets(model.exec(), {&batch, 1});
+  return mean_over_targets(model, batch, model.losses(batch));
 }
 
 StepFigures Trainer::find_gradients(std::int64_t step, std::span<const Batch> batches,

@@ -12,7 +12,10 @@ struct StepFigures {
   std::vector<Penalties> penalties;  ///< by MoE layer, means over the micro-batches
 };
 
-/// Collective. The mean over all devices' targets, with no gradient.
+/// Collective. Of all devices' rows.
+[[nodiscard]] double mean_over_targets(const Transformer& model, const Batch& batch,
+                                       std::span<const float> losses);
+/// Collective. That of a forward pass.
 [[nodiscard]] double batch_loss(Transformer& model, const Batch& batch,
                                 const ForwardOptions& options);
 

@@ -7,7 +7,7 @@ using kernels::Matrix;
 Transformer::Encoder::Encoder(const ExecutionContext& exec, const ModelSpec& spec,
                               std::span<const Placement> placements, ByLayer& by_layer)
     : blocks(exec, spec, Side::encoder, placements, by_layer),
-      norm(exec, spec.layer, 0, "encoder_gain"),
+      norm(exec, spec.layer_of(Side::encoder), 0, "encoder_gain"),
       memory(exec.backend),
       grad_memory(exec.backend) {}
 
@@ -44,21 +44,21 @@ void Transformer::admit_as(const ModelSpec& spec, std::int32_t ep_size) {
   change(decoder_, Side::decoder);
 }
 
-AttentionMetadata Transformer::across(const Batch& batch, std::int64_t cached) const {
+AttentionMetadata Transformer::across(const Batch& batch, KvCache* cache) const {
   if (!encoder_) return {};
-  return {batch.across, cached, encoder_->memory.view(), encoder_->blocks.workspace().token_bounds,
+  return {batch.across, cache, encoder_->memory.view(), encoder_->blocks.workspace().token_bounds,
           encoder_->grad_memory.view()};
 }
 
 void Transformer::forward(const Batch& batch, const ForwardOptions& options) {
-  if (encoder_ && options.cached == 0) {
+  if (encoder_ && (options.cache == nullptr || options.cache->is_first_pass())) {
     BlockStack& blocks = encoder_->blocks;
     embedding_.forward(Side::encoder, batch.source.ids, blocks.input());
     blocks.forward(batch.source, {}, options);
     encoder_->norm.forward(blocks.output(), encoder_->memory.shape_like(blocks.output()));
   }
   embedding_.forward(Side::decoder, batch.ids, decoder_.input());
-  decoder_.forward(batch, across(batch, options.cached), options);
+  decoder_.forward(batch, across(batch, options.cache), options);
 }
 
 std::span<const float> Transformer::losses(const Batch& batch) {
@@ -66,8 +66,11 @@ std::span<const float> Transformer::losses(const Batch& batch) {
   return losses_;
 }
 
-std::vector<float> Transformer::logits(std::int64_t row) {
-  return head_.logits(decoder_.output().slice(row, 1));
+void Transformer::share_weights(const Transformer& other) {
+  for (std::size_t i = 0; i < weights_.size(); ++i) weights_[i]->share(*other.weights_[i]);
+  for (std::int32_t i = 0; i < spec_.moe_layers(); ++i)
+    layer(i).router().bias() = other.by_layer_.layers[i]->router().bias();
+  by_layer_.domain_mask = other.by_layer_.domain_mask;
 }
 
 void Transformer::backward_encoder(const Text& source) {
@@ -84,7 +87,7 @@ std::span<const float> Transformer::backward(const Batch& batch, float weight) {
   const Matrix grad = gradient_.shape_like(decoder_.output());
   head_.forward_and_backward(decoder_.output(), batch.targets, weight, losses_, grad);
   if (encoder_) exec_.backend.clear(encoder_->grad_memory.shape_like(encoder_->memory.view()));
-  decoder_.backward(batch, across(batch, 0), grad);
+  decoder_.backward(batch, across(batch, nullptr), grad);
   embedding_.backward(Side::decoder, batch.ids, grad, work.token_bounds);
   if (encoder_) backward_encoder(batch.source);
   for (WeightSet* set : weights().first(outside_layers_)) set->gradient().finish(work.hidden);

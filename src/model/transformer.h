@@ -13,14 +13,29 @@ class Transformer {
   Transformer(const ExecutionContext& exec, const ModelSpec& spec,
               std::span<const Placement> placements);
 
-  /// Up to the decoder's last stream. One of the next three follows.
+  /// Up to the decoder's last stream. What follows reads that.
   void forward(const Batch& batch, const ForwardOptions& options);
   /// Each row's cross-entropy, in nats; 0 where it has no target.
   [[nodiscard]] std::span<const float> losses(const Batch& batch);
   /// The same, leaving in the weights the gradients of `weight` times the sum over all ranks, plus
   /// the gates' own losses.
   std::span<const float> backward(const Batch& batch, float weight);
-  [[nodiscard]] std::vector<float> logits(std::int64_t row);
+  /// The next three are as those of `Head`.
+  [[nodiscard]] std::vector<float> logits(std::span<const std::int32_t> rows) {
+    return head_.logits(last_stream(), rows);
+  }
+  [[nodiscard]] std::vector<float> losses(std::span<const std::int32_t> rows,
+                                          std::span<const std::int32_t> targets) {
+    return head_.losses(last_stream(), rows, targets);
+  }
+  /// `reference` has the same weights, and has read the same batch.
+  [[nodiscard]] Divergences compare(const Transformer& reference, const Batch& batch) {
+    return head_.compare(last_stream(), reference.last_stream(), batch.targets);
+  }
+
+  /// Takes the very weights of a model with the same architecture and placements, and copies of its
+  /// routers' biases and masks.
+  void share_weights(const Transformer& other);
 
   /// From now on tokens are admitted as `spec` says, which differs in nothing else.
   void admit_as(const ModelSpec& spec, std::int32_t ep_size);
@@ -46,7 +61,7 @@ class Transformer {
     kernels::Tensor memory, grad_memory;
   };
 
-  [[nodiscard]] AttentionMetadata across(const Batch& batch, std::int64_t cached) const;
+  [[nodiscard]] AttentionMetadata across(const Batch& batch, KvCache* cache) const;
   void backward_encoder(const Text& source);
 
   const ExecutionContext& exec_;

@@ -82,6 +82,14 @@ Labelled training_cells(const Summary& run) {
           {"dead experts", decimal(training.dead_experts)}};
 }
 
+Labelled inference_cells(const Summary& run) {
+  if (!run.inference) return {};
+  Labelled cells = quality_cells(run.inference->all);
+  cells.insert(cells.begin(), {"dropped", percent(run.drop_rate)});
+  if (run.modelled) cells.emplace_back("modelled step", seconds(run.modelled->step_seconds));
+  return cells;
+}
+
 Labelled routing_cells(const Summary& run) {
   return {{"effective factor", decimal(run.effective_factor)},
           {"dropped", percent(run.drop_rate)},
@@ -174,6 +182,8 @@ std::string compare_runs(Runs runs) {
     text += "\nTraining, over the last tenth of the steps; bits of domain are the last layer's\n" +
             table_of(runs, labels, training_cells);
   }
+  if (std::ranges::any_of(runs, [](const Summary& run) { return run.inference.has_value(); }))
+    text += fmt::format("\n{}\n{}", kQualityTitle, table_of(runs, labels, inference_cells));
   text += "\nRouting (imbalance is the busiest over the mean)\n" +
           table_of(runs, labels, routing_cells);
   text += "\nDispatch traffic a step and layer, and by the outermost tier crossed\n" +

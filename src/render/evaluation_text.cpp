@@ -44,13 +44,9 @@ std::string subset_words(const Evaluation& found, const SubsetRule& rule) {
     fewest = std::min(fewest, found.chosen[d].documents.size());
     most = std::max(most, found.chosen[d].documents.size());
   }
-  const std::string how =
-      rule.selector == Selector::random
-          ? "at random"
-          : fmt::format("by {} on {}{}",
-                        rule.selector == Selector::easy_ep ? "Easy-EP" : "mean score",
-                        fewest < most ? fmt::format("{} to ", fewest) : "",
-                        counted(static_cast<std::int64_t>(most), "training document"));
+  const std::string how = selector_words(
+      rule.selector, (fewest < most ? fmt::format("{} to ", fewest) : "") +
+                         counted(static_cast<std::int64_t>(most), "training document"));
   return fmt::format("{} of {} in each layer, chosen for each domain {}", rule.experts,
                      counted(found.model.settings().model.experts, "expert"), how);
 }
@@ -105,15 +101,25 @@ Json json_of(const Evaluation& found, const Clustering& clustering) {
 
 }  // namespace
 
+std::string model_words(const SavedModel& saved) {
+  const Settings& s = saved.settings();
+  const std::int64_t steps = saved.file().step();
+  const bool released = steps == 0 && (saved.file().is_folder() || !saved.file().origin().empty());
+  return fmt::format("{} parameters{}; {} of {}, top {}",
+                     format_count(count_parameters(saved.architecture()).total()),
+                     released ? "" : " after " + counted(steps, "step"),
+                     counted(s.model.layers, "layer"), counted(s.model.experts, "expert"),
+                     s.routing.gate.top_k);
+}
+
+std::string selector_words(Selector selector, const std::string& text) {
+  if (selector == Selector::random) return "at random";
+  return fmt::format("by {} on {}", selector == Selector::easy_ep ? "Easy-EP" : "mean score", text);
+}
+
 std::string describe_evaluation(const Evaluation& found) {
   const Settings& s = found.model.settings();
-  std::vector<Row> head = {
-      {"model",
-       fmt::format("{} parameters after {}; {} of {}, top {}",
-                   format_count(count_parameters(found.model.spec().architecture).total()),
-                   counted(found.model.file().step(), "step"), counted(s.model.layers, "layer"),
-                   counted(s.model.experts, "expert"), s.routing.gate.top_k)},
-      {"corpus", found.corpus.name()}};
+  std::vector<Row> head = {{"model", model_words(found.model)}, {"corpus", found.corpus.name()}};
   if (!found.model.file().domains().empty())
     head.push_back({"routing", "by each document's domain"});
   if (found.rule) head.push_back({"subset", subset_words(found, *found.rule)});

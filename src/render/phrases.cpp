@@ -54,6 +54,17 @@ std::string decimal(double value) {
 std::string nats(double value) {
   return figure(value, [](double x) { return fmt::format("{:.3f}", x); });
 }
+
+std::vector<std::pair<std::string, std::string>> quality_cells(const Quality& q) {
+  // Adding 0 takes the sign off what rounds to nothing.
+  const auto small = [](double x) { return nats(std::round(1000 * x) / 1000 + 0.0); };
+  return {{"loss", nats(q.loss)},
+          {"perplexity", decimal(std::exp(q.loss))},
+          {"dropless loss", nats(q.dropless_loss)},
+          {"added", small(q.loss - q.dropless_loss)},
+          {"KL divergence", small(q.divergence)}};
+}
+
 std::string times(double value) { return std::isnan(value) ? "-" : decimal(value) + "×"; }
 std::string bytes(double value) { return figure(value, format_bytes); }
 std::string seconds(double value) { return figure(value, format_seconds); }

@@ -15,6 +15,13 @@ inline constexpr const char* kNotModelled = "on the ranks that ran, not on the t
 // A figure that does not apply is a dash.
 [[nodiscard]] std::string percent(double share);
 [[nodiscard]] std::string decimal(double value);
+inline constexpr const char* kQualityTitle =
+    "Quality under this routing, in nats a token; dropless is the model with its own gate and no "
+    "drops";
+/// As {heading, text}.
+[[nodiscard]] std::vector<std::pair<std::string, std::string>> quality_cells(
+    const Quality& quality);
+
 [[nodiscard]] std::string nats(double value);
 [[nodiscard]] std::string times(double value);
 [[nodiscard]] std::string bytes(double value);

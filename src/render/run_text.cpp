@@ -153,14 +153,32 @@ std::string straggler_section(const Timing& timing) {
                      percent(timing.wait_share), columns(rows, "rlrrrrrl"), columns(findings, "l"));
 }
 
+std::string quality_section(const Inference& inference) {
+  std::vector<Row> rows;
+  const auto add = [&](const Quality& one) {
+    rows.push_back(
+        {one.domain, inference.domains.empty() ? "-" : with_commas(std::llround(one.targets))});
+    Row heading = {"domain", "tokens"};
+    for (const auto& [name, text] : quality_cells(one)) {
+      heading.push_back(name);
+      rows.back().push_back(text);
+    }
+    return heading;
+  };
+  for (const Quality& one : inference.domains) {
+    if (one.targets > 0 && inference.domains.size() > 1) add(one);
+  }
+  const Row heading = add(inference.all);
+  rows.insert(rows.begin(), heading);
+  return fmt::format("\n{}\n{}", kQualityTitle, columns(rows, "lr"));
+}
+
 }  // namespace
 
 std::string describe_run(const Summary& run) {
   std::string text = printable(run.file) + '\n' + columns(setup(run), "l");
   if (run.steps_done > 0 && run.training) text += training_section(run, *run.training);
-  if (!std::isnan(run.infer_loss))
-    text += "\nInference\n" +
-            columns({{"loss", nats(run.infer_loss) + " nats, with the drops below"}}, "l");
+  if (run.steps_done > 0 && run.inference) text += quality_section(*run.inference);
   if (run.steps_done > 0) text += routing_section(run) + traffic_section(run);
   if (run.modelled) text += describe_modelled(run, *run.modelled);
   if (run.timing)

@@ -1,6 +1,7 @@
 #include <chrono>
 
 #include "checkpoint/saved_model.h"
+#include "model/domain_means.h"
 #include "model/trainer.h"
 #include "record/checksum.h"
 #include "run/modes.h"
@@ -8,6 +9,21 @@
 
 namespace switchyard {
 namespace {
+
+/// Without drops, and with the gate that the model has itself.
+Settings as_trained(Settings s, const Settings& trained) {
+  s.routing.gate = trained.routing.gate;
+  s.routing.gate.second_threshold = 0;
+  s.routing.gate.reroute_rounds = 0;
+  s.capacity = {.factor = std::nullopt};
+  if (s.exchange.format == DispatchFormat::padded) s.exchange.format = DispatchFormat::exact;
+  return s;
+}
+
+bool changes_output(const std::string& key) {
+  return key == "capacity.factor" ||
+         (key.starts_with("routing.") && key != "routing.jitter" && key != "routing.pool");
+}
 
 /// A saved model reads the corpus, with its experts as placed. What one layer drops, the next does
 /// not see.
@@ -28,27 +44,68 @@ class InferMode final : public Stepper {
     std::ranges::fill(model_->measured(), LayerMeasurement());
     exec_.transport.barrier();
     const auto start = std::chrono::steady_clock::now();
-    const double loss = batch_loss(*model_, batch, {.step = step});
+    model_->forward(batch, {.step = step});
+    const std::span<const float> losses = model_->losses(batch);
+    const double loss = mean_over_targets(*model_, batch, losses);
     const Seconds whole = std::chrono::steady_clock::now() - start;
 
-    for (std::int32_t layer = 0; layer < std::ssize(placements_); ++layer)
-      recorder.add_layer({step, layer}, model_->layer(layer), placements_[layer]);
-    recorder.end_batch();
+    record_layers(step, recorder);
     Checksum checksum(exec_);
     checksum.add_tokens(Checksum::stream, 0, model_->last_stream());
     recorder.add_measurements(step, model_->measured(), checksum.value(), whole);
     if (File* file = recorder.file()) file->write_one("infer/loss", {step}, loss);
+    record_quality(step, batch, losses, recorder.file());
+  }
+
+  void profile_routing(std::int64_t step, Recorder& recorder) override {
+    model_->forward(examples_.batch(step, exec_.devices()), {.step = step});
+    record_layers(step, recorder);
   }
 
   void move_experts(const std::vector<Placement>& placements) override { load(placements); }
 
  private:
   void load(const std::vector<Placement>& placements) {
+    dropless_.reset();
     model_.reset();
     placements_ = placements;
-    model_ = std::make_unique<Transformer>(exec_, experiment_.model_spec(), placements_);
+    model_ =
+        std::make_unique<Transformer>(exec_, saved_.to_run(experiment_.model_spec()), placements_);
     saved_.load_weights(*model_);
     model_->domain_mask() = saved_.domain_mask(corpus_.domains());
+    const Settings& s = experiment_.settings;
+    const Settings own = as_trained(s, saved_.settings());
+    if (!s.record.divergence || !differing_setting(s, own, changes_output)) return;
+    const LayerSpec layer = layer_spec(own, experiment_.topology.node_size());
+    dropless_ = std::make_unique<Transformer>(
+        exec_, saved_.to_run(model_spec(own, layer, experiment_.vocabulary)), placements_);
+    dropless_->share_weights(*model_);
+  }
+
+  void record_layers(std::int64_t step, Recorder& recorder) {
+    for (std::int32_t layer = 0; layer < std::ssize(placements_); ++layer)
+      recorder.add_layer({step, layer}, model_->layer(layer), placements_[layer]);
+    recorder.end_batch();
+  }
+
+  void record_quality(std::int64_t step, const Batch& batch, std::span<const float> losses,
+                      File* file) {
+    const DomainMeans by_domain(exec_, experiment_.settings.devices, batch,
+                                std::ssize(corpus_.domains()));
+    const auto write = [&](const char* dataset, std::span<const float> values) {
+      const std::vector<double> means = by_domain(values);
+      if (file != nullptr) file->write<double>(dataset, {step}, means);
+    };
+    if (file != nullptr) file->write<std::int64_t>("infer/targets", {step}, by_domain.targets());
+    write("infer/domain_loss", losses);
+    if (!experiment_.settings.record.divergence) return;
+    Divergences found{{losses.begin(), losses.end()}, std::vector<float>(losses.size())};
+    if (dropless_) {
+      dropless_->forward(batch, {.step = step});
+      found = model_->compare(*dropless_, batch);
+    }
+    write("infer/dropless_loss", found.reference_loss);
+    write("infer/divergence", found.divergence);
   }
 
   const Experiment& experiment_;
@@ -58,6 +115,7 @@ class InferMode final : public Stepper {
   Examples examples_;
   std::vector<Placement> placements_;
   std::unique_ptr<Transformer> model_;
+  std::unique_ptr<Transformer> dropless_;  ///< null if it is not wanted, or is `model_` itself
 };
 
 }  // namespace

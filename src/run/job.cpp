@@ -60,11 +60,15 @@ Job::Job(Transport& transport_, std::int32_t threads, std::string instruction_se
     : transport(transport_),
       instruction_set(std::move(instruction_set_)),
       command(std::move(command_)) {
-  const auto sets = kernels::cpu_instruction_sets();
-  instruction_set =
-      sets[instruction_set.empty()
-               ? 0
-               : find_name(instruction_set, sets, "--instruction-set", "instruction set")];
+  std::vector<std::string> sets = kernels::cpu_instruction_sets();
+  const std::vector<std::string> native = kernels::native_instruction_sets();
+  const std::string asked = std::exchange(instruction_set, sets.front());
+  if (!native.empty()) native_set = native.front();
+  if (!asked.empty()) {
+    sets.insert(sets.end(), native.begin(), native.end());
+    const std::size_t found = find_name(asked, sets, "--instruction-set", "instruction set");
+    (found < sets.size() - native.size() ? instruction_set : native_set) = sets[found];
+  }
 
   struct Host {
     cpu_set_t cores{};
@@ -88,6 +92,12 @@ Job::Job(Transport& transport_, std::int32_t threads, std::string instruction_se
   const auto own = processes.begin() + index(transport.rank());
   gpu_request.local_rank = static_cast<std::int32_t>(
       std::ranges::count(processes.begin(), own, own->host, &Process::host));
+}
+
+std::unique_ptr<kernels::Backend> Job::cpu_backend(Kernels choice, kernels::Dtype precision) const {
+  const bool native =
+      choice == Kernels::native && precision == kernels::Dtype::bf16 && !native_set.empty();
+  return kernels::make_cpu_backend(threads(), native ? native_set : instruction_set);
 }
 
 GpuTransport& Job::gpu() const {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "config/settings.h"
 #include "gpu/gpu_transport.h"
 #include "kernels/threads.h"
 
@@ -17,7 +18,11 @@ struct Process {
   std::int32_t threads = 1;
 };
 
-/// The processes that run experiments together. Nothing here changes a result's bits.
+inline constexpr const char* kNoNativeKernels =
+    "this processor has neither AVX-512 BF16 nor AMX, so the native kernels are the portable ones";
+
+/// The processes that run experiments together. Nothing here but `native_set` changes a result's
+/// bits.
 struct Job {
   /// Collective. With `threads` 0, a host's ranks share its cores. An empty `instruction_set` is
   /// the fastest.
@@ -25,6 +30,7 @@ struct Job {
 
   Transport& transport;
   std::string instruction_set;
+  std::string native_set;  ///< for native kernels; empty if this processor has none
   std::string command;
   std::vector<Process> processes;  ///< by rank
   bool bound_too_tightly = false;  ///< some rank has more threads than cores that it may use
@@ -33,6 +39,8 @@ struct Job {
   [[nodiscard]] kernels::Threads threads() const {
     return kernels::Threads(processes[index(transport.rank())].threads);
   }
+  [[nodiscard]] std::unique_ptr<kernels::Backend> cpu_backend(Kernels choice,
+                                                              kernels::Dtype precision) const;
   /// Whether any host runs more threads than it has cores.
   [[nodiscard]] bool oversubscribed() const;
   /// This rank's GPU. The first call is collective, and then so is the job's end.

@@ -35,6 +35,36 @@ double outside_bytes(const ModelSpec& spec) {
   return static_cast<double>(size_of(spec.layer.dtype)) * elements;
 }
 
+/// The same without a backward pass, where all blocks use the same memory.
+double widest_block_bytes(const ModelSpec& spec) {
+  double elements = 0;
+  double kept = 0;  // cross-attention's keys and values
+  for (const Block& block : spec.architecture.blocks) {
+    const FeedForwardShape& layer = block.feed_forward;
+    for (const AttentionShape& shape : block.attention) {
+      const double heads = 1.0 * shape.heads * shape.head_width;
+      const double plain = 2 * heads + 2.0 * shape.kv_heads * shape.head_width;
+      const bool mapped = shape.is_latent() || shape.qk_norm != QkNorm::none;
+      elements = std::max(elements, (mapped ? 2 : 1) * plain +
+                                        (layer.is_moe() ? 0 : layer.matrices() * layer.d_ff));
+      kept += shape.cross ? 2 * heads : 0;
+    }
+  }
+  return static_cast<double>(size_of(spec.layer.dtype)) *
+         (spec.architecture.d_model + elements + kept);
+}
+
+/// Of a saved model that does not learn, with so many of each layer's experts.
+double loaded_bytes(const SavedModel& saved, kernels::Dtype precision, double experts) {
+  const Architecture model = saved.architecture();
+  const double table = 1.0 * model.d_model * model.vocabulary;
+  const double stored = saved.file().is_bf16() ? 2 : 4;
+  const double packed = std::min(stored, static_cast<double>(size_of(precision)));
+  return packed *
+             (count_parameters(model).with_experts(experts) - (model.tied_embeddings ? 0 : table)) +
+         stored * table;
+}
+
 double moments_a_weight(const Settings& s) {
   return s.train.optimizer.optimizer == kernels::Optimizer::adamw ? 2 : 0.1;
 }
@@ -203,12 +233,21 @@ class Estimator {
 
   void add_inference(Footprint& need) const {
     const ModelSpec model = experiment_.model_spec();
-    const ParameterCount parameters = count_parameters(model.architecture);
-    const double table = 4.0 * spec_.shape.d_model * model.architecture.vocabulary;
-    need.weights += 4 * parameters.outside_moe + (model.architecture.tied_embeddings ? table : 0);
-    need.activations += devices_ * spec_.tokens * (outside_bytes(model) + layers_ * token_bytes_) +
-                        4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
-    need.records += 3 * table;  // on its way from the file
+    const SavedModel saved(experiment_.inputs.at("routing.checkpoint"));
+    const auto hosted = static_cast<double>(Hosted(placement_, hosting_, rank_).experts.size());
+    const double weights = loaded_bytes(saved, spec_.dtype, hosted);
+    const bool widened =
+        s_.uses_gpus() && saved.file().is_bf16() && spec_.dtype == kernels::Dtype::fp32;
+    need.weights = widened ? 2 * weights : weights;
+    const double logits = 4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
+    need.activations += devices_ * spec_.tokens * widest_block_bytes(model) + logits;
+    need.routing += (layers_ - 1) * devices_ * (routed() + 4 * choices_);
+    if (s_.record.divergence && !spec_.capacity.dropless()) {
+      need.activations *= 2;
+      need.routing *= 2;
+    }
+    need.records +=
+        4.0 * spec_.shape.d_model * model.architecture.vocabulary;  // on its way from the file
   }
 
   void add_traces_and_profiles(Footprint& need) const {
@@ -232,12 +271,14 @@ class Estimator {
   }
 
   void add_trained_gate(Footprint& need) const {
-    const ModelSpec model = SavedModel(experiment_.inputs.at("routing.checkpoint")).spec();
+    const SavedModel saved(experiment_.inputs.at("routing.checkpoint"));
+    const ModelSpec model = saved.spec();
     const double rows = spec_.tokens + 1024.0 * threads_;
-    const double each_layer = 4.0 * (model.layer.shape.d_model + 2 * model.layer.shape.d_ff) *
-                              (spec_.gate.top_k + 1 + model.layer.shape.shared_experts);
-    need.weights += 4 * count_parameters(model.architecture).total();
-    need.activations += rows * (outside_bytes(model) + (model.moe_layers() + 2) * each_layer);
+    const double layer = 4.0 * (model.layer.shape.d_model + 2 * model.layer.shape.d_ff) *
+                         (spec_.gate.top_k + 1 + model.layer.shape.shared_experts);
+    need.weights += loaded_bytes(saved, model.layer.dtype, model.layer.shape.experts);
+    need.activations += rows * (widest_block_bytes(model) + 3 * layer +
+                                64.0 * model.moe_layers() * spec_.gate.top_k);
     need.routing += layers_ * devices_ * (9 * choices_ + 8.0 * spec_.tokens * spec_.spares());
   }
 
@@ -261,7 +302,8 @@ class Estimator {
     const double rows = devices_ * rows_sent();
     const CostSpec cost = cost_spec(s_, topology_);
     const double encoders = cost.first_decoder_layer;
-    const double saved = s_.has_model()   ? encoders + (layers_ - encoders) * cost.decoder_length
+    const double saved = s_.mode == Mode::train
+                             ? encoders + (layers_ - encoders) * cost.decoder_length
                          : spec_.backward ? layers_
                                           : 1;
     const double hops = hops_for(spec_.exchange, ranks_);
@@ -352,15 +394,23 @@ double checkpoint_bytes(const Experiment& experiment) {
          1e6;
 }
 
-void check_weights_fit(const SavedModel& saved, const Job& job) {
+void check_weights_fit(const SavedModel& saved, const Job& job, kernels::Dtype precision,
+                       double copies) {
   const Process& own = job.processes[index(job.transport.rank())];
   const auto share = divide_up(saved.settings().model.experts, job.transport.ranks());
+  const double each = copies * loaded_bytes(saved, precision, static_cast<double>(share));
   const double need =
-      4 * count_parameters(saved.architecture()).with_experts(static_cast<double>(share)) *
-      static_cast<double>(std::ranges::count(job.processes, own.host, &Process::host));
-  if (need <= own.host_memory) return;
-  refuse("{}: its weights take {} on this host, which has {}", saved.file().name(),
-         format_bytes(need), format_bytes(own.host_memory));
+      each * static_cast<double>(std::ranges::count(job.processes, own.host, &Process::host));
+  if (need > own.host_memory) {
+    refuse(
+        "{}: its weights take {} on this host, which has {}; under mpirun, ranks on more hosts "
+        "share the experts",
+        saved.file().name(), format_bytes(need), format_bytes(own.host_memory));
+  }
+  if (each > own.own_memory) {
+    refuse("{}: its weights take {} a rank, but ulimit -v is {}", saved.file().name(),
+           format_bytes(each), format_bytes(own.own_memory));
+  }
 }
 
 double Footprint::on_host() const {

@@ -32,7 +32,9 @@ struct Footprint {
 [[nodiscard]] double checkpoint_bytes(const Experiment& experiment);
 
 /// Refuses a model whose weights, with its experts shared among the ranks, do not fit the hosts.
-void check_weights_fit(const SavedModel& saved, const Job& job);
+/// `copies` of it are held at once.
+void check_weights_fit(const SavedModel& saved, const Job& job, kernels::Dtype precision,
+                       double copies = 1);
 
 /// The needs of a whole job.
 struct MemoryNeed {

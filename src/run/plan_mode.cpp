@@ -110,7 +110,7 @@ class PlanMode final : public Stepper {
     const kernels::Matrix x =
         tokens_.shape(std::ssize(devices) * spec_.tokens, spec_.shape.d_model, spec_.dtype);
     batches_.fill_input(pass.step, devices, x);
-    exec_.backend.rms_norm(x, weight_.view(), x);
+    exec_.backend.rms_norm(x, {weight_.view()}, x);
     routers_[pass.layer].route(pass, x, {}, devices, balance_);
   }
 

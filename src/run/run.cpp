@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/ledger.h"
 #include "experiment/result_schema.h"
-#include "kernels/cpu/cpu.h"
 #include "run/format_1.h"
 #include "run/memory.h"
 #include "run/modes.h"
@@ -64,7 +63,8 @@ void seal_if_possible(ResultWriter& writer) {
 }  // namespace
 
 Execution::Execution(const Experiment& experiment, const Job& job)
-    : cpu(kernels::make_cpu_backend(job.threads(), job.instruction_set)),
+    : cpu(job.cpu_backend(experiment.settings.execute.cpu_kernels,
+                          experiment.settings.execute.precision)),
       context{experiment.settings.uses_gpus() ? job.gpu().backend() : *cpu,
               job.transport,
               job.threads(),
@@ -99,6 +99,8 @@ std::vector<std::string> Runner::check_inputs(const Experiment& experiment) {
     }
   }
   std::vector<std::string> notes = experiment.notes;
+  if (s.execute.cpu_kernels == Kernels::native && job_.native_set.empty())
+    notes.emplace_back(kNoNativeKernels);
   if (s.routing.source == SourceName::trace) {
     std::ranges::move(check_trace(experiment), std::back_inserter(notes));
   }
@@ -205,21 +207,24 @@ Attributes Runner::provenance(const Experiment& experiment, const std::vector<st
   std::vector<std::string> given;
   given.reserve(experiment.given.size());
   for (const std::string& key : experiment.given) given.push_back(experiment.name_of(key));
-  Attributes attributes = {{"experiment", to_toml(experiment.settings)},
-                           {"given_settings", joined(given, " ")},
-                           {"derived_settings", joined(experiment.derived, " ")},
-                           {"topology", to_toml(experiment.topology)},
-                           {"notes", joined(notes, "\n")},
-                           {"version", kBuild.version},
-                           {"commit", kBuild.commit},
-                           {"compiler", kBuild.compiler},
-                           {"instruction_set", job_.instruction_set},
-                           {"mpi_library", job_.transport.library()},
-                           {"ranks", std::int64_t{job_.transport.ranks()}},
-                           {"threads", std::int64_t{job_.threads().count()}},
-                           {"hosts", joined(hosts, ",")},
-                           {"oversubscribed", std::int64_t{job_.oversubscribed()}},
-                           {"command", job_.command}};
+  const Settings::Execute& execute = experiment.settings.execute;
+  Attributes attributes = {
+      {"experiment", to_toml(experiment.settings)},
+      {"given_settings", joined(given, " ")},
+      {"derived_settings", joined(experiment.derived, " ")},
+      {"topology", to_toml(experiment.topology)},
+      {"notes", joined(notes, "\n")},
+      {"version", kBuild.version},
+      {"commit", kBuild.commit},
+      {"compiler", kBuild.compiler},
+      {"instruction_set",
+       job_.cpu_backend(execute.cpu_kernels, execute.precision)->instruction_set()},
+      {"mpi_library", job_.transport.library()},
+      {"ranks", std::int64_t{job_.transport.ranks()}},
+      {"threads", std::int64_t{job_.threads().count()}},
+      {"hosts", joined(hosts, ",")},
+      {"oversubscribed", std::int64_t{job_.oversubscribed()}},
+      {"command", job_.command}};
   if (experiment.settings.uses_gpus()) {
     attributes["instruction_set"] = job_.gpu().backend().instruction_set();
     attributes["gpu"] = job_.gpu().facts().name;

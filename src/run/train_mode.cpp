@@ -1,7 +1,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "checkpoint/saved_model.h"
+#include "checkpoint/saving.h"
 #include "core/error.h"
 #include "core/interrupt.h"
 #include "evaluation/reading.h"
@@ -44,10 +44,13 @@ class TrainMode final : public Stepper {
       const SavedModel saved(unpinned(checkpointing_.path));
       if (saved.file().step() != saved_step_)
         fail("{} changed while it was being read", saved.file().name());
+      origin_ = saved.file().origin();
       saved.load_weights(*model_);
       saved.load_state(*model_, trainer_->updater());
     } else if (experiment.inputs.contains("train.init")) {
-      SavedModel(experiment.inputs.at("train.init")).load_weights(*model_);
+      const SavedModel start(experiment.inputs.at("train.init"));
+      origin_ = start.file().origin();
+      start.load_weights(*model_);
     }
     hold_.emplace();
   }
@@ -158,7 +161,7 @@ class TrainMode final : public Stepper {
   void save(std::int64_t step) {
     if (step == saved_step_) return;
     save_model(checkpointing_.path, true, *model_, &trainer_->updater(), step,
-               {checkpointing_.attributes, corpus_.tokenizer(), corpus_.domains()});
+               {checkpointing_.attributes, corpus_.tokenizer(), corpus_.domains(), origin_});
     saved_step_ = step;
   }
 
@@ -204,6 +207,7 @@ class TrainMode final : public Stepper {
   std::unique_ptr<Transformer> model_;
   std::unique_ptr<Trainer> trainer_;
   std::int64_t saved_step_;
+  FolderFiles origin_;
   std::optional<HoldInterrupts> hold_;
 };
 

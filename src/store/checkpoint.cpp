@@ -12,9 +12,23 @@ namespace {
 constexpr const char* kCheckpointFormat = "switchyard-checkpoint";
 constexpr std::int64_t kCheckpointVersion = 2;
 
-Schema checkpoint_schema(std::span<const CheckpointGroup> groups, std::int64_t tokenizer_bytes) {
+Schema checkpoint_schema(std::span<const CheckpointGroup> groups, std::int64_t tokenizer_bytes,
+                         std::int64_t origin_bytes) {
   Schema schema{{{"byte", tokenizer_bytes, "position in the file", {}, {}, true}},
-                {{"tokenizer", Type::byte, {"byte"}, "1", "the SentencePiece model file"}}};
+                {{"tokenizer",
+                  Type::byte,
+                  {"byte"},
+                  "1",
+                  "a SentencePiece model file, or a tokenizer.json"}}};
+  if (origin_bytes > 0) {
+    schema.axes.push_back({"origin_byte", origin_bytes, "position in the text", {}, {}, true});
+    schema.datasets.push_back(
+        {"origin",
+         Type::byte,
+         {"origin_byte"},
+         "1",
+         "JSON: the config and other small files of the Hugging Face folder that it came from"});
+  }
   for (const CheckpointGroup& group : groups) {
     const std::string in = group.name + '/';
     schema.axes.insert(
@@ -77,11 +91,12 @@ std::vector<float> Checkpoint::matrix(std::string_view group, std::string_view d
 
 CheckpointWriter::CheckpointWriter(const std::filesystem::path& path,
                                    std::span<const CheckpointGroup> groups, Attributes attributes,
-                                   const std::string& tokenizer)
+                                   const std::string& tokenizer, const std::string& origin)
     : staged_(path),
-      file_(staged_, checkpoint_schema(groups, std::ssize(tokenizer)),
+      file_(staged_, checkpoint_schema(groups, std::ssize(tokenizer), std::ssize(origin)),
             as_checkpoint(std::move(attributes)), File::Layout::unfilled) {
   file_.write<char>("tokenizer", {}, tokenizer);
+  if (!origin.empty()) file_.write<char>("origin", {}, origin);
   for (const CheckpointGroup& group : groups)
     unwritten_ += group.layers * group.experts * (1 + std::ssize(group.states));
 }

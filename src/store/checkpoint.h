@@ -18,8 +18,11 @@ class Checkpoint : public File {
   /// The updates that the weights have had.
   [[nodiscard]] std::int64_t step() const { return step_; }
   [[nodiscard]] std::int32_t vocabulary() const { return vocabulary_; }
-  /// The SentencePiece model.
+  /// The bytes of its file.
   [[nodiscard]] std::string tokenizer() const { return read_bytes("tokenizer"); }
+
+  /// Of a model that came from a Hugging Face folder: that folder's small files, as JSON. Or empty.
+  [[nodiscard]] std::string origin() const { return has("origin") ? read_bytes("origin") : ""; }
 
   [[nodiscard]] bool has_group(std::string_view group) const { return has(std::string(group)); }
   /// One matrix, which must have `size` values, all finite.
@@ -51,7 +54,7 @@ struct CheckpointGroup {
 class CheckpointWriter {
  public:
   CheckpointWriter(const std::filesystem::path& path, std::span<const CheckpointGroup> groups,
-                   Attributes attributes, const std::string& tokenizer);
+                   Attributes attributes, const std::string& tokenizer, const std::string& origin);
 
   void write(std::string_view group, std::string_view dataset, std::int64_t layer,
              std::int64_t expert, std::span<const float> values);

@@ -23,7 +23,11 @@ Schema corpus_schema(std::int64_t tokens, std::int64_t documents,
            {"document_domain", Type::int32, {"document"}, "1", "its place on the domain axis"},
            {"document_held_out", Type::int32, {"document"}, "1", "1 if it is kept for validation"},
            {"domain_tokens", Type::int64, {"domain"}, "tokens", "held-out ones included"},
-           {"tokenizer", Type::byte, {"byte"}, "1", "the SentencePiece model file"}}};
+           {"tokenizer",
+            Type::byte,
+            {"byte"},
+            "1",
+            "a SentencePiece model file, or a tokenizer.json"}}};
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ class Corpus {
   [[nodiscard]] const std::string& name() const { return file_.name(); }
   [[nodiscard]] const std::vector<std::string>& domains() const { return domains_; }
   [[nodiscard]] std::int32_t vocabulary() const { return vocabulary_; }
-  /// The SentencePiece model.
+  /// The bytes of its file.
   [[nodiscard]] std::string tokenizer() const { return file_.read_bytes("tokenizer"); }
   [[nodiscard]] std::vector<std::int32_t> tokens(std::int64_t first, std::int64_t count) const;
 
@@ -46,7 +46,6 @@ class CorpusWriter {
   void add(std::span<const std::int32_t> tokens, std::int32_t domain, bool held_out);
   [[nodiscard]] std::span<const Document> documents() const { return documents_; }
 
-  /// `tokenizer` is the SentencePiece model.
   void finish(const std::vector<std::string>& domains, const std::string& tokenizer,
               std::int64_t vocabulary, bool replace);
 

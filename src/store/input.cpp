@@ -21,7 +21,9 @@ std::vector<std::filesystem::path> Input::files() const {
   if (!is_folder()) return {path};
   std::vector<std::filesystem::path> found;
   for (const std::filesystem::path& file : std::filesystem::directory_iterator(path)) {
-    if (file.filename() == "config.json" || file.filename() == "spiece.model" ||
+    const bool tokenizer =
+        file.filename() == (exists(path / "spiece.model") ? "spiece.model" : "tokenizer.json");
+    if (file.filename() == "config.json" || tokenizer ||
         file.filename() == "model.safetensors.index.json" || file.extension() == ".safetensors")
       found.push_back(file);
   }

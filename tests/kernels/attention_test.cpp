@@ -57,8 +57,8 @@ class AttentionKernel : public OnEveryBackend {
     kernels::Attending in{put(inputs[0], d), put(inputs[1], 2 * d), s.windows, s.heads, s.causal};
     kernels::Tensor bias(*backend);
     kernels::Tensor terms(*backend);
+    in.scale = biases > 0 ? 1 : 1 / std::sqrt(static_cast<float>(s.width));
     if (biases > 0) {
-      in.scaled = false;
       in.buckets = s.buckets;
       in.bias = bias.shape(1, biases, Dtype::fp32);
       backend->upload(inputs[2].data(), in.bias);

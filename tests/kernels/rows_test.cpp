@@ -38,10 +38,10 @@ TEST_P(Rows, RmsNormFollowsItsDefinition) {
     for (const double value : x) squares += value * value;
     std::vector<double> expected(width);
     for (std::int64_t i = 0; i < width; ++i) {
-      expected[i] = norm_weight[i] * x[i] / std::sqrt(squares / static_cast<double>(width) + 1e-6);
+      expected[i] = norm_weight[i] * x[i] / std::sqrt(squares / static_cast<double>(width) + 0.25);
     }
     const Matrix out = blank(1, width);
-    backend->rms_norm(put(x, width), put(norm_weight, width, Dtype::fp32), out);
+    backend->rms_norm(put(x, width), {put(norm_weight, width, Dtype::fp32), 0.25F}, out);
     EXPECT_TRUE(all_near(get(out), expected, tolerance()));
   }
 }
