@@ -9,6 +9,10 @@ add_executable(peak_benchmark peak.cpp)
 target_link_libraries(peak_benchmark PRIVATE switchyard_kernels hwy::hwy)
 target_compile_options(peak_benchmark PRIVATE -march=native)
 
+add_executable(bandwidth_benchmark bandwidth.cpp)
+target_link_libraries(bandwidth_benchmark PRIVATE switchyard_kernels hwy::hwy)
+target_compile_options(bandwidth_benchmark PRIVATE -march=native)
+
 add_executable(exchange_benchmark exchange.cpp)
 target_link_libraries(exchange_benchmark PRIVATE switchyard_mpi MPI::MPI_CXX)
 

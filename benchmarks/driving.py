@@ -3,6 +3,8 @@
 import argparse
 import ctypes
 import json
+import platform
+import re
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -36,6 +38,14 @@ def write_topology(path: Path, *tiers: str) -> Path:
 def write_experiment(path: Path, settings: dict[str, object]) -> Path:
     path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
     return path
+
+
+def processor() -> str:
+    """Its name, and which of the instruction sets that matter here it has."""
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M))
+    sets = ("avx2", "avx512f", "avx512_bf16", "amx_bf16")
+    own = [name for name in sets if name in facts.get("flags", "").split()]
+    return f"{facts.get('model name', platform.machine())} ({', '.join(own)})"
 
 
 def keep_freed_memory() -> None:

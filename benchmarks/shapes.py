@@ -1,4 +1,4 @@
-"""The layers that the benchmarks time: forward and backward, in float32."""
+"""The layers that the benchmarks time: forward and backward."""
 
 from typing import NamedTuple
 
@@ -35,3 +35,5 @@ SHAPES = (
     Shape(256, 256, 128, 8, 2048),
     Shape(64, 256, 2048, 1, 32768),
 )
+# In bf16, Granite's layer takes the place of the one whose time is the router's.
+BF16_SHAPES = (SHAPES[0], Shape(1024, 512, 32, 8, 2048), SHAPES[1])

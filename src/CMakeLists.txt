@@ -4,6 +4,12 @@
 switchyard_ship(topologies_source topologies)
 switchyard_ship(presets_source presets)
 switchyard_ship(experiments_source experiments)
+# The hash is in the source, so that a changed trace is assembled again.
+set(granite ${PROJECT_SOURCE_DIR}/traces/granite.h5)
+file(SHA256 ${granite} granite_hash)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${granite})
+set(traces_source ${CMAKE_CURRENT_BINARY_DIR}/shipped_traces.cpp)
+configure_file(${PROJECT_SOURCE_DIR}/cmake/shipped_trace.cpp.in ${traces_source} @ONLY)
 
 # Looked up at every build, so that a result never names an older commit than the one that made it.
 set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
@@ -32,7 +38,8 @@ switchyard_folder(comm BARE EXCEPT mpi.cpp nccl.cpp)
 switchyard_folder(gpu BARE EXCEPT module.cpp)
 switchyard_folder(layer BARE)
 switchyard_folder(model BARE)
-switchyard_folder(store LINKS PkgConfig::libdeflate ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES})
+switchyard_folder(store SOURCES ${traces_source}
+  LINKS PkgConfig::libdeflate ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES})
 switchyard_folder(formats
   LINKS ${json} Iconv::Iconv PkgConfig::pcre2 PkgConfig::sentencepiece PkgConfig::utf8proc
         PkgConfig::yaml ZLIB::ZLIB)
@@ -42,7 +49,7 @@ switchyard_folder(families COLD LINKS ${json})
 switchyard_folder(released COLD LINKS ${json})
 switchyard_folder(data COLD)
 switchyard_folder(config COLD SOURCES ${presets_source} ${experiments_source} ${version_source})
-switchyard_folder(checkpoint COLD)
+switchyard_folder(checkpoint)
 switchyard_folder(experiment COLD)
 switchyard_folder(sources)
 switchyard_folder(record)

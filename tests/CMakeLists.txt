@@ -1,6 +1,6 @@
 # What all back ends are held to. It needs no test framework.
 add_library(switchyard_test_cases STATIC
-  layer/driver.cpp layer/reference.cpp layer/variants.cpp model/lessons.cpp)
+  kernels/bf16_models.cpp layer/driver.cpp layer/reference.cpp layer/variants.cpp model/lessons.cpp)
 target_include_directories(switchyard_test_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(switchyard_test_cases PUBLIC switchyard_model)
 switchyard_optimise_less(switchyard_test_cases -O1)

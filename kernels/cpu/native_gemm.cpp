@@ -78,7 +78,9 @@ void NativeGemm::multiply(Matrix a, const std::byte* weights, WeightShape shape,
       block.depth = std::min(kNativeDepth, shape.inputs - k);
       block.resume = k > 0;
       block.panel = reinterpret_cast<const std::uint16_t*>(next);
-      block.upcoming = next += round_up(block.depth, kTileDepth) * kPanel * 2;
+      next += round_up(block.depth, kTileDepth) * kPanel * 2;
+      // With few rows the panel is read once, and the processor's own prefetcher does better.
+      if (region.rows > Bands::kTallest) block.upcoming = next;
       native_.gemm(block);
     }
     for (std::int64_t r = 0; r < region.rows; ++r) {

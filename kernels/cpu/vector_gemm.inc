@@ -175,10 +175,13 @@ void gemm(const BlockGemm& block) {
   }
 }
 
-/// `kVectors` vectors of each of `kRows` rows. It fetches as much from `upcoming` on as it reads.
+/// `kVectors` vectors of each of `kRows` rows. Each ribbon is a stream of its own, fetched a little
+/// ahead: on Zen 3 that reads a third faster than fetching the next block.
 template <int kRows, int kVectors>
-HWY_INLINE void thin_tile(const BlockGemm& block, const float* a, const std::uint16_t* b, float* c,
-                          const std::byte* upcoming) {
+HWY_INLINE void thin_tile(const BlockGemm& block, const float* a, const std::uint16_t* b,
+                          float* c) {
+  constexpr std::int64_t kAhead = 16;  // steps
+  constexpr std::int64_t kRibbons = divide_up(kVectors * kLanes, kRibbon);
   const Tag tag;
   const hn::RebindToUnsigned<Tag> words;
   const hn::Rebind<std::uint16_t, Tag> halves;
@@ -189,11 +192,12 @@ HWY_INLINE void thin_tile(const BlockGemm& block, const float* a, const std::uin
                                 [&](Vector& sum, const float* at) HWY_ATTR {
                                   sum = block.resume ? hn::LoadU(tag, at) : hn::Zero(tag);
                                 });
-  constexpr std::int64_t kStepBytes = kVectors * kLanes * 2;
-#pragma GCC unroll 2
-  for (const float* const end = a + block.depth; a < end; ++a, b += kRibbon) {
-    for (std::int64_t at = 0; at < kStepBytes; at += 64) __builtin_prefetch(upcoming + at, 0, 2);
-    upcoming += kStepBytes;
+  const std::uint16_t* ahead = b + kAhead * kRibbon;
+  for (std::int64_t left = block.depth; left > 0; --left, ++a, b += kRibbon, ahead += kRibbon) {
+    if (left == kAhead) ahead += (kRibbons - 1) * ribbon_stride;  // on to the next tile's ribbons
+    // A cache line has two steps.
+    for (std::int64_t i = 0; i < kRibbons; i += 2)
+      __builtin_prefetch(ahead + (kRibbons > 1 ? i + left % 2 : 0) * ribbon_stride);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       const auto stored = hn::LoadU(halves, b + place_in_panel(v * kLanes, ribbon_stride));
@@ -218,8 +222,7 @@ HWY_NOINLINE void thin_band(const BlockGemm& block, const std::uint16_t* panel, 
   for (std::int64_t column = 0; column < kPanel; column += kVectors * kLanes) {
     thin_tile<kRows, kVectors>(block, block.a + row * block.a_row_stride,
                                panel + place_in_panel(column, block.ribbon_stride),
-                               block.c + row * block.c_stride + column,
-                               block.upcoming + column * block.depth * 2);
+                               block.c + row * block.c_stride + column);
   }
 }
 

@@ -7,6 +7,7 @@ from switchyard._runs import SEED, Point, Run, points_of
 from switchyard._uniform import uniform_drop_rate
 from switchyard.figures._capacity import FACTOR, has_factor
 from switchyard.figures._drawing import TIMES, unit_for
+from switchyard.figures._quality import added_loss, has_quality
 
 FEW_DROPS = 0.01
 CAUSES = {"ideal": "compute at an even load", "imbalance": "uneven load", "network": "the network"}
@@ -85,6 +86,18 @@ def drops(points: list[Point]) -> str:
     return f"Capacity drops {share} of the assignments{named(most)}{beside}."
 
 
+def quality(points: list[Point]) -> Iterator[str]:
+    changed = [p for p in points if all(map(has_quality, p.runs)) and p.mean("divergence") > 0]
+    changed.sort(key=lambda point: point.mean(added_loss))
+    start = "At worst, the" if len(changed) > 1 else "The"
+    for point in changed[-1:]:
+        yield (
+            f"{start} loss goes from the dropless model's {point.mean('dropless_loss'):.3f} nats a "
+            f"token to {point.mean('infer_loss'):.3f}{named(point)}, and the predictions diverge "
+            f"by {point.mean('divergence'):.3g} nats."
+        )
+
+
 def factors_needed(runs: list[Run]) -> Iterator[str]:
     limited = [run for run in runs if has_factor(run)]
     if len({run.settings[FACTOR] for run in limited}) < 2:
@@ -157,6 +170,6 @@ def findings(runs: list[Run]) -> list[str]:
     begun = [run for run in runs if run.steps > 0]
     sentences = list(unfinished(runs))
     if points := points_of(begun):
-        sentences += [*losses(points), drops(points), *factors_needed(begun)]
+        sentences += [*losses(points), drops(points), *quality(points), *factors_needed(begun)]
         sentences += [*modelled(points), *measured(begun)]
     return sentences

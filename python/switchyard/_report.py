@@ -23,6 +23,9 @@ OF_ALL: Drawings = (
     figures.loss,
     figures.specialisation,
     figures.subsets,
+    figures.quality_against_drops,
+    figures.quality_against_time,
+    figures.quality_by_domain,
     figures.drops_against_capacity,
     figures.drops_against_time,
     figures.bytes_by_tier,
@@ -78,6 +81,8 @@ def size(value: float) -> str:
 def figure_table(points: list[Point]) -> str:
     columns: dict[str, tuple[str, Callable[[float], str]]] = {
         "validation_loss": ("validation loss, nats", "{:.3f}".format),
+        "infer_loss": ("loss, nats", "{:.3f}".format),
+        "divergence": ("divergence from dropless, nats", "{:.3f}".format),
         "drop_rate": ("dropped", percent),
         "expert_imbalance": ("busiest expert over the mean", "{:.2f}".format),
         "dispatch_bytes": ("dispatched to other devices, a step and layer", size),

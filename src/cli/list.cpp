@@ -6,6 +6,7 @@
 #include "core/files.h"
 #include "render/settings_text.h"
 #include "render/table.h"
+#include "store/trace.h"
 #include "topology/file.h"
 
 namespace switchyard::cli {
@@ -13,10 +14,9 @@ namespace {
 
 Usage list_usage() {
   return {"list",
-          "[topologies | presets | experiments | settings | NAME] [--markdown]",
-          "Names the shipped topologies, model presets and experiments, or every setting. Given a "
-          "name,\n"
-          "prints that file, to read or to start your own from; an experiment's is NAME.toml.",
+          "[topologies | presets | traces | experiments | settings | NAME] [--markdown]",
+          "Names the shipped topologies, model presets, traces and experiments, or every setting.\n"
+          "Given a name, prints that file, to start your own from; an experiment's is NAME.toml.",
           {{"markdown", "", "print the settings as the reference page"}},
           "  switchyard list\n"
           "  switchyard list settings\n"
@@ -47,6 +47,17 @@ void list_presets() {
   fmt::print("Model presets (model.preset = \"NAME\")\n{}", columns(rows, "lrrrrrrl"));
 }
 
+void list_traces() {
+  std::vector<Row> rows = {{"trace", "tokens", "layers", "experts", "top_k"}};
+  for (const ShippedFile& file : shipped_traces()) {
+    const Trace trace(trace_input(file.name));
+    rows.push_back({std::string(file.name), with_commas(trace.shape().rows),
+                    with_commas(trace.shape().layers), with_commas(trace.label().experts),
+                    with_commas(trace.label().top_k)});
+  }
+  fmt::print("Traces of real routers (routing.trace = \"NAME\")\n{}", columns(rows, "lrrrr"));
+}
+
 void list_experiments() {
   std::vector<Row> rows = {{"experiment", "mode", "topology", "points"}};
   for (const ShippedFile& file : shipped_experiments()) {
@@ -74,14 +85,18 @@ int list(Arguments arguments) {
     fmt::print("\n");
     list_presets();
     fmt::print("\n");
+    list_traces();
+    fmt::print("\n");
     list_experiments();
     fmt::print(
-        "\n`switchyard list NAME` prints one of them; `switchyard list settings` names every "
-        "key.\n");
+        "\n`switchyard list NAME` prints a topology, preset or experiment; `switchyard list "
+        "settings`\nnames every key.\n");
   } else if (what == "topologies") {
     list_topologies();
   } else if (what == "presets") {
     list_presets();
+  } else if (what == "traces") {
+    list_traces();
   } else if (what == "experiments") {
     list_experiments();
   } else if (what == "settings") {
@@ -98,7 +113,7 @@ int list(Arguments arguments) {
         std::ranges::count(names, what + ".toml") > 0 && std::ranges::count(names, what) == 0
             ? what + ".toml"
             : what;
-    names.insert(names.end(), {"topologies", "presets", "experiments", "settings"});
+    names.insert(names.end(), {"topologies", "presets", "traces", "experiments", "settings"});
     fmt::print("{}", files.at(find_name(name, names, "switchyard list", "name")).text);
   }
   return 0;

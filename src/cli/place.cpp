@@ -134,6 +134,12 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
   return text + note_lines(study.notes);
 }
 
+/// A shipped trace's name, or a path that cannot be taken for one.
+std::filesystem::path loads_named(const std::string& typed) {
+  if (means_shipped_trace(typed, {})) return folded(typed);
+  return trace_input(typed).shipped ? "./" + typed : typed;
+}
+
 }  // namespace
 
 int place(Arguments arguments) {
@@ -144,14 +150,15 @@ int place(Arguments arguments) {
   catch_interrupts();
   const std::string topology = options.required("topology", "dgx-h100");
   PlaceRequest request{UnresolvedConfig::parse("", "switchyard place", {}),
-                       options.required("loads", "counts.csv"),
-                       options.text("held-out"),
+                       loads_named(options.required("loads", "counts.csv")),
+                       loads_named(options.text("held-out")),
                        options.value("held-out-share", "0.25").number(0, 0.9),
                        0,
                        options.has("fill")};
   const std::vector<std::string> loads = options.all("loads");
-  request.loads = loads.front();
-  request.more_loads.assign(loads.begin() + 1, loads.end());
+  request.loads = loads_named(loads.front());
+  std::ranges::transform(std::span(loads).subspan(1), std::back_inserter(request.more_loads),
+                         loads_named);
   if (options.has("drift")) request.drift = options.share("drift");
   const std::string output = options.required("output", "placement.json");
   check_output(output, options.has("force"));

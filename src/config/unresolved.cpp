@@ -27,6 +27,8 @@ Node checked(Node node, const fs::path& folder) {
     } else if (auto usual = setting.codec.write(trial)) {
       node.value = std::move(*usual);
     }
+  } else if (node.key == "routing.trace" && means_shipped_trace(node.text(), folder)) {
+    node.value = folded(node.text());
   } else if (const std::string& text = node.text(); !text.empty()) {
     const auto shipped = names_of(shipped_topologies());
     const bool by_name = node.key == "topology" && !names_a_file(text, folder);
@@ -83,6 +85,10 @@ bool reshapes(const std::string& key) {
                                    "execute.d_ff",  "execute.d_model", "train.init",
                                    "routing.trace", "routing.source",  "routing.checkpoint"};
   return shapes_the_model(key) || is_among(kSources, key);
+}
+
+Input input_named(const std::string& key, const std::string& value) {
+  return key == "routing.trace" ? trace_input(value) : Input{value};
 }
 
 bool names_a_file(const std::string& topology) {
@@ -169,10 +175,10 @@ UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   for (const auto& [key, name] : kInputNames) {
     const auto hash = result.text(name + "_xxh128");
     if (!hash) continue;
-    Input input{unresolved.given_.at(key).text()};
+    Input input = input_named(key, unresolved.given_.at(key).text());
     if (const std::string dataset = "inputs/" + name; result.has(dataset)) {
       input.embedded = std::make_shared<const std::string>(result.read_bytes(dataset));
-    } else if (!fs::exists(input.path)) {
+    } else if (!input.shipped && !fs::exists(input.path)) {
       // A result and its inputs are often moved together.
       const fs::path beside = fs::absolute(result.name()).parent_path() / input.path.filename();
       if (fs::exists(beside)) unresolved.given_.at(key).value = (input.path = beside).string();
@@ -279,7 +285,8 @@ void UnresolvedConfig::vary(std::string_view assignment) {
 void UnresolvedConfig::protect_inputs() const {
   const auto protect = [](const Node& value) {
     if (!find_setting(value.key, value.where).codec.is_path) return;
-    if (value.key != "topology" || names_a_file(value.text()))
+    if (value.key == "topology" ? names_a_file(value.text())
+                                : !input_named(value.key, value.text()).shipped)
       protect_input(value.text(), value.key);
   };
   for (const auto& [key, value] : given_) protect(value);

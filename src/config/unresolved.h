@@ -110,6 +110,9 @@ inline const std::map<std::string, std::string> kInputNames = {
     {"placement.file", "placement"},      {"routing.trace", "trace"},
     {"routing.checkpoint", "checkpoint"}, {"train.init", "init"}};
 
+/// What the value of one of those keys stands for: a path, or a shipped name.
+[[nodiscard]] Input input_named(const std::string& key, const std::string& value);
+
 /// Whether `topology` is meant as a path, not as a shipped name.
 [[nodiscard]] bool names_a_file(const std::string& topology);
 /// The same as a user types it, where a name that is not shipped may be a file in `folder`.

@@ -31,7 +31,7 @@ namespace switchyard {
 /// For a file that fails its checksum.
 [[noreturn]] void refuse_damaged(const std::string& name);
 
-/// A text file that is compiled into the program.
+/// A file that is compiled into the program.
 struct ShippedFile {
   std::string_view name;
   std::string_view text;

@@ -110,7 +110,7 @@ class Resolver {
   Input input(const std::string& key, const std::string& path) {
     const auto stored = unresolved_.stored().find(key);
     const bool repeated = stored != unresolved_.stored().end();
-    Input found = repeated ? stored->second.input : Input{path};
+    Input found = repeated ? stored->second.input : input_named(key, path);
     if (repeated && !stored->second.hash.empty()) experiment_.expected[key] = stored->second.hash;
     if (!found.embedded && !std::filesystem::exists(found.path)) {
       if (!repeated && (key == "routing.checkpoint" || key == "train.init")) refuse_hub_name(path);

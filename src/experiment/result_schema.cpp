@@ -220,7 +220,7 @@ Schema result_schema(const Experiment& experiment, std::int64_t ranks) {
   add(s.placement.every > 0, placing());
   add(s.record.trace, trace(experiment.scores != Scores::none));
   for (const auto& [key, input] : experiment.inputs) {
-    if (input.is_folder() || input.size() > kEmbedLimit) continue;
+    if (input.shipped || input.is_folder() || input.size() > kEmbedLimit) continue;
     const std::string& name = kInputNames.at(key);
     schema.axes.push_back({name + "_byte", input.size(), "position in the file", {}, {}, true});
     add(true, {{"inputs/" + name, byte, {name + "_byte"}, "1", "a copy of the file " + key}});

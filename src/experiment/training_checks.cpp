@@ -209,9 +209,18 @@ void note_training(Experiment& x) {
   const auto idle = [&](bool holds, std::initializer_list<const char*> keys, const char* because) {
     if (holds) note_idle(x, keys, because);
   };
+  const auto note_default_drops = [&](const SavedModel& saved) {
+    note(s.has_model() && !saved.file().origin().empty() && s.model.experts > 1 &&
+             !s.capacity.dropless() && !x.was_given("capacity.factor") &&
+             !x.was_given("capacity.slots"),
+         fmt::format("transformers runs this model without drops, but capacity.factor is {} by "
+                     "default; \"dropless\" gives the model's own output",
+                     value_of(s, "capacity.factor")));
+  };
   if (x.inputs.contains("routing.checkpoint")) {
     const SavedModel saved(x.inputs.at("routing.checkpoint"));
     const Settings& trained = saved.settings();
+    note_default_drops(saved);
     std::ranges::copy(saved.file().notes(), std::back_inserter(x.notes));
     note(s.routing.gate.top_k != trained.routing.gate.top_k,
          fmt::format("the checkpoint was trained with routing.top_k = {}",
@@ -225,6 +234,7 @@ void note_training(Experiment& x) {
   }
   if (x.inputs.contains("train.init")) {
     const SavedModel start(x.inputs.at("train.init"));
+    note_default_drops(start);
     for (const char* key : {"balance.method", "balance.scope"}) {
       note(!x.was_given(key) && !is_default(start.settings(), key),
            fmt::format("train.init was trained with {} = {}, but this run has {}", key,

@@ -32,7 +32,10 @@ class AddedTokens {
   /// rest.
   template <class Between>
   void split(std::string_view text, std::vector<std::int32_t>& ids, const Between& between) const {
-    const char* const start = text.data();
+    std::size_t done = 0;
+    const auto pass_on = [&](std::size_t end) {
+      if (end > done) between(text.substr(done, end - done), done == 0);
+    };
     for (std::size_t at = 0; at < text.size();) {
       const auto found = longest_at(text.substr(at));
       if (found == tokens_.end()) {
@@ -40,14 +43,15 @@ class AddedTokens {
         continue;
       }
       const Token& token = found->second;
-      std::string_view before = text.substr(0, at);
-      if (token.takes_space_before) before = without_trailing_space(before);
-      if (!before.empty()) between(before, before.data() == start);
+      const bool strips = token.takes_space_before && at > done;
+      pass_on(strips ? done + without_trailing_space(text.substr(done, at - done)).size() : at);
       ids.push_back(token.id);
-      text.remove_prefix(std::exchange(at, 0) + found->first.size());
-      if (token.takes_space_after) text = without_leading_space(text);
+      // As in the library, the search goes on inside the space that a token takes.
+      done = at += found->first.size();
+      if (token.takes_space_after)
+        done = text.size() - without_leading_space(text.substr(at)).size();
     }
-    if (!text.empty()) between(text, text.data() == start);
+    pass_on(text.size());
   }
 
  private:
@@ -201,7 +205,8 @@ class JsonTokenizer final : public Tokenizer {
 
 std::unique_ptr<const Tokenizer> read_tokenizer_json(std::string_view text,
                                                      const std::string& origin) {
-  const nlohmann::json file = parse_json(text, origin, "is not JSON");
+  const nlohmann::json file =
+      parse_json(text, origin, "is neither a tokenizer.json nor a SentencePiece model");
   return std::make_unique<JsonTokenizer>(JsonSection(file, origin));
 }
 

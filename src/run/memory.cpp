@@ -403,8 +403,8 @@ void check_weights_fit(const SavedModel& saved, const Job& job, kernels::Dtype p
       each * static_cast<double>(std::ranges::count(job.processes, own.host, &Process::host));
   if (need > own.host_memory) {
     refuse(
-        "{}: its weights take {} on this host, which has {}; under mpirun, ranks on more hosts "
-        "share the experts",
+        "{}: its weights take {} on this host, which has {} of memory; under mpirun, ranks on more "
+        "hosts share the experts",
         saved.file().name(), format_bytes(need), format_bytes(own.host_memory));
   }
   if (each > own.own_memory) {

@@ -5,6 +5,7 @@
 #include "core/files.h"
 #include "core/hash.h"
 #include "core/ledger.h"
+#include "core/text.h"
 
 namespace switchyard {
 
@@ -36,6 +37,17 @@ std::string Input::hash() const {
   std::string hashes;
   for (const std::filesystem::path& file : files()) hashes += input_hash(file);
   return fingerprint(hashes);
+}
+
+Input trace_input(const std::filesystem::path& name) {
+  const auto found = std::ranges::find(shipped_traces(), name.native(), &ShippedFile::name);
+  if (found == shipped_traces().end()) return {name};
+  return {.path = name, .embedded = std::make_shared<std::string>(found->text), .shipped = true};
+}
+
+bool means_shipped_trace(const std::string& name, const std::filesystem::path& folder) {
+  return std::ranges::count(shipped_traces(), folded(name), &ShippedFile::name) > 0 &&
+         !is_regular_file(folder / name);
 }
 
 }  // namespace switchyard

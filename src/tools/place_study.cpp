@@ -98,7 +98,8 @@ class Study {
     if (loads_.is_trace) {
       fix("routing.source", std::string("trace"));
       fix("routing.trace", file);
-      if (const Trace trace({request_.loads}); !trace.is_labelled()) describe_plain(trace);
+      if (const Trace trace(trace_input(request_.loads)); !trace.is_labelled())
+        describe_plain(trace);
       return;
     }
     if (!loads_.counts) return;
@@ -219,7 +220,7 @@ class Study {
         {},
         out_.experiment};
     Experiment& x = part.replay.value();
-    x.inputs.insert_or_assign("routing.trace", Input{file});
+    x.inputs.insert_or_assign("routing.trace", trace_input(file));
     x.trace_part = run;
     x.settings.placement.policy = Policy::contiguous;
     x.settings.routing.resample = resample;
@@ -237,7 +238,7 @@ class Study {
   }
 
   std::pair<LoadPart, std::optional<LoadPart>> split_tokens() {
-    const Trace trace({request_.loads});
+    const Trace trace(trace_input(request_.loads));
     const std::int64_t tokens = trace.shape().rows;
     const bool resample =
         settings().routing.resample || tokens < (held_of(tokens, request_) > 0 ? 2 : 1) * batch();
@@ -260,7 +261,7 @@ class Study {
     if (!other.counts) {
       if (loads_.counts)
         refuse("{}: has tokens, but --loads only counts; give counts for both", file.string());
-      const std::int64_t tokens = Trace({file}).shape().rows;
+      const std::int64_t tokens = Trace(trace_input(file)).shape().rows;
       return replay_of(file, {0, tokens}, settings().routing.resample || tokens < batch());
     }
     check_shape(*other.counts, file);

@@ -10,13 +10,16 @@
 #include "captures/counts_file.h"
 #include "captures/route_log.h"
 #include "captures/survey.h"
+#include "checkpoint/model_file.h"
 #include "config/unresolved.h"
 #include "core/error.h"
+#include "evaluation/task_file.h"
 #include "families/model_config.h"
 #include "formats/astra.h"
 #include "formats/matrix_file.h"
 #include "formats/placement_file.h"
 #include "formats/slurm.h"
+#include "formats/tokenizer_json.h"
 #include "network/outliers.h"
 #include "timings/measurements.h"
 #include "topology/file.h"
@@ -64,6 +67,25 @@ void fuzz_config(const fs::path& /*file*/, std::string_view text) {
     find_setting(node.key, "").codec.read(node, settings);
 }
 
+void fuzz_released(const fs::path& /*file*/, std::string_view text) {
+  FolderFiles files;
+  files["config.json"] = text;
+  attempt([&] { std::ignore = files.end_tokens(""); });
+  attempt([&] { std::ignore = FolderFiles::parse(text, "").json(); });
+  std::ignore = settings_of(parse_released_config(text, ""), "");
+  std::ignore = changed_config(text, "", {});
+}
+
+/// The input is also the text.
+void fuzz_tokenizer(const fs::path& /*file*/, std::string_view text) {
+  const auto tokenizer = read_tokenizer_json(text, "");
+  std::ignore = tokenizer->decode(tokenizer->encode(text));
+}
+
+void fuzz_tasks(const fs::path& file, std::string_view /*text*/) {
+  for (const TaskItem& item : read_task_file(file).items) std::ignore = item.solved();
+}
+
 void fuzz_slurm(const fs::path& file, std::string_view text) {
   std::ignore = read_slurm(file, {.trim = text.size() % 2 == 0});
 }
@@ -87,13 +109,11 @@ void fuzz_settings(const fs::path& /*file*/, std::string_view text) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace switchyard;
   static const std::map<std::string, void (*)(const fs::path&, std::string_view)> parsers = {
-      {"arrays", fuzz_arrays},
-      {"log", fuzz_log},
-      {"counts", fuzz_counts},
-      {"config", fuzz_config},
-      {"slurm", fuzz_slurm},
-      {"astra", fuzz_astra},
-      {"measurements", fuzz_measurements},
+      {"arrays", fuzz_arrays},     {"log", fuzz_log},
+      {"counts", fuzz_counts},     {"config", fuzz_config},
+      {"released", fuzz_released}, {"tokenizer", fuzz_tokenizer},
+      {"tasks", fuzz_tasks},       {"slurm", fuzz_slurm},
+      {"astra", fuzz_astra},       {"measurements", fuzz_measurements},
       {"settings", fuzz_settings}};
   static const char* const name = std::getenv("FUZZ_PARSER");
   static const auto parser = parsers.at(name == nullptr ? "" : name);

@@ -30,6 +30,49 @@ CONFIGS = [
     DECODER | {"model_type": "gpt_oss", "num_experts": 4, "layer_types": ["sliding_attention"] * 4},
     SWITCH | {"model_type": "switch_transformers", "num_sparse_encoder_layers": 2},
 ]
+YARN = {"rope_type": "yarn", "factor": 4, "mscale": 1, "mscale_all_dim": 1, "beta_fast": 8}
+LLAMA3 = {"type": "llama3", "factor": 8, "original_max_position_embeddings": 16}
+RELEASED = [
+    CONFIGS[0] | {"rope_parameters": YARN, "eos_token_id": [0, 1]},
+    DECODER | {"model_type": "llama", "rope_scaling": LLAMA3, "attention_bias": True},
+    DECODER | {"model_type": "granitemoe", "logits_scaling": 6, "num_key_value_heads": 1},
+    DECODER | {"model_type": "emo", "num_experts": 8, "num_shared_experts": 1},
+    DECODER | {"model_type": "mixtral", "sliding_window": 4, "rms_norm_eps": 1e-5},
+    {"config.json": "{}", "modeling_emo.py": ""},
+]
+
+BPE = {"type": "BPE", "vocab": {"a": 0, "e": 1, "ae": 2, "▁": 3, "<0x7B>": 4, "<unk>": 5}}
+SPLIT = {"type": "Split", "pattern": {"Regex": r"\p{L}+|\s+(?!\S)"}, "behavior": "Isolated"}
+STEPS = [SPLIT, {"type": "Digits"}, {"type": "ByteLevel", "add_prefix_space": True}]
+MARKS = [{"type": "NFKC"}, {"type": "Prepend", "prepend": "▁"}]
+MARKS += [{"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+TEMPLATE = {"type": "TemplateProcessing", "special_tokens": {"a": {"ids": [0]}}}
+TEMPLATE |= {"single": [{"SpecialToken": {"id": "a"}}, {"Sequence": {"id": "A"}}]}
+TOKENIZERS = [
+    {"model": BPE | {"merges": ["a e"], "ignore_merges": True}}
+    | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": STEPS}}
+    | {"added_tokens": [{"id": 6, "content": "type", "lstrip": True, "normalized": False}]},
+    {"model": BPE | {"merges": [["a", "e"]], "byte_fallback": True, "unk_token": "<unk>"}}
+    | {"normalizer": {"type": "Sequence", "normalizers": MARKS}, "post_processor": TEMPLATE}
+    | {"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}},
+]
+
+LABELLED = {"question": "q", "choices": {"text": ["a", "b"], "label": ["A", "B"]}, "answerKey": "B"}
+TASKS = [
+    {"query": "q", "choices": ["a", "b"], "gold": 1},
+    {
+        "activity_label": "a",
+        "ctx_a": "[title] b",
+        "ctx_b": "é",
+        "endings": ["a", "b"],
+        "label": "0",
+    },
+    {"sentence": "a _ b", "option1": "c", "option2": "d", "answer": "2"},
+    {"subject": "a_b", "question": "q", "choices": ["a", "b"], "answer": "B"},
+    {"passage": "p", "question": "q", "answer": True},
+    LABELLED,
+    LABELLED | {"question_concept": "c"},
+]
 
 
 def encoded(save):
@@ -49,6 +92,9 @@ RESPONSES = [
 ]
 TEXTS = {
     "config": [json.dumps(config) for config in CONFIGS],
+    "released": [json.dumps(config) for config in RELEASED],
+    "tokenizer": [json.dumps(file, ensure_ascii=False) for file in TOKENIZERS],
+    "tasks": [2 * (json.dumps(item) + "\n") for item in TASKS],
     "log": [
         '{"type": "meta"}\n{"req_id": "a", "layer": 0, "topk_ids": [1, 2], "weights": [0.5, 1]}\n',
         '{"token_idx": 3, "routed_experts": [[[1, 2], [3, 0]], [[1, 2], [3, 0]]]}\n',

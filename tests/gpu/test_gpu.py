@@ -8,8 +8,11 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 from harness import CHECKOUT, PROGRAM, assert_bitwise_equal, assert_close, assert_equal, assert_says
 from language import arrays, assert_same_training, checkpoint_of
+
+import released
 
 MODULE = "libswitchyard_cuda.so"
 CUDA = {"execute.backend": "cuda"}
@@ -80,6 +83,18 @@ def test_a_gpu_trains_and_resumes(switchyard, ranks, tiny):
     switchyard.run(tiny | CUDA | {"steps": 2}, output="out.h5", ranks=ranks)
     assert_same_training(switchyard.run(tiny | CUDA, "--resume", output="out.h5", ranks=ranks), gpu)
     switchyard("generate", "out.ckpt", "--prompt", "hen")
+
+
+@pytest.mark.parametrize("family", ["granitemoe", "qwen2_moe", "olmoe", "deepseek_v3"])
+def test_a_gpu_runs_a_released_model(switchyard, ranks, corpus, family):
+    model = released.save(switchyard.folder / "model", family, torch.bfloat16)
+    found = released.generated(switchyard, "model", "--backend=cuda", "--max-tokens=4", ranks=ranks)
+    assert_close(found["logits"], released.expected_logits(model, found), 1e-4)
+    s = released.CLEARED | {"mode": "infer", "routing.checkpoint": "model", "capacity.factor": 1}
+    s |= {"batch.corpus": released.corpus_for(switchyard, corpus)}
+    cpu, gpu = switchyard.run(s), switchyard.run(s | CUDA, ranks=ranks)
+    for name in ("infer/domain_loss", "infer/divergence"):
+        assert_close(gpu[name], cpu[name], 1e-3, name)
 
 
 def test_a_sweep_mixes_back_ends_modes_and_a_trained_gate(switchyard, ranks, tiny):

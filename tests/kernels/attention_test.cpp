@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "kernels/backends.h"
+#include "support/checks.h"
 
 namespace switchyard::testing {
 namespace {
@@ -110,6 +111,35 @@ TEST_P(AttentionKernel, AddsABiasByDistance) {
 
 TEST_P(AttentionKernel, GivesFewerQueriesTheLastPlaces) {
   check({2, 3, true, {{0, 1, 0, 50}, {1, 35, 50, 40}}, {3, 2, 1, 0, 0, 0, 0}});
+}
+
+TEST_P(AttentionKernel, ALoneQueryWithGroupedKeysEqualsThatRowOfTheWholeSequence) {
+  constexpr std::int64_t kHeads = 6;
+  constexpr std::int64_t kKeys = 77;
+  for (const auto& [width, kv_heads] : {std::pair(5, 2), {16, 6}, {64, 3}, {40, 1}}) {
+    const std::int64_t d = kHeads * width;
+    const Floats query = draw(kKeys * d);
+    const Floats grouped = draw(kKeys * 2 * kv_heads * width);
+    Floats repeated;
+    for (auto head = grouped.begin(); head != grouped.end(); head += width) {
+      for (int i = 0; i < kHeads / kv_heads; ++i)
+        repeated.insert(repeated.end(), head, head + width);
+    }
+    const auto attend = [&](const Floats& queries, const Floats& key_value) {
+      const std::vector<kernels::Window> windows = {{0, std::ssize(queries) / d, 0, kKeys}};
+      kernels::Attending in{put(queries, d), put(key_value, std::ssize(key_value) / kKeys), windows,
+                            kHeads, true};
+      in.scale = 0.3F;
+      const Matrix out = blank(windows[0].queries, d);
+      backend->attend(in, out);
+      return get(out);
+    };
+    const Floats whole = attend(query, repeated);
+    EXPECT_TRUE(same_bits(attend(query, grouped), whole)) << width;
+    EXPECT_TRUE(same_bits(attend({query.end() - d, query.end()}, grouped),
+                          Floats(whole.end() - d, whole.end())))
+        << width;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, AttentionKernel, every_backend());

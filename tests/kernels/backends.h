@@ -73,4 +73,9 @@ inline auto every_backend() {
   return ::testing::ValuesIn(all);
 }
 
+inline auto native_backends() {
+  return ::testing::Combine(::testing::ValuesIn(native_sets()), ::testing::Values(1, 3),
+                            ::testing::Values(Dtype::bf16));
+}
+
 }  // namespace switchyard::testing

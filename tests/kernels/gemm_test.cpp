@@ -1,4 +1,4 @@
-// On the CPU the order of every sum is part of the contract, so there these compare bits.
+// In portable kernels the order of every sum is part of the contract, so there these compare bits.
 
 #include "kernels/backends.h"
 #include "support/checks.h"
@@ -9,20 +9,21 @@ namespace {
 class Gemms : public OnEveryBackend {
  protected:
   ::testing::AssertionResult holds(Matrix found, const Floats& expected) {
-    if (on_cpu) return same_bits(get(found), expected);
+    if (portable) return same_bits(get(found), expected);
     return all_near(get(found), expected, found.dtype == Dtype::bf16 ? 0x1p-7 : 1e-4);
   }
 };
 
 TEST_P(Gemms, EachElementIsOneFusedChainInOrder) {
   // Sizes on both sides of a vector, a panel and a block.
-  for (const auto& [inputs, outputs] : {std::pair(1, 1), {7, 17}, {64, 64}, {293, 80}, {40, 259}}) {
+  for (const auto& [inputs, outputs] :
+       {std::pair(1, 1), {7, 17}, {64, 64}, {293, 80}, {40, 259}, {1061, 33}}) {
     for (const bool transpose : {false, true}) {
       const kernels::WeightShape shape{inputs, outputs, dtype()};
       std::vector<kernels::GemmGroup> gemms;
       Floats a;
       Floats expected;
-      for (const std::int64_t rows : {1, 0, 5, 16, 5, 193}) {
+      for (const std::int64_t rows : {1, 0, 5, 16, 8, 33, 193}) {
         const Floats x = draw(rows * inputs);
         const Floats w = draw(shape.inputs * outputs);
         std::byte* packed = memory(backend->packed_bytes(shape));
@@ -46,8 +47,37 @@ TEST_P(Gemms, EachElementIsOneFusedChainInOrder) {
   }
 }
 
+TEST_P(Gemms, ARowsResultDoesNotDependOnTheOtherRows) {
+  if (!on_cpu) GTEST_SKIP() << "cuBLAS chooses its kernel by the shape";
+  const kernels::WeightShape shape{530, 70, Dtype::bf16};
+  Floats w = draw(shape.inputs * shape.outputs);
+  std::byte* packed = memory(backend->packed_bytes(shape));
+  backend->pack(w.data(), false, shape, packed);
+  // Portable kernels also multiply float32 rows by bf16 weights, as released models need.
+  const Dtype rows_dtype = backend->widens_weights() ? Dtype::fp32 : dtype();
+  const Floats x = draw(55 * shape.inputs);
+  std::vector<kernels::GemmGroup> parts;
+  for (std::int64_t rows = 1, first = 0; rows <= 10; first += rows++)
+    parts.push_back({first, rows, packed});
+  const std::vector<kernels::GemmGroup> whole = {{0, 55, packed}};
+  const Matrix outs[] = {blank(55, shape.outputs, Dtype::fp32),
+                         blank(55, shape.outputs, Dtype::fp32)};
+  backend->multiply(put(x, shape.inputs, rows_dtype), parts, shape, outs[0]);
+  backend->multiply(put(x, shape.inputs, rows_dtype), whole, shape, outs[1]);
+  EXPECT_TRUE(same_bits(get(outs[0]), get(outs[1])));
+  Floats expected(55 * shape.outputs);
+  for (std::int64_t at = 0; at < std::ssize(expected); ++at) {
+    for (std::int64_t k = 0; k < shape.inputs; ++k) {
+      const float weight =
+          kernels::from_bf16(kernels::to_bf16(w[k * shape.outputs + at % shape.outputs]));
+      expected[at] = std::fma(x[at / shape.outputs * shape.inputs + k], weight, expected[at]);
+    }
+  }
+  EXPECT_TRUE(holds(outs[0], expected));
+}
+
 TEST_P(Gemms, WeightGradientsAddTheirLeavesPairwise) {
-  const std::vector<std::int64_t> bounds = {0, 3, 3, 270, 271, 290};
+  const std::vector<std::int64_t> bounds = {0, 3, 3, 550, 551, 570};
   for (const auto& [left, right] :
        {std::pair(1, 64), {2, 70}, {33, 16}, {100, 260}, {24, 40}, {258, 80}, {263, 20}}) {
     const Floats a = draw(bounds.back() * left);
@@ -106,6 +136,7 @@ TEST_P(Gemms, ThreadsShareALoneSumWithoutChangingItsTree) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Gemms, every_backend());
+INSTANTIATE_TEST_SUITE_P(Native, Gemms, native_backends());
 
 }  // namespace
 }  // namespace switchyard::testing

@@ -82,6 +82,15 @@ std::vector<Lesson> lessons() {
   parts.attention.kv_heads = 1;
   const ModelSpec grouped = small_model(parts, 2);
 
+  parts.attention.qk_norm = QkNorm::head;
+  parts.attention.bias = AttentionBias::all;
+  parts.attention.rope_width = 4;
+  parts.moe.shared_experts = 1;
+  parts.moe.shared_gate = true;
+  ModelSpec released = small_model(parts, 2);
+  released.architecture.scales = {1e-3, 3, 0.5, 0.7};
+
+  parts = small_parts(18, 14, 4);
   parts.attention = {.d_model = 18,
                      .heads = 2,
                      .head_width = 10,
@@ -100,6 +109,7 @@ std::vector<Lesson> lessons() {
           {"AdamwWithPoolsAndADenseLayer", pooled, adamw, 2e-3},
           {"AdafactorWithNoiseAndBiasAtOddWidths", noisy, adafactor, 2e-3},
           {"GroupedQueryAttention", grouped, adamw, 2e-3},
+          {"NormsBiasesAndScalesOfReleasedModels", released, adamw, 2e-3},
           {"LatentAttention", latent, adamw, 2e-3},
           {"AdafactorInBf16", rounded, adafactor, 0.1}};
 }

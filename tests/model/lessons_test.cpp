@@ -24,5 +24,20 @@ TEST_P(Lessons, TeachAGpuWhatTheyTeachTheCpuAndRepeatTheirBits) {
 INSTANTIATE_TEST_SUITE_P(Gpus, Lessons, ::testing::ValuesIn(kGpus),
                          [](const auto& test) { return test.param; });
 
+class NativeLessons : public Lessons {};
+
+TEST_P(NativeLessons, TeachWhatPortableKernelsTeachOnAnyRanksAndThreads) {
+  Transport alone;
+  for (const Lesson& lesson : lessons()) {
+    if (lesson.model.layer.dtype != kernels::Dtype::bf16) continue;
+    const auto found = learn(lesson, rig());
+    EXPECT_LE(farthest(found, learn(lesson, cpu_rig(world()))), lesson.tolerance);
+    EXPECT_EQ(farthest(found, learn(lesson, cpu_rig(world(), 1, GetParam()))), 0);
+    EXPECT_EQ(found.front(), learn(lesson, cpu_rig(alone, 1, GetParam())).front()) << "the losses";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Native, NativeLessons, ::testing::ValuesIn(native_sets()));
+
 }  // namespace
 }  // namespace switchyard::testing

@@ -1,9 +1,11 @@
 """Traces of logits and of counts, resampling, and a run's own trace."""
 
+import hashlib
+
 import h5py
 import numpy as np
 import pytest
-from harness import Result, assert_bitwise_equal, assert_close, assert_equal, assert_says
+from harness import CHECKOUT, Result, assert_bitwise_equal, assert_close, assert_equal, assert_says
 
 REPLAY = {"mode": "plan", "routing.source": "trace", "routing.trace": "t.h5", "record.trace": True}
 
@@ -118,3 +120,38 @@ def test_any_run_saves_its_routing_and_it_replays(switchyard, tiny, mode):
 def test_a_bad_trace_is_refused(switchyard, datasets, words):
     write(switchyard, **datasets)
     assert_says(switchyard.refused("run", switchyard.experiment(REPLAY)), "t.h5", words)
+
+
+GRANITE = {"mode": "plan", "routing.source": "trace", "routing.trace": "granite", "devices": 8}
+GRANITE |= {"batch.tokens_per_device": 512, "steps": 6}
+GRANITE |= dict.fromkeys(["model.d_model", "model.d_ff", "model.experts"])
+
+
+def test_the_shipped_trace_is_replayed_by_its_name(switchyard):
+    path = CHECKOUT / "traces/granite.h5"
+    assert path.stat().st_size < 3e6
+    with h5py.File(path) as file:
+        ids = file["expert_ids"][...].reshape(6, 8, 512, 24, 8)
+        assert len(file["domain"]) == len(set(file["token_domain"])) == 8
+        assert_equal(np.bincount(file["document"][...]), [512] * 48)
+    result = switchyard.run(GRANITE)
+    asked = (ids[..., None] == np.arange(32)).sum((2, 4))
+    assert_equal(result["routing/demand"], asked.sum(1))
+    assert_equal(result["routing/kept"], asked.clip(max=160).sum(1))  # 1.25 × 8 × 512 / 32
+    assert switchyard.figures(result.path)["settings"]["model.d_model"] == 1024
+    assert "granite" in switchyard("list", "traces").stdout
+    switchyard("place", "--topology=dgx-h100", "--loads=granite", "--devices=4", "-o", "p.json")
+
+    # A result holds only its hash, so no release may change it.
+    assert "inputs/trace" not in result
+    assert hashlib.sha256(path.read_bytes()).hexdigest().startswith("0f5b357ec27a2f37")
+    switchyard("run", result.path, "-o", "again.h5", ranks=2)
+    assert_equal(switchyard.read("again.h5")["routing/kept"], result["routing/kept"])
+
+
+def test_a_file_wins_over_the_shipped_trace_but_a_models_folder_does_not(switchyard):
+    own = switchyard.trace([[[3], [3]]], name="granite")
+    assert switchyard.run(own).first("routing/demand") == [0, 0, 0, 2, 0, 0, 0, 0]
+    (switchyard.folder / "granite").unlink()
+    (switchyard.folder / "granite").mkdir()
+    assert switchyard.run(GRANITE | {"steps": 1})["routing/demand"].shape == (1, 24, 32)

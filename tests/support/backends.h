@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "kernels/bf16_models.h"
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/cpu.h"
 #include "support/rig.h"
 
@@ -12,6 +14,13 @@ namespace switchyard::testing {
 
 [[nodiscard]] inline Rig cpu_rig(Transport& transport, int threads = 1,
                                  const std::string& instruction_set = {}) {
+  for (const auto* model : {&kModelledAvx512, &kModelledAmx}) {
+    if (instruction_set != model->name) continue;
+    const auto& code = *kernels::cpu::supported_vector_code().front();
+    return {transport,
+            std::make_unique<kernels::cpu::CpuBackend>(kernels::Threads(threads), code, model),
+            transport, threads};
+  }
   return {transport, kernels::make_cpu_backend(kernels::Threads(threads), instruction_set),
           transport, threads};
 }
@@ -24,12 +33,20 @@ inline const std::vector<std::string> kGpus = {"simulated", "cuda"};
   return instruction_sets;
 }
 
+/// This processor's, and the software models of all.
+[[nodiscard]] inline std::vector<std::string> native_sets() {
+  std::vector<std::string> names = kernels::native_instruction_sets();
+  names.insert(names.end(), {kModelledAvx512.name, kModelledAmx.name});
+  return names;
+}
+
 /// A test on a back end that may be absent.
 class OnBackend : public ::testing::Test {
  protected:
   /// For `SetUp`. `name` is an instruction set or one of `kGpus`.
   void open(const std::string& name, Transport& transport, int threads) {
     on_cpu = std::ranges::count(kGpus, name) == 0;
+    portable = on_cpu && std::ranges::count(native_sets(), name) == 0;
     if (on_cpu) {
       rig_ = std::make_unique<Rig>(cpu_rig(transport, threads, name));
       return;
@@ -48,6 +65,7 @@ class OnBackend : public ::testing::Test {
   [[nodiscard]] const Rig& rig() const { return *rig_; }
 
   bool on_cpu = true;
+  bool portable = true;  ///< the order of every sum is fixed
 
  private:
   std::unique_ptr<Rig> rig_;

@@ -7,6 +7,11 @@ Where no result has, a function raises `NoData`.
 
 from switchyard.figures._capacity import drops_against_capacity, drops_against_time
 from switchyard.figures._drawing import NoData
+from switchyard.figures._quality import (
+    quality_against_drops,
+    quality_against_time,
+    quality_by_domain,
+)
 from switchyard.figures._time import (
     measured_stragglers,
     measured_time,
@@ -28,6 +33,9 @@ __all__ = [
     "measured_time",
     "modelled_stragglers",
     "modelled_time",
+    "quality_against_drops",
+    "quality_against_time",
+    "quality_by_domain",
     "specialisation",
     "subsets",
     "traffic_matrix",
