@@ -105,12 +105,12 @@ def drops(program: Path, folder: Path, model: Any, corpus: Path, work: Path) -> 
         yield f"`{name}`", f"{ours[name]:.5f}, and {theirs:.5f} in PyTorch", close
 
 
-@torch.no_grad()
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("model", type=Path, help="a folder with granite-3.1-1b-a400m-instruct")
     parser.add_argument("corpus", type=Path, help="a corpus with its tokenizer")
     given = parser.parse_args()
+    torch.set_grad_enabled(False)
     program, folder = given.program, given.model.resolve()
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with tempfile.TemporaryDirectory() as work:

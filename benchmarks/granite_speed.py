@@ -42,21 +42,20 @@ def ours(program: Path, folder: Path, threads: int, *more: str) -> Rates:
     return {"reading": read / reading, "adding": added / adding, "load": load, "peak": peak}
 
 
-@torch.inference_mode()
 def theirs(model: Any, ids: list[int]) -> Rates:
     model(torch.tensor([ids[:8]]))  # the weights are paged in
     start = time.perf_counter()
     out = model(torch.tensor([ids]), use_cache=True, logits_to_keep=1)
     middle = time.perf_counter()
     for _ in range(ADDED):
-        out = model(out.logits.argmax(-1), past_key_values=out.past_key_values)
+        out = model(out.logits.argmax(-1), cache=out.past_key_values)
     return {
         "reading": len(ids) / (middle - start),
         "adding": ADDED / (time.perf_counter() - middle),
     }
 
 
-def llama_cpp(bench: str, gguf: str, threads: int) -> Rates:
+def llama_cpp(threads: int, bench: str, gguf: str) -> Rates:
     def rate(*words: object) -> float:
         common = ("-m", gguf, "-t", threads, "-r", 1, "-o", "json", "--no-warmup")
         return float(json.loads(output_of(bench, *common, *words))[0]["avg_ts"])
@@ -84,6 +83,7 @@ def main() -> None:
     given = parser.parse_args()
     folder, threads = given.model, given.threads
     keep_freed_memory()
+    torch.set_grad_enabled(False)
     torch.set_num_threads(threads)
     own = partial(ours, given.program, folder, threads)
     timers: dict[str, Callable[[], Rates]] = {"switchyard": own}
@@ -92,7 +92,7 @@ def main() -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
         timers[f"transformers, {name}"] = partial(theirs, model, prompt_of(folder)[1])
     if given.llama_cpp:
-        timers["llama.cpp, bf16"] = partial(llama_cpp, *given.llama_cpp, threads)
+        timers["llama.cpp, bf16"] = partial(llama_cpp, threads, *given.llama_cpp)
 
     samples, bandwidths = defaultdict(list), []
     for _ in range(given.rounds):

@@ -34,7 +34,7 @@ def documents_of(corpus: Path) -> list[tuple[str, Any]]:
 
 
 def shrink(recording: Path, output: Path) -> None:
-    """Leaves out the gate's weights, which would be four fifths of the file."""
+    """Leaves out the gate's weights, which would be most of the file."""
     with h5py.File(recording) as full, h5py.File(output, "x") as small:
         small.attrs.update({k: v for k, v in full.attrs.items() if k != "final_weights"})
         ids = full["expert_ids"][...].astype(np.int8)
@@ -46,7 +46,9 @@ def shrink(recording: Path, output: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     for name in ("model", "corpus", "output"):
         parser.add_argument(name, type=Path)
     given = parser.parse_args()

@@ -15,8 +15,11 @@ import sys
 import h5py
 import numpy as np
 import pytest
+from capture_files import json_lines
 from harness import CHECKOUT, MPIRUN, PROGRAM, assert_says, build_flags, topology_text
 from language import T5, TINY
+
+import released
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 SHORTER = "--set=steps=2 --set=batch.tokens_per_device=32"
@@ -30,7 +33,7 @@ STAND_INS = {
     "build/mpirun": f'exec {LAUNCH} -n $(($2 > 16 ? 4 : 2)) "${{@:3}}"',
     "build/sbatch": 'for i in 0 1; do SLURM_ARRAY_TASK_ID=$i bash "$2" || exit; done',
     "build/srun": 'exec "${@:2}"',
-    "build/hf": "[[ -f ${!#}/config.json ]]",  # a tiny T5 is in place already
+    "build/hf": "[[ -f ${!#}/config.json ]]",  # a tiny model is in place already
     "build/module": "",
     "scripts/corpus": "",
     "scripts/common.sh": "set -e; say() { :; }; build() { :; }; python_environment() { :; }\n"
@@ -94,6 +97,12 @@ def bring_files(switchyard, text):
         switchyard.write("ours.toml", topology_text(*tiers))
     if "out/trace.h5" in text:
         switchyard("import", "request-0.npy", "--config=config.json", "-o", "out/trace.h5")
+    if "granite" in text:
+        shape = {"num_local_experts": 32, "num_experts_per_tok": 8, "num_hidden_layers": 1}
+        released.save(folder / "granite", "granitemoe", **shape)
+    item = {"question": "?", "choices": {"text": ["a", "b"], "label": ["A", "B"]}, "answerKey": "A"}
+    for split in ("test", "train"):
+        switchyard.write(f"arc-{split}.jsonl", json_lines([item] * 4))
     if "first.h5" in text and "-o first.h5" not in text:
         switchyard.run(output="first.h5")
     if "train.ckpt" in text and "-o train.h5" not in text:

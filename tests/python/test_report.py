@@ -5,10 +5,13 @@ import csv
 import io
 import shutil
 
+import numpy as np
 import pytest
-from harness import assert_says, wait_for_steps
+from harness import assert_close, assert_says, wait_for_steps
 from language import write_corpus
 from playwright.sync_api import sync_playwright
+
+import released
 
 MARKS = "plots => plots.map(p => p.querySelectorAll('.point, .js-line, image').length)"
 HOSTILE = "</script><b onclick=x>=1&amp;"
@@ -61,6 +64,25 @@ def test_a_sweep_on_ranks(switchyard, look):
     assert_says(
         text, f"drops up to {100 * dropped:.3g}% of the assignments (factor 1)", "untrained"
     )
+
+
+def test_a_sweep_of_a_released_model_draws_its_quality(switchyard, look, corpus):
+    released.save(switchyard.folder / "model", "granitemoe")
+    given = ["routing.checkpoint=model", f"batch.corpus={released.corpus_for(switchyard, corpus)}"]
+    given += ["batch.tokens_per_device=16"]
+    words = ("sweep", "capacity-quality", "--vary=routing.top_k=2,3", "-o", "sweep")
+    assert "KL divergence" in switchyard(*words, *(f"--set={one}" for one in given)).stdout
+    page, titles, text = look("sweep")
+    assert_says(titles, "Quality against drops", "Quality against modelled", "loss by domain")
+    assert_says(text, "At worst, the loss goes from the dropless model's")
+    result = switchyard.read("sweep/capacity.factor=1.0,routing.top_k=2.h5")
+    dropless = np.nansum(result["infer/dropless_loss"] * result["infer/targets"])
+    added = result["infer/loss"][0] - dropless / result["infer/targets"].sum()
+    dropped = 100 * (1 - result["routing/kept"].sum() / result["routing/demand"].sum())
+    first = "p => [p._fullData[0].x[0], p._fullData[0].y[0]]"
+    x, y = page.locator(".js-plotly-plot").first.evaluate(first)
+    assert_close(x, dropped, 1e-9)
+    assert_close(y, added, 1e-4)
 
 
 @pytest.mark.slow
