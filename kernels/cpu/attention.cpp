@@ -167,14 +167,12 @@ std::int64_t head_count(const Attending& in) {
 }  // namespace
 
 void CpuBackend::attend(const Attending& in, Matrix out) {
-  // Each thread takes an equal part of a lone query's heads.
-  const std::int64_t part = divide_up(in.heads / in.group(), threads_.count()) * in.group();
   const std::int64_t needed = std::max(Head::scratch_floats(in), LoneQuery::scratch_floats(in));
   for_each_task(head_count(in), needed, [&](std::int64_t task, float* scratch) {
     const Window window = in.windows[task / in.heads];
     if (!LoneQuery::serves(in, window)) return Head(code_, in, task, scratch).forward(out);
-    if (const std::int64_t head = task % in.heads; head % part == 0)
-      LoneQuery(code_, in, window, head, std::min(part, in.heads - head), scratch).forward(out);
+    if (const std::int64_t head = task % in.heads; head % in.group() == 0)
+      LoneQuery(code_, in, window, head, scratch).forward(out);
   });
 }
 

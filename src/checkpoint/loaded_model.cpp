@@ -20,6 +20,8 @@ ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
   s.execute.precision = use.precision.value_or(s.execute.precision);
   if (use.sequence_length > 0) s.batch.sequence_length = use.sequence_length;
   s.batch.tokens_per_device = std::max(use.tokens_per_device, s.batch.sequence_length);
+  // All ranks must count the same devices.
+  if (use.ranks != nullptr) threads = std::ranges::min(gather_all(*use.ranks, threads));
   s.devices =
       use.devices > 0
           ? use.devices
@@ -46,7 +48,7 @@ LoadedModel::LoadedModel(const SavedModel& saved, kernels::Backend& backend,
             {},      use.ranks != nullptr ? *use.tensor_ranks : alone_},
       placements_(
           spec_.moe_layers(),
-          Placement(place_contiguous(spec_.layer.shape.experts, spec_.layer.devices()),
+          Placement(place_spread(spec_.layer.shape.experts, spec_.layer.devices()),
                     spec_.layer.devices(), spec_.layer.devices(), spec_.layer.shape.experts)),
       model_(exec_, spec_, placements_) {
   use.only_outline ? saved.load_router_biases(model_) : saved.load_weights(model_);

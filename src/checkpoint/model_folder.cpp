@@ -172,13 +172,6 @@ void take_t5_marks(const ModelConfig& config, const std::string& origin, Setting
   s.batch.sequence_length = kT5Length;
 }
 
-/// Its own context would be too long a default, and a large model reads slowly.
-void take_decoder_lengths(const ReleasedConfig& config, Settings& s) {
-  const std::int64_t limit = s.model.max_length > 0 ? s.model.max_length : config.context;
-  s.batch.sequence_length = static_cast<std::int32_t>(std::clamp<std::int64_t>(limit, 1, 2048));
-  s.train.validation_tokens = 4096;
-}
-
 }  // namespace
 
 Settings settings_of(const ReleasedConfig& config, const std::string& origin) {
@@ -187,7 +180,7 @@ Settings settings_of(const ReleasedConfig& config, const std::string& origin) {
   s.execute.d_model = s.model.d_model;
   s.execute.d_ff = s.model.d_ff;
   if (s.model.dense_d_ff == 0) s.model.dense_d_ff = s.model.d_ff;
-  config.is_t5() ? take_t5_marks(config, origin, s) : take_decoder_lengths(config, s);
+  if (config.is_t5()) take_t5_marks(config, origin, s);
   const AttentionShape attention = attention_of(s.model, s.model.d_model);
   if (const auto fault = attention_fault(attention))
     refuse("{}: gives {} = {}{}", origin, fault->key, value_of(s, fault->key), fault->reason);

@@ -24,6 +24,12 @@ SavedModel::SavedModel(const Input& input)
   Settings::Model& m = settings_.model;
   m.d_model = settings_.execute.d_model;
   m.d_ff = settings_.execute.d_ff;
+  // A released model's own context would be too long a default, and that of a short tuning run
+  // would make it look worse than it was.
+  if (!file_->origin().empty()) {
+    settings_.batch.sequence_length = std::min(context(), 2048);
+    settings_.train.validation_tokens = 4096;
+  }
   const AttentionShape attention = attention_of(m, m.d_model);
   m.head_width = attention.head_width;
   if (attention_fault(attention) || m.buckets.max_distance <= m.buckets.count / 2 ||
@@ -45,6 +51,11 @@ SavedModel SavedModel::cut_to(Subset subset) const {
 std::int64_t SavedModel::window() const {
   const bool limited = settings_.model.kind == ModelKind::decoder && file_->origin().empty();
   return limited ? settings_.batch.sequence_length : INT32_MAX;
+}
+
+std::int32_t SavedModel::context() const {
+  const std::int32_t limit = settings_.model.max_length;
+  return std::min(file_->origin().context(file_->name()), limit > 0 ? limit : INT32_MAX);
 }
 
 std::vector<std::int32_t> SavedModel::end_tokens() const {

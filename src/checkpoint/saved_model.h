@@ -22,7 +22,8 @@ class SavedModel {
   [[nodiscard]] SavedModel cut_to(Subset subset) const;
 
   [[nodiscard]] const ModelFile& file() const { return *file_; }
-  /// Those of its training run, but with the widths that really ran in `[model]`.
+  /// Those of its training run, but with the widths that really ran in `[model]`. A released model
+  /// has lengths that do not depend on any run.
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] Architecture architecture() const {
     return executed_architecture(settings_, file_->vocabulary());
@@ -35,6 +36,8 @@ class SavedModel {
   /// The most tokens that it sees at once. That limits only a decoder that was trained from
   /// scratch.
   [[nodiscard]] std::int64_t window() const;
+  /// The tokens that a released model was made for; INT32_MAX for any other.
+  [[nodiscard]] std::int32_t context() const;
   /// Those after which generation stops.
   [[nodiscard]] std::vector<std::int32_t> end_tokens() const;
 

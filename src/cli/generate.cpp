@@ -96,7 +96,11 @@ void generate_command(const Options& options, const Job& job) {
   options.only_with({"kernels"}, !on_gpu, "--backend cpu");
   const SavedModel saved(model_named(options.operands(1, 1).front()));
   const Arithmetic arithmetic(options, job, kernels::Dtype::fp32);
-  check_weights_fit(saved, job, arithmetic.precision);
+  if (on_gpu) {
+    check_weights_fit_gpu(saved, job, arithmetic.precision);
+  } else {
+    check_weights_fit(saved, job, arithmetic.precision);
+  }
   const std::vector<std::string> domain = domain_of(options, saved.file());
   const bool streams = !options.has("json") && request.prompts.size() == 1;
   if (streams) {

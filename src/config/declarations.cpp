@@ -263,7 +263,7 @@ std::vector<Setting> declare() {
      "The optimiser.", "\"adamw\"; in T5, \"adafactor\""},
     {"train.learning_rate", number(FIELD(train.optimizer.schedule.peak), 0, 1e30),
      "Peak learning rate. Adafactor's is relative to the size of each matrix's weights.",
-     "0.005; with Adafactor, 0.05"},
+     "0.005; with Adafactor, 0.05; for a released decoder, 1e-5 and 1e-4"},
     {"train.warmup_steps", integer(FIELD(train.optimizer.schedule.warmup_steps), 0, kMaxSteps),
      "Steps over which the learning rate rises to its peak."},
     {"train.decay", choice(FIELD(train.optimizer.schedule.decay), {"none", "inverse-sqrt", "linear", "cosine"}),

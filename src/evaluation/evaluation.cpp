@@ -24,7 +24,12 @@ Evaluation evaluate_model(const SavedModel& saved, const Corpus& corpus,
   };
   const auto loaded = runner.load(saved, use);
   LoadedModel& full = *loaded;
-  Evaluation found{saved, corpus, request.domains, score(*full, request.domains), request.rule};
+  Evaluation found{saved,
+                   corpus,
+                   request.domains,
+                   score(*full, request.domains),
+                   full->spec().sequence_length,
+                   request.rule};
   found.kept = found.full;
   if (request.clusters > 0) {
     found.clustering = cluster_tokens(*full, corpus, held_out_in(corpus, found.domains),

@@ -23,6 +23,7 @@ struct Evaluation {
   const Corpus& corpus;
   std::vector<std::int32_t> domains;  ///< those that were scored
   Validation full = {};
+  std::int32_t sequence_length = 0;
   // With a subset. The lists are by the corpus's domain.
   std::optional<SubsetRule> rule = {};
   std::vector<ChosenSubset> chosen = {};

@@ -44,6 +44,12 @@ std::vector<std::int32_t> ModelText::encode(std::string_view text) const {
   return ids;
 }
 
+std::vector<std::int32_t> ModelText::encode_open(std::string_view text) const {
+  std::vector<std::int32_t> ids = encode(text);
+  ids.resize(ids.size() - tokenizer_->appended() - (marked_ ? 1 : 0));
+  return ids;
+}
+
 std::string ModelText::decode(std::span<const std::int32_t> ids) const {
   if (!marked_) return tokenizer_->decode(ids);
   const std::int32_t unknown = tokenizer_->specials().unknown;

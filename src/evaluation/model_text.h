@@ -13,6 +13,8 @@ class ModelText {
 
   /// For T5, with the end token last.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
+  /// Of a text that goes on: without what would mark its end.
+  [[nodiscard]] std::vector<std::int32_t> encode_open(std::string_view text) const;
   /// A first space is kept. Ids that stand for no text, such as the end, give none.
   [[nodiscard]] std::string decode(std::span<const std::int32_t> ids) const;
 

@@ -142,6 +142,10 @@ TaskItem plain(const JsonSection& row) {
   const Texts choices = texts_of(row["choices"]);
   const JsonSection answer = any_of(row, {"gold", "answer", "label"});
   const bool by_text = answer.value().is_string() && std::ranges::count(choices, answer.text()) > 0;
+  for (std::size_t i = 0; by_text && i < choices.size(); ++i) {
+    answer.expect(answer.text() != std::to_string(i) || answer.text() == choices[i],
+                  "a number without quotes, since it could be a choice's text or its place");
+  }
   return asking(question.is_null() ? given.text() : as_question(question.text()), choices,
                 by_text ? static_cast<std::int32_t>(std::ranges::find(choices, answer.text()) -
                                                     choices.begin())

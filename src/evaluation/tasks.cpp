@@ -22,9 +22,7 @@ class Questions {
       : request_(request),
         words_(saved),
         encodes_(saved.architecture().has_encoder()),
-        window_(std::min<std::int64_t>(saved.window(), saved.settings().model.max_length > 0
-                                                           ? saved.settings().model.max_length
-                                                           : INT32_MAX)) {
+        window_(std::min<std::int64_t>(saved.window(), saved.context())) {
     for (const TaskItem& item : source().items) {
       std::vector<const TaskItem*>& own = shots_[item.description];
       if (std::ssize(own) < request.shots) own.push_back(&item);
@@ -77,11 +75,9 @@ class Questions {
                                   const TaskFile& file, const TaskItem& item) const {
     const std::string_view given = without_trailing_space(context);
     const std::string whole = context + ' ' + continuation;
-    TokenPair pair{words_.encode(given),
-                   words_.encode(encodes_ ? whole.substr(given.size()) : whole)};
-    if (encodes_) {
-      pair.scored.pop_back();  // the end token
-    } else {
+    TokenPair pair{encodes_ ? words_.encode(given) : words_.encode_open(given),
+                   words_.encode_open(encodes_ ? whole.substr(given.size()) : whole)};
+    if (!encodes_) {
       pair.scored.erase(
           pair.scored.begin(),
           pair.scored.begin() + std::min(std::ssize(pair.given), std::ssize(pair.scored)));

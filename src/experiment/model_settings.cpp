@@ -55,7 +55,7 @@ void inherit_routing(Experiment& x, const SavedModel& saved) {
   x.places.emplace("model.dense_blocks", saved.file().name());
 }
 
-void derive_training(Experiment& x) {
+void derive_training(Experiment& x, bool tunes_a_release) {
   Settings& s = x.settings;
   x.derive("execute.backward", s.execute.backward, true);
   s.execute.backward = true;
@@ -63,7 +63,11 @@ void derive_training(Experiment& x) {
   if (s.corrupts_spans())
     x.derive("train.optimizer", optimizer.optimizer, kernels::Optimizer::adafactor);
   const bool adafactor = optimizer.optimizer == kernels::Optimizer::adafactor;
-  if (adafactor) x.derive("train.learning_rate", optimizer.schedule.peak, 0.05);
+  if (tunes_a_release) {
+    x.derive("train.learning_rate", optimizer.schedule.peak, adafactor ? 1e-4 : 1e-5);
+  } else if (adafactor) {
+    x.derive("train.learning_rate", optimizer.schedule.peak, 0.05);
+  }
   if (optimizer.schedule.ends())
     x.derive("train.decay_steps", optimizer.schedule.decay_steps, s.steps);
   x.derive("whole.optimizer", s.whole.layout.optimizer,
@@ -133,7 +137,8 @@ void derive_model(Experiment& x, const SavedModel* saved) {
     derive_attention(x);
     x.derive("model.dense_d_ff", s.model.dense_d_ff, s.execute.d_ff);
   }
-  if (s.mode == Mode::train) derive_training(x);
+  if (s.mode == Mode::train)
+    derive_training(x, saved != nullptr && !saved->file().origin().empty());
 }
 
 }  // namespace switchyard

@@ -138,6 +138,9 @@ void check_masking(const Experiment& x) {
   }
 }
 
+constexpr std::array kCountedPrecisions = {"model.precision", "exchange.dispatch_precision",
+                                           "exchange.combine_precision"};
+
 /// What a sequence would be if it divided the batch.
 std::int32_t usual_length(const Experiment& x) {
   const auto file =
@@ -209,7 +212,10 @@ void note_training(Experiment& x) {
   const auto idle = [&](bool holds, std::initializer_list<const char*> keys, const char* because) {
     if (holds) note_idle(x, keys, because);
   };
-  const auto note_default_drops = [&](const SavedModel& saved) {
+  const auto note_released = [&](const SavedModel& saved) {
+    note(s.batch.sequence_length > saved.context(),
+         fmt::format("the model was made for sequences of only {}",
+                     counted(saved.context(), "token")));
     note(s.has_model() && !saved.file().origin().empty() && s.model.experts > 1 &&
              !s.capacity.dropless() && !x.was_given("capacity.factor") &&
              !x.was_given("capacity.slots"),
@@ -220,7 +226,7 @@ void note_training(Experiment& x) {
   if (x.inputs.contains("routing.checkpoint")) {
     const SavedModel saved(x.inputs.at("routing.checkpoint"));
     const Settings& trained = saved.settings();
-    note_default_drops(saved);
+    note_released(saved);
     std::ranges::copy(saved.file().notes(), std::back_inserter(x.notes));
     note(s.routing.gate.top_k != trained.routing.gate.top_k,
          fmt::format("the checkpoint was trained with routing.top_k = {}",
@@ -234,7 +240,7 @@ void note_training(Experiment& x) {
   }
   if (x.inputs.contains("train.init")) {
     const SavedModel start(x.inputs.at("train.init"));
-    note_default_drops(start);
+    note_released(start);
     for (const char* key : {"balance.method", "balance.scope"}) {
       note(!x.was_given(key) && !is_default(start.settings(), key),
            fmt::format("train.init was trained with {} = {}, but this run has {}", key,
@@ -245,6 +251,11 @@ void note_training(Experiment& x) {
            s.batch.sequence_length < std::min(s.batch.tokens_per_device, usual_length(x)) / 2,
        fmt::format("sequences have only {}, since they must divide batch.tokens_per_device",
                    counted(s.batch.sequence_length, "token")));
+  note(s.has_model() &&
+           std::ranges::any_of(kCountedPrecisions,
+                               [&](const char* key) { return value_of(s, key) == "fp8"; }),
+       "fp8 changes only the bytes and times that are counted; nothing is rounded to it, so the "
+       "loss leaves out what it would cost");
   note_t5(x);
   idle(s.model.kv_rank == 0, {"model.rope_width", "model.value_width"},
        "without model.kv_rank attention is not latent");

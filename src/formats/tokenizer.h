@@ -30,6 +30,8 @@ class Tokenizer {
 
   /// With the tokens that a tokenizer.json puts around every text.
   [[nodiscard]] virtual std::vector<std::int32_t> encode(std::string_view text) const = 0;
+  /// How many of those follow the text.
+  [[nodiscard]] virtual std::size_t appended() const { return 0; }
   /// As the continuation of some text: a first space is kept. Special tokens give no text.
   [[nodiscard]] virtual std::string decode(std::span<const std::int32_t> tokens) const = 0;
   [[nodiscard]] virtual std::int32_t vocabulary() const = 0;

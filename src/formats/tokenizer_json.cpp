@@ -147,6 +147,7 @@ class JsonTokenizer final : public Tokenizer {
     return as_valid_utf8(bytes);
   }
 
+  [[nodiscard]] std::size_t appended() const override { return after_.size(); }
   [[nodiscard]] std::int32_t vocabulary() const override { return vocabulary_; }
   [[nodiscard]] Specials specials() const override { return {}; }
 

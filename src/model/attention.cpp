@@ -155,10 +155,10 @@ void Attention::forward(Matrix x, const AttentionMetadata& metadata, Matrix out)
 
   KvCache* const cache = shape_.cross ? nullptr : metadata.cache;
   if (cache != nullptr) shared_.positions.reach(cache->room());
-  kernels::Attending in = operands(cache != nullptr ? cache->windows() : metadata.windows);
-  if (cache != nullptr) in.key_value = cache->append(number_, in.key_value);
+  const kernels::Attending in = operands(metadata.windows);
   const Matrix mixed = mixed_.shape(x.rows, w_out_.parameter().shape.inputs, x.dtype);
-  backend_.attend(in, output_map_ ? shared_.wide.shape_like(query) : mixed);
+  const Matrix attended = output_map_ ? shared_.wide.shape_like(query) : mixed;
+  cache != nullptr ? cache->attend(number_, in, attended) : backend_.attend(in, attended);
   if (output_map_) output_map_->forward(shared_.wide.view(), mixed);
   w_out_.multiply(mixed, out);
   if (out_bias_) out_bias_->add_to(out, shared_.work);

@@ -35,6 +35,15 @@ SlotTable place_round_robin(std::int32_t experts, std::int32_t devices) {
   return table;
 }
 
+SlotTable place_spread(std::int32_t experts, std::int32_t devices) {
+  SlotTable table = empty_table(experts, devices);
+  for (std::int64_t e = 0; e < experts; ++e) {
+    const std::int64_t device = e * devices / experts;
+    table.experts[device * table.slots() + e - divide_up(device * experts, devices)] = ExpertId(e);
+  }
+  return table;
+}
+
 SlotTable place_random(std::int32_t experts, std::int32_t devices, const RandomStream& stream) {
   SlotTable table = place_contiguous(experts, devices);
   const Shuffle shuffle(stream, experts);

@@ -16,6 +16,9 @@ namespace switchyard {
 [[nodiscard]] SlotTable place_contiguous(std::int32_t experts, std::int32_t devices);
 /// Expert e is on device e mod devices.
 [[nodiscard]] SlotTable place_round_robin(std::int32_t experts, std::int32_t devices);
+/// As contiguous, but the devices with one more are spread evenly, so that any equal runs of
+/// devices hold nearly equally many.
+[[nodiscard]] SlotTable place_spread(std::int32_t experts, std::int32_t devices);
 /// As contiguous, with the experts shuffled.
 [[nodiscard]] SlotTable place_random(std::int32_t experts, std::int32_t devices,
                                      const RandomStream& stream);

@@ -61,6 +61,14 @@ std::vector<std::int32_t> FolderFiles::end_tokens(const std::string& where) cons
   return {};
 }
 
+std::int32_t FolderFiles::context(const std::string& where) const {
+  if (empty()) return INT32_MAX;
+  const std::string origin = where + " (config.json)";
+  const nlohmann::json config = parse_config_json(at("config.json"), origin);
+  const JsonSection tokens = JsonSection(config, origin)["max_position_embeddings"];
+  return tokens.is_null() ? INT32_MAX : tokens.whole(1, INT32_MAX);
+}
+
 std::string changed_config(std::string_view text, const std::string& where,
                            const ConfigChanges& changes) {
   nlohmann::json config = parse_config_json(text, where);

@@ -19,6 +19,8 @@ struct FolderFiles : std::map<std::string, std::string> {
   [[nodiscard]] std::string json() const;
   /// The tokens after which generation stops.
   [[nodiscard]] std::vector<std::int32_t> end_tokens(const std::string& where) const;
+  /// The tokens that the model was made for; INT32_MAX if its config does not say.
+  [[nodiscard]] std::int32_t context(const std::string& where) const;
 };
 
 /// What pruning, upcycling or training may have changed in a model.

@@ -107,7 +107,6 @@ ReleasedConfig parse_released_config(std::string_view text, const std::string& o
   ReleasedConfig released{
       {},
       family.names,
-      config.count({"max_position_embeddings"}, 2048),
       std::min<std::int64_t>(config.count({"num_nextn_predict_layers", "num_mtp_layers"}, 0), 64)};
   released.names.interleaved_rope = config.flag({"rope_interleave"}, false);
   static_cast<ModelConfig&>(released) = std::move(config.out);

@@ -9,7 +9,6 @@ namespace switchyard {
 struct ReleasedConfig : ModelConfig {
   // Of a decoder-only model.
   TensorNames names = {};
-  std::int64_t context = 0;            ///< the tokens that it was made for
   std::int64_t prediction_layers = 0;  ///< for multi-token prediction, after the others
 
   [[nodiscard]] bool is_t5() const { return family == "t5" || family == "switch_transformers"; }

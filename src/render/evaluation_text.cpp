@@ -120,6 +120,9 @@ std::string selector_words(Selector selector, const std::string& text) {
 std::string describe_evaluation(const Evaluation& found) {
   const Settings& s = found.model.settings();
   std::vector<Row> head = {{"model", model_words(found.model)}, {"corpus", found.corpus.name()}};
+  head.push_back({"sequences", "of up to " + counted(found.sequence_length, "token")});
+  if (found.sequence_length > found.model.context())
+    head.back().back() += ", though the model was made for " + with_commas(found.model.context());
   if (!found.model.file().domains().empty())
     head.push_back({"routing", "by each document's domain"});
   if (found.rule) head.push_back({"subset", subset_words(found, *found.rule)});
@@ -143,6 +146,7 @@ std::string to_json(const Evaluation& found) {
               {"parameters", static_cast<std::int64_t>(
                                  count_parameters(found.model.spec().architecture).total())},
               {"experts", s.model.experts},
+              {"sequence_length", found.sequence_length},
               {"loss", mean_loss(found.kept)}};
   if (found.rule) {
     all["whole_loss"] = mean_loss(found.full);

@@ -4,26 +4,12 @@
 #include "model/domain_means.h"
 #include "model/trainer.h"
 #include "record/checksum.h"
+#include "run/dropless_model.h"
 #include "run/modes.h"
 #include "sources/examples.h"
 
 namespace switchyard {
 namespace {
-
-/// Without drops, and with the gate that the model has itself.
-Settings as_trained(Settings s, const Settings& trained) {
-  s.routing.gate = trained.routing.gate;
-  s.routing.gate.second_threshold = 0;
-  s.routing.gate.reroute_rounds = 0;
-  s.capacity = {.factor = std::nullopt};
-  if (s.exchange.format == DispatchFormat::padded) s.exchange.format = DispatchFormat::exact;
-  return s;
-}
-
-bool changes_output(const std::string& key) {
-  return key == "capacity.factor" ||
-         (key.starts_with("routing.") && key != "routing.jitter" && key != "routing.pool");
-}
 
 /// A saved model reads the corpus, with its experts as placed. What one layer drops, the next does
 /// not see.
@@ -73,12 +59,11 @@ class InferMode final : public Stepper {
         std::make_unique<Transformer>(exec_, saved_.to_run(experiment_.model_spec()), placements_);
     saved_.load_weights(*model_);
     model_->domain_mask() = saved_.domain_mask(corpus_.domains());
-    const Settings& s = experiment_.settings;
-    const Settings own = as_trained(s, saved_.settings());
-    if (!s.record.divergence || !differing_setting(s, own, changes_output)) return;
-    const LayerSpec layer = layer_spec(own, experiment_.topology.node_size());
+    const auto own = dropless_model(experiment_.settings, saved_.settings());
+    if (!own) return;
+    const LayerSpec layer = layer_spec(*own, experiment_.topology.node_size());
     dropless_ = std::make_unique<Transformer>(
-        exec_, saved_.to_run(model_spec(own, layer, experiment_.vocabulary)), placements_);
+        exec_, saved_.to_run(model_spec(*own, layer, experiment_.vocabulary)), placements_);
     dropless_->share_weights(*model_);
   }
 

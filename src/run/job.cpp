@@ -69,6 +69,8 @@ Job::Job(Transport& transport_, std::int32_t threads, std::string instruction_se
     const std::size_t found = find_name(asked, sets, "--instruction-set", "instruction set");
     (found < sets.size() - native.size() ? instruction_set : native_set) = sets[found];
   }
+  const auto theirs = gather_all(transport, std::hash<std::string>()(native_set));
+  if (std::ranges::count(theirs, theirs.front()) < std::ssize(theirs)) native_set.clear();
 
   struct Host {
     cpu_set_t cores{};

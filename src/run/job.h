@@ -19,7 +19,7 @@ struct Process {
 };
 
 inline constexpr const char* kNoNativeKernels =
-    "this processor has neither AVX-512 BF16 nor AMX, so the native kernels are the portable ones";
+    "native kernels need AMX on all ranks, or AVX-512 BF16 on all, so the portable ones run";
 
 /// The processes that run experiments together. Nothing here but `native_set` changes a result's
 /// bits.
@@ -30,7 +30,7 @@ struct Job {
 
   Transport& transport;
   std::string instruction_set;
-  std::string native_set;  ///< for native kernels; empty if this processor has none
+  std::string native_set;  ///< for native kernels; empty unless all ranks have the same
   std::string command;
   std::vector<Process> processes;  ///< by rank
   bool bound_too_tightly = false;  ///< some rank has more threads than cores that it may use

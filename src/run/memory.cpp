@@ -9,6 +9,7 @@
 #include "kernels/cpu/cpu.h"
 #include "layer/dispatcher.h"
 #include "layer/parameters.h"
+#include "run/dropless_model.h"
 #include "run/modes.h"
 #include "sources/trace_source.h"
 #include "store/trace.h"
@@ -63,6 +64,12 @@ double loaded_bytes(const SavedModel& saved, kernels::Dtype precision, double ex
   return packed *
              (count_parameters(model).with_experts(experts) - (model.tied_embeddings ? 0 : table)) +
          stored * table;
+}
+
+/// cuBLAS needs both factors in one dtype.
+double loaded_gpu_bytes(const SavedModel& saved, kernels::Dtype precision, double experts) {
+  const bool widened = saved.file().is_bf16() && precision == kernels::Dtype::fp32;
+  return (widened ? 2 : 1) * loaded_bytes(saved, precision, experts);
 }
 
 double moments_a_weight(const Settings& s) {
@@ -235,16 +242,17 @@ class Estimator {
     const ModelSpec model = experiment_.model_spec();
     const SavedModel saved(experiment_.inputs.at("routing.checkpoint"));
     const auto hosted = static_cast<double>(Hosted(placement_, hosting_, rank_).experts.size());
-    const double weights = loaded_bytes(saved, spec_.dtype, hosted);
-    const bool widened =
-        s_.uses_gpus() && saved.file().is_bf16() && spec_.dtype == kernels::Dtype::fp32;
-    need.weights = widened ? 2 * weights : weights;
+    need.weights = (s_.uses_gpus() ? loaded_gpu_bytes : loaded_bytes)(saved, spec_.dtype, hosted);
     const double logits = 4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
     need.activations += devices_ * spec_.tokens * widest_block_bytes(model) + logits;
     need.routing += (layers_ - 1) * devices_ * (routed() + 4 * choices_);
-    if (s_.record.divergence && !spec_.capacity.dropless()) {
-      need.activations *= 2;
-      need.routing *= 2;
+    if (const auto dropless = dropless_model(s_, saved.settings())) {
+      Experiment other = experiment_;
+      other.settings = *dropless;
+      const Footprint more = estimate_memory(other, rank_, static_cast<std::int32_t>(ranks_),
+                                             static_cast<std::int32_t>(threads_));
+      need.activations += more.activations;
+      need.routing += more.routing;
     }
     need.records +=
         4.0 * spec_.shape.d_model * model.architecture.vocabulary;  // on its way from the file
@@ -410,6 +418,15 @@ void check_weights_fit(const SavedModel& saved, const Job& job, kernels::Dtype p
   if (each > own.own_memory) {
     refuse("{}: its weights take {} a rank, but ulimit -v is {}", saved.file().name(),
            format_bytes(each), format_bytes(own.own_memory));
+  }
+}
+
+void check_weights_fit_gpu(const SavedModel& saved, const Job& job, kernels::Dtype precision) {
+  const auto share = divide_up(saved.settings().model.experts, job.transport.ranks());
+  const double need = loaded_gpu_bytes(saved, precision, static_cast<double>(share));
+  if (const double free = job.gpu().facts().free_memory; need > free) {
+    refuse("{}: its weights take {} on a GPU that has {} free; use more ranks, or --precision bf16",
+           saved.file().name(), format_bytes(need), format_bytes(free));
   }
 }
 

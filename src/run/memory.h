@@ -35,6 +35,7 @@ struct Footprint {
 /// `copies` of it are held at once.
 void check_weights_fit(const SavedModel& saved, const Job& job, kernels::Dtype precision,
                        double copies = 1);
+void check_weights_fit_gpu(const SavedModel& saved, const Job& job, kernels::Dtype precision);
 
 /// The needs of a whole job.
 struct MemoryNeed {

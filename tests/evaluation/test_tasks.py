@@ -1,12 +1,14 @@
 """`evaluate --tasks`: each form's prompt, written out by hand, is scored in transformers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
 from capture_files import json_lines
 from harness import assert_close, assert_equal, assert_says
+from tokenizers.processors import TemplateProcessing
 
 import released
 
@@ -169,6 +171,28 @@ def test_a_subset_is_chosen_on_the_shots(switchyard, scored, granite):
         assert_close(item["log_likelihoods"], own, 1e-5)
 
 
+def test_a_question_is_cut_to_the_context_and_gets_no_end_token(switchyard, granite):
+    folder = switchyard.folder / "model"
+    shutil.copytree(granite[0], folder)
+    released.configure(folder, max_position_embeddings=8)
+    tokenizer = released.tokenizer()
+    ids = tokenizer.encode("hen cow barn hay egg mud oat Tide Gull Fog pi").ids
+    tokenizer.post_processor = TemplateProcessing("$A <end>", special_tokens=[("<end>", 0)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    item = {
+        "query": "hen cow barn hay egg mud oat Tide Gull Fog",
+        "choices": ["pi", "3"],
+        "gold": 0,
+    }
+    switchyard.write("task.jsonl", json_lines([item]))
+    found = json.loads(switchyard("evaluate", "model", "--tasks=task.jsonl", "--json").stdout)
+    count = len(released.tokenizer().encode(" pi").ids)
+    logs = granite[1](torch.tensor([ids[-9:-1]])).logits[0, -count:].log_softmax(-1)
+    expected = logs[torch.arange(count), ids[-count:]].sum().item()
+    assert found["shortened_items"] == 1
+    assert_close(found["by_item"][0]["log_likelihoods"][0], expected, 1e-5)
+
+
 def test_line_ends_and_empty_lines_change_no_score(scored):
     found = scored("\ufeff" + json_lines(ITEMS).replace("\n", "\r\n\r\n"))
     for ours, clean in zip(found["by_item"], scored(ITEMS)["by_item"], strict=True):
@@ -183,6 +207,7 @@ def test_line_ends_and_empty_lines_change_no_score(scored):
         (json_lines([ITEMS[0], FORMS["arc"][0]]), (), ["task.jsonl:2", "arc", "plain"]),
         (json_lines([{"text": "hen"}]), (), ["task.jsonl:1", "no multiple-choice item"]),
         (json.dumps(ITEMS, indent=1), (), ["task.jsonl:1", "JSON Lines"]),
+        (json_lines([ITEMS[0] | {"choices": ["4", "0"], "gold": "0"}]), (), ["without quotes"]),
         ("\n", (), ["has no items"]),
         (json_lines(ITEMS[:2]), ("--shots=2",), ["all of its items are shots"]),
         (json_lines(ITEMS), ("--keep=0.5",), ["--shots"]),

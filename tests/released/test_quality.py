@@ -1,6 +1,7 @@
 """`infer` on a released model: loss and divergence under drops, against a PyTorch hook."""
 
 import json
+import re
 
 import model_oracle
 import numpy as np
@@ -146,6 +147,44 @@ def test_evaluate_has_transformers_loss_on_any_ranks(switchyard, granite):
     for more in (("--clusters=3",), ("--keep=0.5",), ("--keep=0.5", "--select=easy-ep")):
         alone = switchyard(*words, *more, "--json").stdout
         assert switchyard(*words, *more, "--json", ranks=3).stdout == alone
+
+
+def test_ranks_with_unequal_threads_share_the_text_and_the_experts(switchyard, granite):
+    folder, text = granite[1]["routing.checkpoint"], granite[1]["batch.corpus"]
+    words = ("evaluate", folder, "--corpus", text, "--json", "--sequence-length=64", "--clusters=0")
+    threads = ["sh", "-c", 'exec "$@" --threads=$((1 + 2 * OMPI_COMM_WORLD_RANK))', "sh"]
+    assert switchyard(*words, ranks=2, wrapper=threads).stdout == switchyard(*words).stdout
+
+
+def test_a_tuned_model_is_read_as_its_parent_was_and_tuned_gently(switchyard, granite):
+    folder, text = granite[1]["routing.checkpoint"], granite[1]["batch.corpus"]
+    settings = granite[1] | {"mode": "train", "routing.checkpoint": None, "train.init": folder}
+    tuned = switchyard.run(settings | {"train.validation_tokens": 30}).path
+    assert switchyard.figures(tuned)["settings"]["train.learning_rate"] == 1e-5
+    parent, child = (
+        json.loads(switchyard("evaluate", path, "--corpus", text, "--json").stdout)
+        for path in (folder, tuned)
+    )
+    assert parent["sequence_length"] == child["sequence_length"] == 256
+    assert parent["domains"]["sea"]["tokens"] == child["domains"]["sea"]["tokens"]
+
+
+def test_a_loss_that_would_mislead_gets_a_note(switchyard, granite):
+    long = {"batch.tokens_per_device": 300, "batch.sequence_length": 300, "steps": 1}
+    result = switchyard.run(granite[1] | long | {"exchange.dispatch_precision": "fp8"})
+    notes = " ".join(switchyard.figures(result.path)["notes"])
+    assert_says(notes, "made for sequences of only 256 tokens", "nothing is rounded")
+
+
+def test_the_memory_estimate_counts_the_dropless_model(switchyard, granite):
+    def need(more):
+        large = {"batch.tokens_per_device": 24 << 12, "capacity.factor": "dropless"}
+        said = switchyard("run", switchyard.experiment(granite[1] | large | more), "--dry-run")
+        number, unit = re.search(r"memory.*?([\d.]+) ([MG])B", said.stdout).groups()
+        return float(number) * (1000 if unit == "G" else 1)
+
+    lower = {"routing.top_k": 1}
+    assert need(lower) > need({}) > need(lower | {"record.divergence": False})
 
 
 def test_a_corpus_of_another_tokenizer_is_refused(switchyard, granite, corpus):

@@ -133,7 +133,8 @@ def test_a_models_name_gets_the_download_command(switchyard, corpus):
         assert_says(switchyard.refused(*words), f"hf download {name}")
 
 
-def test_a_rank_reads_only_its_own_experts(switchyard, folder):
+def test_a_rank_reads_only_its_own_experts(switchyard, corpus, folder):
+    text = corpus_for(switchyard, corpus)
     tensors = load_file(folder / "model.safetensors")
     earlier = STACKED.replace("layers.1", "layers.0")
     tensors[earlier][5], tensors[STACKED][0] = torch.nan, torch.nan
@@ -141,3 +142,6 @@ def test_a_rank_reads_only_its_own_experts(switchyard, folder):
     # Of two errors, the lower rank's is reported: so rank 0 never met the earlier one.
     assert_says(refusal(switchyard), earlier)
     assert_says(refusal(switchyard, ranks=2), STACKED)
+    # Also where a rank has more devices than there are experts.
+    words = ("evaluate", "model", "--corpus", text, "--sequence-length=16")
+    assert_says(switchyard.refused(*words, ranks=2), STACKED)
