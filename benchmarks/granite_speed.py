@@ -48,7 +48,7 @@ def theirs(model: Any, ids: list[int]) -> Rates:
     out = model(torch.tensor([ids]), use_cache=True, logits_to_keep=1)
     middle = time.perf_counter()
     for _ in range(ADDED):
-        out = model(out.logits.argmax(-1), cache=out.past_key_values)
+        out = model(out.logits.argmax(-1), cache=out.cache)
     return {
         "reading": len(ids) / (middle - start),
         "adding": ADDED / (time.perf_counter() - middle),
@@ -118,9 +118,10 @@ def main() -> None:
         ),
     )
     size = sum(map(os.path.getsize, folder.glob("*.safetensors")))
-    streamed = bytes_a_token(model.config) * found["switchyard", "adding"]
-    bandwidth, peak = statistics.median(bandwidths), max(samples["switchyard", "peak"])
-    print(f"Adding reads {streamed / 1e9:.1f} GB/s, {streamed / bandwidth:.0%} of the bandwidth.")
+    for rate, bandwidth in zip(samples["switchyard", "adding"], bandwidths, strict=True):
+        streamed = bytes_a_token(model.config) * rate
+        print(f"Adding reads {streamed / 1e9:.1f} GB/s, {streamed / bandwidth:.0%} of the probe's.")
+    peak = max(samples["switchyard", "peak"])
     print(f"The peak of memory is {peak / 1e9:.2f} GB, {peak / size:.2f} times the weights' files.")
     print(f"Loading takes {found['switchyard', 'load']:.1f} s.")
 

@@ -90,6 +90,7 @@ void add_inference(const Inference& inference, Json& run) {
   run["dropless_loss"] = inference.all.dropless_loss;
   run["divergence"] = inference.all.divergence;
   for (const Quality& one : inference.domains) {
+    run["domain_targets"][one.domain] = std::llround(one.targets);
     run["domain_infer_loss"][one.domain] = one.loss;
     run["domain_dropless_loss"][one.domain] = one.dropless_loss;
     run["domain_divergence"][one.domain] = one.divergence;

@@ -198,6 +198,9 @@ Input model_named(const std::filesystem::path& path) {
 }
 
 std::filesystem::path checkpoint_named(const std::filesystem::path& path) {
+  if (is_regular_file(path) &&
+      (path.extension() == ".safetensors" || path.filename() == "config.json") && !is_hdf5(path))
+    refuse("{}: is one file of a model; name the folder that holds it", path.string());
   if (!is_regular_file(path) || !is_hdf5(path) || !is_result(path)) return path;
   const Result result(path);
   const Settings recorded = settings_of(result);

@@ -128,6 +128,12 @@ class Exporter {
 
   [[nodiscard]] std::string trace() const {
     const TraceShape shape = export_trace(result_, options_.text("output"), options_.has("force"));
+    if (s_.has_model() && !s_.capacity.dropless()) {
+      fmt::print(
+          stderr,
+          "note: this run had a capacity, and what it dropped changed the choices of later "
+          "layers; for the model's own routing, record with capacity.factor = \"dropless\"\n");
+    }
     return fmt::format("a trace of {} in {}, top {}. It replays as {} of {} with {} each",
                        counted(shape.rows, "token"), counted(shape.layers, "layer"), shape.width,
                        counted((last_ + 1) * s_.batches_a_step(), "step"),

@@ -20,8 +20,10 @@ Usage generate_usage() {
         "the text to continue; for T5, the encoder's input. Repeat it for a batch", true},
        {"max-tokens", "N", "the most tokens to add (default 64)"},
        {"ignore-end", "", "go on past an end token"},
-       {"temperature", "T", "draw the tokens, with logits divided by T (default 0: the likeliest)"},
-       {"top-k", "N", "draw only from the N likeliest"},
+       {"temperature", "T",
+        "draw the tokens, with logits divided by T (default 0, the likeliest; 1 with --top-k or "
+        "--top-p)"},
+       {"top-k", "N", "draw only from the N likeliest tokens; this is not the router's k"},
        {"top-p", "SHARE", "draw only from the fewest that have this share of the chances"},
        {"seed", "N", "of the draws (default 0)"},
        {"domain", "NAME", "the prompt's domain, for a model that routes by domain"},
@@ -129,6 +131,12 @@ void generate_command(const Options& options, const Job& job) {
   }
   if (options.has("json")) fmt::print("{}\n", dump(all.size() == 1 ? all.front() : all));
   std::fflush(stdout);
+  if (std::ranges::any_of(found.continuations, [&](const Continuation& one) {
+        return std::ssize(one.prompt_tokens) + std::ssize(one.tokens) - 1 > saved.context();
+      })) {
+    fmt::print(stderr, "note: the model was made for sequences of only {}\n",
+               counted(saved.context(), "token"));
+  }
   if (options.has("timing")) print_timing(found, opening, backend.instruction_set());
 }
 

@@ -34,7 +34,8 @@ JsonSection any_of(const JsonSection& row, std::initializer_list<const char*> ke
 /// Data sets give it as a number or as digits. The first choice is `base`.
 std::int32_t number_of(const JsonSection& answer, std::size_t choices, std::int32_t base = 0) {
   const nlohmann::json& value = answer.value();
-  const std::string digits = value.is_string() ? stripped(answer.text()) : value.dump();
+  std::string digits = value.is_string() ? stripped(answer.text()) : value.dump();
+  if (digits.ends_with(".0")) digits.resize(digits.size() - 2);  // as pandas may write it
   std::int64_t number = -1;
   const bool whole = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr ==
                      digits.data() + digits.size();
@@ -139,17 +140,25 @@ TaskItem plain(const JsonSection& row) {
   const JsonSection given = any_of(row, {"query", "context", "prompt"});
   if (!question.is_null() && !given.is_null())
     refuse("{}: has both \"question\" and a context; join them in \"query\"", row.where());
-  const Texts choices = texts_of(row["choices"]);
+  Texts choices = texts_of(row["choices"]);
   const JsonSection answer = any_of(row, {"gold", "answer", "label"});
   const bool by_text = answer.value().is_string() && std::ranges::count(choices, answer.text()) > 0;
   for (std::size_t i = 0; by_text && i < choices.size(); ++i) {
     answer.expect(answer.text() != std::to_string(i) || answer.text() == choices[i],
                   "a number without quotes, since it could be a choice's text or its place");
   }
-  return asking(question.is_null() ? given.text() : as_question(question.text()), choices,
-                by_text ? static_cast<std::int32_t>(std::ranges::find(choices, answer.text()) -
-                                                    choices.begin())
-                        : number_of(answer, choices.size()));
+  const std::int32_t right =
+      by_text
+          ? static_cast<std::int32_t>(std::ranges::find(choices, answer.text()) - choices.begin())
+          : number_of(answer, choices.size());
+  // One space comes between the two, whether or not it was typed on either side.
+  std::string context = question.is_null() ? given.text() : as_question(question.text());
+  if (context.ends_with(' ')) context.pop_back();
+  for (std::string& choice : choices) {
+    if (choice.starts_with(' ')) choice.erase(0, 1);
+    row["choices"].expect(!choice.empty(), "a list without an empty choice");
+  }
+  return asking(context, choices, right);
 }
 
 struct TaskForm {

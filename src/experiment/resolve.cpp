@@ -116,7 +116,9 @@ class Resolver {
       if (!repeated && (key == "routing.checkpoint" || key == "train.init")) refuse_hub_name(path);
       const char* const remedy = repeated                ? "put it beside the result"
                                  : key == "batch.corpus" ? "make it with `switchyard corpus`"
-                                                         : "correct the path";
+                                 : key == "routing.trace"
+                                     ? "correct the path, or name the shipped \"granite\""
+                                     : "correct the path";
       refuse("{}: there is no such file; {}, or use --set {}=PATH", experiment_.cite(key), remedy,
              key);
     }

@@ -37,8 +37,10 @@ Tensors read_shards(const std::filesystem::path& folder) {
   for (const auto& item : files->items()) {
     const std::string file = item.value().is_string() ? item.value().get<std::string>() : "";
     if (file.find('/') != std::string::npos || !is_regular_file(folder / file)) {
-      refuse("{}: puts the tensor \"{}\" in \"{}\", which is no file of that folder", origin,
-             item.key(), file);
+      refuse(
+          "{}: puts the tensor \"{}\" in \"{}\", which is no file of that folder; if a download "
+          "was cut short, run it again",
+          origin, item.key(), file);
     }
     if (!shards.contains(file)) shards[file] = tensors_in(folder / file);
     if (!tensors.insert(shards[file].extract(item.key())).inserted) {
@@ -90,7 +92,8 @@ Tensors read_tensor_folder(const std::filesystem::path& folder) {
   if (exists(folder / kWholeFile)) return tensors_in(folder / kWholeFile);
   if (exists(folder / kShardIndex)) return read_shards(folder);
   refuse(
-      "{}: has neither {} nor {}; if its weights are in .bin files, load them in transformers and "
+      "{}: has neither {} nor {}; if a download was cut short, run it again. If its weights are in "
+      ".bin files, load them in transformers and "
       "call save_pretrained",
       folder.string(), kWholeFile, kShardIndex);
 }

@@ -165,12 +165,22 @@ std::string quality_section(const Inference& inference) {
     }
     return heading;
   };
+  std::vector<std::string> unread;
   for (const Quality& one : inference.domains) {
-    if (one.targets > 0 && inference.domains.size() > 1) add(one);
+    if (inference.domains.size() == 1) break;
+    if (one.targets > 0) {
+      add(one);
+    } else {
+      unread.push_back(printable(one.domain));
+    }
   }
   const Row heading = add(inference.all);
   rows.insert(rows.begin(), heading);
-  return fmt::format("\n{}\n{}", kQualityTitle, columns(rows, "lr"));
+  return fmt::format("\n{}\n{}{}", kQualityTitle, columns(rows, "lr"),
+                     unread.empty()
+                         ? ""
+                         : fmt::format("  No token of {} was read; more steps read more.\n",
+                                       joined(unread, ", ")));
 }
 
 }  // namespace

@@ -193,10 +193,13 @@ def test_a_question_is_cut_to_the_context_and_gets_no_end_token(switchyard, gran
     assert_close(found["by_item"][0]["log_likelihoods"][0], expected, 1e-5)
 
 
-def test_line_ends_and_empty_lines_change_no_score(scored):
-    found = scored("\ufeff" + json_lines(ITEMS).replace("\n", "\r\n\r\n"))
+def test_line_ends_typed_spaces_and_decimal_points_change_no_score(scored):
+    items = [item | {"gold": float(item["gold"])} for item in ITEMS]
+    items[0]["query"] += " "
+    items[1]["choices"] = [" " + choice for choice in items[1]["choices"]]
+    found = scored("\ufeff" + json_lines(items).replace("\n", "\r\n\r\n"))
     for ours, clean in zip(found["by_item"], scored(ITEMS)["by_item"], strict=True):
-        assert ours["log_likelihoods"] == clean["log_likelihoods"]
+        assert ours | {"line": 0} == clean | {"line": 0}
 
 
 @pytest.mark.parametrize(

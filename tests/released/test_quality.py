@@ -171,7 +171,12 @@ def test_a_tuned_model_is_read_as_its_parent_was_and_tuned_gently(switchyard, gr
 
 def test_a_loss_that_would_mislead_gets_a_note(switchyard, granite):
     long = {"batch.tokens_per_device": 300, "batch.sequence_length": 300, "steps": 1}
-    result = switchyard.run(granite[1] | long | {"exchange.dispatch_precision": "fp8"})
+    long |= {"exchange.dispatch_precision": "fp8", "record.trace": True}
+    result = switchyard.run(granite[1] | long)
+    assert "dropless" in switchyard("export", result.path, "--as=trace", "-o", "t.h5").stderr
+    words = ("generate", granite[1]["routing.checkpoint"], "--max-tokens=1", "--prompt")
+    assert "only 256 tokens" in switchyard(*words, "~" * 257).stderr
+    assert switchyard(*words, "~" * 256).stderr == ""
     notes = " ".join(switchyard.figures(result.path)["notes"])
     assert_says(notes, "made for sequences of only 256 tokens", "nothing is rounded")
 

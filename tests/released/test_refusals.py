@@ -85,6 +85,8 @@ def test_a_wrong_tensor_is_refused_by_name(switchyard, folder, name, value, word
 
 
 def test_a_cut_file_or_a_missing_one_is_refused_by_name(switchyard, folder):
+    message = switchyard.refused("generate", "model/model.safetensors", "--prompt=hen")
+    assert_says(message, "name the folder")
     (folder / "tokenizer.json").rename(folder / "elsewhere")
     assert_says(refusal(switchyard), "tokenizer.json")
     weights = folder / "model.safetensors"

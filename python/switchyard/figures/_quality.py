@@ -86,17 +86,21 @@ def quality_against_time(source: Source) -> Any:
 
 
 def quality_by_domain(source: Source) -> Any:
-    """A domain that a run read no token of is left blank."""
+    """Over the tokens of all seeds. A domain with none is left blank."""
     runs = _compared(source)
-    domains = list(dict.fromkeys(name for run in runs for name in run.figures["domain_infer_loss"]))
+    domains = list(dict.fromkeys(name for run in runs for name in run.figures["domain_targets"]))
+
+    def tokens(run: Run, domain: str) -> int:
+        return int(run.figures["domain_targets"].get(domain, 0))
 
     def added(point: Point, domain: str) -> float:
-        pairs = [
-            [run.figures[f"domain_{name}_loss"].get(domain) for name in ("infer", "dropless")]
-            for run in point.runs
+        read = [run for run in point.runs if tokens(run, domain) > 0]
+        gaps = [
+            run.figures["domain_infer_loss"][domain] - run.figures["domain_dropless_loss"][domain]
+            for run in read
         ]
-        gaps = [ours - dropless for ours, dropless in pairs if ours is not None]
-        return float(np.mean(gaps)) if gaps else np.nan
+        weights = [tokens(run, domain) for run in read]
+        return float(np.average(gaps, weights=weights)) if read else np.nan
 
     figure = new_figure("Added loss by domain", "", "")
     points = thinned(figure, points_of(runs), MOST_BARS)
@@ -104,7 +108,9 @@ def quality_by_domain(source: Source) -> Any:
     rows, columns = np.arange(len(points)), np.arange(len(domains))
     limits = {"zmin": min(0, np.nanmin(z)), "zmax": np.nanmax(z)}
     heatmap(figure, z, columns, rows, "nats a token", texttemplate="%{z:.2f}", **limits)
-    figure.update_xaxes(tickvals=columns, ticktext=[plain(name) for name in domains])
+    fewest = [min(sum(tokens(run, d) for run in point.runs) for point in points) for d in domains]
+    names = [f"{plain(d)}<br>{n:,} tokens" for d, n in zip(domains, fewest, strict=True)]
+    figure.update_xaxes(tickvals=columns, ticktext=names)
     labels = [plain(point.label) for point in points]
     figure.update_yaxes(tickvals=rows, ticktext=labels, autorange="reversed")
     figure.update_layout(height=max(260, 150 + 24 * len(points)))
