@@ -48,6 +48,10 @@ struct Matrix {
   [[nodiscard]] Matrix slice(std::int64_t first, std::int64_t count) const {
     return {row(first), count, columns, dtype};
   }
+  /// The same memory, with each row cut into so many.
+  [[nodiscard]] Matrix cut_rows(std::int64_t parts) const {
+    return {data, rows * parts, columns / parts, dtype};
+  }
 };
 
 }  // namespace switchyard::kernels

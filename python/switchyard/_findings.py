@@ -88,14 +88,15 @@ def drops(points: list[Point]) -> str:
 
 def quality(points: list[Point]) -> Iterator[str]:
     changed = [p for p in points if all(map(has_quality, p.runs)) and p.mean("divergence") > 0]
-    changed.sort(key=lambda point: point.mean(added_loss))
+    if not changed:
+        return
+    worst = max(reversed(changed), key=lambda point: point.mean(added_loss))
     start = "At worst, the" if len(changed) > 1 else "The"
-    for point in changed[-1:]:
-        yield (
-            f"{start} loss goes from the dropless model's {point.mean('dropless_loss'):.3f} nats a "
-            f"token to {point.mean('infer_loss'):.3f}{named(point)}, and the predictions diverge "
-            f"by {point.mean('divergence'):.3g} nats."
-        )
+    yield (
+        f"{start} loss goes from the dropless model's {worst.mean('dropless_loss'):.3f} nats a "
+        f"token to {worst.mean('infer_loss'):.3f}{named(worst)}, and the predictions diverge "
+        f"by {worst.mean('divergence'):.3g} nats."
+    )
 
 
 def factors_needed(runs: list[Run]) -> Iterator[str]:

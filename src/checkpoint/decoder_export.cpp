@@ -1,6 +1,5 @@
 #include "checkpoint/folder_plan.h"
 #include "core/error.h"
-#include "formats/text_file.h"
 #include "formats/tokenizer.h"
 
 namespace switchyard {
@@ -74,8 +73,7 @@ FolderPlan plan_decoder_folder(const SavedModel& saved) {
                           [&](const FolderMatrix& m) { matrices.push_back(m); });
   plan.family = config.family;
   plan.tensors = plan_tensors(saved, matrices);
-  plan.files[opens_json(file.tokenizer()) ? kTokenizerJsonFile : kSentencePieceFile] =
-      file.tokenizer();
+  plan.files[tokenizer_file_name(file.tokenizer())] = file.tokenizer();
   return plan;
 }
 

@@ -20,8 +20,10 @@ bool is_feed_forward(std::string_view group) {
 SavedModel::SavedModel(const Input& input)
     : file_(input.is_folder() ? open_model_folder(input.path) : open_checkpoint(input)),
       settings_(file_->settings()),
-      stored_experts_(settings_.model.experts) {
+      stored_experts_(settings_.model.experts),
+      context_(file_->origin().context(file_->name())) {
   Settings::Model& m = settings_.model;
+  if (m.max_length > 0) context_ = std::min(context_, m.max_length);
   m.d_model = settings_.execute.d_model;
   m.d_ff = settings_.execute.d_ff;
   // A released model's own context would be too long a default, and that of a short tuning run
@@ -51,11 +53,6 @@ SavedModel SavedModel::cut_to(Subset subset) const {
 std::int64_t SavedModel::window() const {
   const bool limited = settings_.model.kind == ModelKind::decoder && file_->origin().empty();
   return limited ? settings_.batch.sequence_length : INT32_MAX;
-}
-
-std::int32_t SavedModel::context() const {
-  const std::int32_t limit = settings_.model.max_length;
-  return std::min(file_->origin().context(file_->name()), limit > 0 ? limit : INT32_MAX);
 }
 
 std::vector<std::int32_t> SavedModel::end_tokens() const {
@@ -126,23 +123,34 @@ void SavedModel::load_router_biases(Transformer& model) const {
 
 void SavedModel::load_weights(Transformer& model) const {
   const std::string_view noise = noise_parameter(model.spec().layer).name;
-  std::vector<std::pair<WeightSet*, std::size_t>> matrices;
+  // One matrix of the file, for the set's matrices from `first` up to `end`.
+  struct Reading {
+    WeightSet* set;
+    std::size_t first, end;
+  };
+  const auto is_upcycled = [&](const Parameter& p) {
+    return is_dense() && is_feed_forward(p.name);
+  };
+  std::vector<Reading> readings;
   for (WeightSet* set : model.weights()) {
     set->allocate();
     const Parameter& p = set->parameter();
     if ((p.purpose == Purpose::router && lacks_routers_of(model.spec())) ||
         (p.name == noise && !file_->has_group(noise)))
       continue;
-    for (std::size_t i = 0; i < set->ids().size(); ++i) matrices.emplace_back(set, i);
+    const std::size_t each = is_upcycled(p) ? set->ids().size() : 1;
+    for (std::size_t i = 0; i < set->ids().size(); i += each)
+      readings.push_back({set, i, i + each});
   }
   const kernels::Threads threads = file_->is_folder() ? model.exec().threads : kernels::Threads(1);
-  threads.for_each(std::ssize(matrices), [&](std::int64_t number, int /*worker*/) {
-    const auto [set, i] = matrices[number];
+  threads.for_each(std::ssize(readings), [&](std::int64_t number, int /*worker*/) {
+    const auto [set, first, end] = readings[number];
     const Parameter& p = set->parameter();
-    const StoredMatrix stored = is_dense() && is_feed_forward(p.name)
+    const StoredMatrix stored = is_upcycled(p)
                                     ? upcycled(model.spec().architecture, *set)
-                                    : read(p.name, set->layer(), set->ids()[i], p.shape.size());
-    set->assign(i, stored.values.data(), stored.row_width > 0);
+                                    : read(p.name, set->layer(), set->ids()[first], p.shape.size());
+    for (std::size_t i = first; i < end; ++i)
+      set->assign(i, stored.values.data(), stored.row_width > 0);
   });
   load_router_biases(model);
 }

@@ -37,7 +37,7 @@ class SavedModel {
   /// scratch.
   [[nodiscard]] std::int64_t window() const;
   /// The tokens that a released model was made for; INT32_MAX for any other.
-  [[nodiscard]] std::int32_t context() const;
+  [[nodiscard]] std::int32_t context() const { return context_; }
   /// Those after which generation stops.
   [[nodiscard]] std::vector<std::int32_t> end_tokens() const;
 
@@ -69,7 +69,7 @@ class SavedModel {
 
   std::shared_ptr<const ModelFile> file_;
   Settings settings_;
-  std::int32_t stored_experts_;
+  std::int32_t stored_experts_, context_;
   Subset subset_;  ///< empty if it is whole
 };
 

@@ -1,6 +1,5 @@
 #include "checkpoint/folder_plan.h"
 #include "core/error.h"
-#include "formats/text_file.h"
 #include "formats/tokenizer.h"
 #include "released/t5_tensors.h"
 
@@ -78,10 +77,11 @@ FolderPlan plan_t5_folder(const SavedModel& saved) {
   std::vector<FolderMatrix> matrices;
   for_each_t5_matrix(spec.architecture, !saved.is_dense(),
                      [&](const FolderMatrix& m) { matrices.push_back(m); });
+  const std::string& tokenizer = saved.file().tokenizer();
   FolderPlan plan{saved.is_dense() ? "T5" : "Switch Transformers",
                   plan_tensors(saved, matrices),
                   {{"config.json", config_text(spec, saved.settings().model, saved.is_dense())},
-                   {kSentencePieceFile, saved.file().tokenizer()}}};
+                   {tokenizer_file_name(tokenizer), tokenizer}}};
 
   // Since transformers 5, an untied Switch does not share its embedding between its sides either.
   if (spec.architecture.encoder_embedding ||
@@ -93,10 +93,9 @@ FolderPlan plan_t5_folder(const SavedModel& saved) {
     if (!spec.architecture.encoder_embedding) plan.tensors.push_back(copy);
   }
 
-  const auto specials = read_tokenizer(saved.file().tokenizer(), saved.file().name())->specials();
-  if (opens_json(saved.file().tokenizer())) {
-    plan.files[kTokenizerJsonFile] = plan.files.extract(kSentencePieceFile).mapped();
-  } else if (specials.pad == 0 && specials.end == 1 && specials.unknown == 2) {
+  const auto specials = read_tokenizer(tokenizer, saved.file().name())->specials();
+  if (plan.files.contains(kTokenizerJsonFile)) return plan;
+  if (specials.pad == 0 && specials.end == 1 && specials.unknown == 2) {
     plan.files["tokenizer_config.json"] =
         "{\"tokenizer_class\": \"T5Tokenizer\", \"extra_ids\": 100}\n";
   } else {

@@ -95,7 +95,7 @@ int list(Arguments arguments) {
     list_topologies();
   } else if (what == "presets") {
     list_presets();
-  } else if (what == "traces" || trace_input(what).shipped) {
+  } else if (what == "traces" || is_shipped_trace(what)) {
     list_traces();
   } else if (what == "experiments") {
     list_experiments();

@@ -137,7 +137,7 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
 /// A shipped trace's name, or a path that cannot be taken for one.
 std::filesystem::path loads_named(const std::string& typed) {
   if (means_shipped_trace(typed, {})) return folded(typed);
-  return trace_input(typed).shipped ? "./" + typed : typed;
+  return is_shipped_trace(typed) ? "./" + typed : typed;
 }
 
 }  // namespace
@@ -156,7 +156,6 @@ int place(Arguments arguments) {
                        0,
                        options.has("fill")};
   const std::vector<std::string> loads = options.all("loads");
-  request.loads = loads_named(loads.front());
   std::ranges::transform(std::span(loads).subspan(1), std::back_inserter(request.more_loads),
                          loads_named);
   if (options.has("drift")) request.drift = options.share("drift");

@@ -88,6 +88,10 @@ std::unique_ptr<const Tokenizer> read_tokenizer(std::string_view bytes, const st
   return std::make_unique<SentencePiece>(bytes, origin);
 }
 
+const char* tokenizer_file_name(std::string_view bytes) {
+  return opens_json(bytes) ? kTokenizerJsonFile : kSentencePieceFile;
+}
+
 std::filesystem::path tokenizer_in(const std::filesystem::path& folder) {
   for (const char* name : {kSentencePieceFile, kTokenizerJsonFile}) {
     if (exists(folder / name)) return folder / name;

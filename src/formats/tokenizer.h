@@ -41,6 +41,8 @@ class Tokenizer {
 /// From the bytes of a SentencePiece model or of a tokenizer.json. `origin` names it in messages.
 [[nodiscard]] std::unique_ptr<const Tokenizer> read_tokenizer(std::string_view bytes,
                                                               const std::string& origin);
+/// What a model's folder calls a tokenizer with these bytes.
+[[nodiscard]] const char* tokenizer_file_name(std::string_view bytes);
 /// Refuses a model's folder that has none.
 [[nodiscard]] std::filesystem::path tokenizer_in(const std::filesystem::path& folder);
 

@@ -8,7 +8,7 @@ namespace switchyard {
 
 void Parameter::draw(std::uint64_t seed, std::int32_t layer, ExpertId expert,
                      std::vector<float>& out) const {
-  out.resize(shape.inputs * shape.outputs);
+  out.resize(shape.size());
   if (use == Use::norm_weight) return std::fill(out.begin(), out.end(), 1.0F);
   RandomStream(seed, purpose, {0, layer}, index(expert)).fill(out, deviation);
   if (shape.dtype == kernels::Dtype::bf16) {

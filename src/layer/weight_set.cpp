@@ -80,9 +80,8 @@ Matrix WeightSet::master(std::size_t i) const {
 void WeightSet::assign(std::size_t i, const float* values, bool transposed) {
   allocate();
   if (has_masters_ && transposed) {
-    const auto [inputs, outputs, dtype] = parameter_.shape;
-    return assign(i,
-                  transpose({values, static_cast<std::size_t>(inputs * outputs)}, inputs).data());
+    const kernels::WeightShape shape = parameter_.shape;
+    return assign(i, transpose({values, std::size_t(shape.size())}, shape.inputs).data());
   }
   if (has_masters_) backend_.upload(values, master(i));
   const auto& [masters, forward, backward] = *values_;

@@ -9,7 +9,7 @@ namespace {
 /// Some rows, with each piece as a row of its own.
 kernels::Matrix as_pieces(kernels::Matrix all, std::int64_t first, std::int64_t rows,
                           std::int64_t pieces) {
-  return {all.row(first), rows * pieces, all.columns / pieces, all.dtype};
+  return all.slice(first, rows).cut_rows(pieces);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ using kernels::Matrix;
 
 Embedding::Embedding(const ExecutionContext& exec, const ModelSpec& spec)
     : backend_(exec.backend),
-      factor_(spec.embedding_factor()),
+      scale_(backend_, spec.embedding_factor()),
       table_(exec, spec.layer_of(Side::decoder), 0,
              {"embedding",
               Purpose::embedding,
@@ -40,21 +40,15 @@ std::vector<WeightSet*> Embedding::weights() {
   return {&table_, encoder_table_.get()};
 }
 
-void Embedding::scale(Matrix rows) {
-  if (factor_ == 1) return;
-  factors_.resize(rows.rows, factor_);
-  backend_.scale_rows(rows, factors_, rows);
-}
-
 void Embedding::forward(Side side, std::span<const std::int32_t> ids, Matrix out) {
   const bool own = side == Side::encoder && encoder_table_;
   backend_.gather_rows((own ? *encoder_table_ : table_).master(), ids, out);
-  scale(out);
+  scale_(out);
 }
 
 void Embedding::backward(Side side, std::span<const std::int32_t> ids, Matrix grad,
                          WeightSet::Bounds bounds) {
-  scale(grad);
+  scale_(grad);
   const auto pieces = (side == Side::decoder ? table_.gradient()
                        : encoder_table_      ? encoder_table_->gradient()
                                              : others_.front())

@@ -5,6 +5,7 @@
 
 #include "layer/weight_set.h"
 #include "layer/workspace.h"
+#include "model/row_scale.h"
 #include "model/spec.h"
 
 namespace switchyard {
@@ -34,13 +35,11 @@ class Embedding {
     std::int32_t id, leaf, row;
   };
 
-  void scale(kernels::Matrix rows);
   void sum_piece(std::span<const std::int32_t> ids, kernels::Matrix grad, WeightSet::Bounds leaves,
                  kernels::Matrix out);
 
   kernels::Backend& backend_;
-  float factor_;
-  std::vector<float> factors_;
+  RowScale scale_;
   WeightSet table_;  ///< its gradient is that of the decoder's input
   std::unique_ptr<WeightSet> encoder_table_;
   std::deque<TreeSum> others_;  ///< of the encoder's input, and of the output, as far as there are

@@ -22,7 +22,7 @@ Head::Head(const ExecutionContext& exec, const ModelSpec& spec, Embedding& embed
       work_(workspace),
       chunks_(exec.backend, spec.layer_of(Side::decoder).tokens, spec.architecture.vocabulary),
       norm_(exec, spec.layer_of(Side::decoder), 0, "final_gain"),
-      factor_(logit_factor(spec.architecture)) {
+      scale_(exec.backend, logit_factor(spec.architecture)) {
   if (spec.architecture.tied_embeddings) return;
   unembedding_ = std::make_unique<WeightSet>(
       exec, spec.layer_of(Side::decoder), 0,
@@ -35,17 +35,11 @@ std::vector<WeightSet*> Head::weights() {
   return {&norm_.norm_weight(), unembedding_.get()};
 }
 
-void Head::scale(Matrix rows) {
-  if (factor_ == 1) return;
-  factors_.resize(rows.rows, factor_);
-  exec_.backend.scale_rows(rows, factors_, rows);
-}
-
 Matrix Head::logits_of(Matrix x) {
   norm_.forward(x, normed_.shape_like(x));
   const Matrix logits =
       logits_.shape(x.rows, embedding_.table().parameter().shape.inputs, kernels::Dtype::fp32);
-  scale(normed_.view());
+  scale_(normed_.view());
   if (unembedding_) {
     unembedding_->multiply(normed_.view(), logits);
   } else {
@@ -125,7 +119,7 @@ void Head::forward_and_backward(Matrix x, std::span<const std::int32_t> targets,
       embedding_.table().multiply(logits, chunk.of(grad_normed));
       add(0, logits, normed_.view());
     }
-    scale(chunk.of(grad_normed));
+    scale_(chunk.of(grad_normed));
   });
   exec_.backend.clear(grad);
   norm_.backward(x, grad_normed, grad, work_);

@@ -3,6 +3,7 @@
 #include "layer/chunks.h"
 #include "layer/norm.h"
 #include "model/embedding.h"
+#include "model/row_scale.h"
 
 namespace switchyard {
 
@@ -38,7 +39,6 @@ class Head {
  private:
   kernels::Matrix logits_of(kernels::Matrix x);
   kernels::Matrix logits_of(kernels::Matrix x, std::span<const std::int32_t> rows);
-  void scale(kernels::Matrix rows);
 
   const ExecutionContext& exec_;
   Embedding& embedding_;
@@ -46,8 +46,7 @@ class Head {
   Chunks chunks_;
   Norm norm_;
   std::unique_ptr<WeightSet> unembedding_;  ///< null if it is tied
-  float factor_;                            ///< of the logits
-  std::vector<float> factors_;
+  RowScale scale_;                          ///< of the logits
   kernels::Tensor normed_{exec_.backend}, logits_{exec_.backend}, spare_{exec_.backend};
 };
 

@@ -6,15 +6,6 @@ namespace switchyard {
 
 using kernels::Matrix;
 
-namespace {
-
-/// The same memory, with each row cut into so many.
-Matrix cut_rows(Matrix m, std::int64_t parts) {
-  return {m.data, m.rows * parts, m.columns / parts, m.dtype};
-}
-
-}  // namespace
-
 kernels::Tensor KvCache::allocate(std::int64_t room, std::int64_t planes, Matrix like) const {
   kernels::Tensor tensor(backend_);
   const std::int64_t rows = planes * plane_rows(room);
@@ -78,24 +69,24 @@ void KvCache::attend(std::int32_t layer, kernels::Attending in, Matrix out) {
   const std::int64_t planes = in.bias.rows > 0 ? 1 : in.heads / in.group();
   if (planes != by_plane_.planes) lay_out(planes, out.rows);
   if (!layers_.contains(layer))
-    layers_.emplace(layer, allocate(room_, planes, cut_rows(in.key_value, planes)));
+    layers_.emplace(layer, allocate(room_, planes, in.key_value.cut_rows(planes)));
   const Matrix all = layers_.at(layer).view();
   for (std::int64_t p = 0; p < planes; ++p) {
     for (const auto& w : std::span(by_plane_.windows).subspan(p * windows_.size(), runs_)) {
-      backend_.gather_rows(cut_rows(in.key_value, 2 * planes),
+      backend_.gather_rows(in.key_value.cut_rows(2 * planes),
                            {&by_plane_.halves[2 * w.first_query], std::size_t(2 * w.queries)},
-                           cut_rows(all.slice(w.first_key + w.place_of(0), w.queries), 2));
+                           all.slice(w.first_key + w.place_of(0), w.queries).cut_rows(2));
     }
   }
 
-  const Matrix queries = cut_rows(in.query, planes);
+  const Matrix queries = in.query.cut_rows(planes);
   in.query = queries_.shape_like(queries);
   in.key_value = all;
   in.windows = by_plane_.windows;
   in.heads /= planes;
   backend_.gather_rows(queries, by_plane_.queries, in.query);
   backend_.attend(in, results_.shape_like(queries));
-  backend_.gather_rows(results_.view(), by_plane_.results, cut_rows(out, planes));
+  backend_.gather_rows(results_.view(), by_plane_.results, out.cut_rows(planes));
 }
 
 }  // namespace switchyard

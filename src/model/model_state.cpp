@@ -9,7 +9,7 @@ std::array<kernels::Matrix, 3> parts_of(const WeightSet& set, const Updater& upd
 }
 
 std::int64_t floats_in(const Parameter& parameter, const Updater& updater) {
-  std::int64_t size = parameter.shape.inputs * parameter.shape.outputs;
+  std::int64_t size = parameter.shape.size();
   for (const Moment& moment : moments_of(updater.spec().optimizer, parameter.shape))
     size += moment.rows * moment.columns;
   return size;

@@ -32,10 +32,6 @@ Projection::HeadNorm::HeadNorm(const ExecutionContext& exec, const LayerSpec& sp
       raw(kept("heads")),
       grad(kept("heads' gradient")) {}
 
-Matrix Projection::HeadNorm::by_head(Matrix rows) const {
-  return {rows.data, rows.rows * heads, rows.columns / heads, rows.dtype};
-}
-
 Projection::Projection(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
                        const ProjectionParts& parts, Workspace& work,
                        std::unique_ptr<ColumnMap> map)
@@ -63,7 +59,7 @@ void Projection::forward(Matrix x, Matrix out) {
   const Matrix product = norm_ ? norm_->raw.shape_like(result) : result;
   weights_.multiply(x, product);
   if (bias_) bias_->add_to(product, work_);
-  if (norm_) norm_->norm.forward(norm_->by_head(product), norm_->by_head(result));
+  if (norm_) norm_->norm.forward(product.cut_rows(norm_->heads), result.cut_rows(norm_->heads));
   if (map_) map_->forward(result, out);
 }
 
@@ -71,8 +67,9 @@ Matrix Projection::backward_norm(Matrix grad_out) {
   const Matrix grad = norm_->grad.shape_like(grad_out);
   const Matrix terms = work_.tokens.shape(grad.rows, grad.columns, kernels::Dtype::fp32);
   backend_.clear(grad);
-  backend_.rms_norm_backward(norm_->by_head(norm_->raw.view()), norm_->norm.operands(),
-                             norm_->by_head(grad_out), norm_->by_head(grad), norm_->by_head(terms));
+  backend_.rms_norm_backward(norm_->raw.view().cut_rows(norm_->heads), norm_->norm.operands(),
+                             grad_out.cut_rows(norm_->heads), grad.cut_rows(norm_->heads),
+                             terms.cut_rows(norm_->heads));
   const Matrix by_token = norm_->raw.shape(grad.rows, grad.columns / norm_->heads, terms.dtype);
   norm_->to_heads.backward(terms, by_token);
   norm_->norm.norm_weight().sum_gradient(work_.ones.view(), by_token, work_.token_bounds);

@@ -46,7 +46,6 @@ class Projection {
   struct HeadNorm {
     HeadNorm(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t layer,
              const ProjectionParts& parts, KeptTensors& kept);
-    [[nodiscard]] kernels::Matrix by_head(kernels::Matrix rows) const;
 
     Norm norm;
     std::int64_t heads;

@@ -81,7 +81,7 @@ void TensorRecord::weights() const {
 void TensorRecord::gradients(std::span<const Gradient> own) const {
   for (const Weights which : kRecorded) {
     const kernels::WeightShape shape = parameter(which).shape;
-    const std::int64_t size = shape.inputs * shape.outputs;
+    const std::int64_t size = shape.size();
     if (size == 0) continue;
     std::vector<ExpertId> experts;
     std::vector<float> values;

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "formats/unicode.h"
 
 namespace switchyard {
 namespace {
 
-std::size_t characters(const std::string& text) {
-  return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
-}
+std::size_t characters(const std::string& text) { return length_of(text); }
 
 }  // namespace
 

@@ -39,6 +39,10 @@ std::string Input::hash() const {
   return fingerprint(hashes);
 }
 
+bool is_shipped_trace(std::string_view name) {
+  return std::ranges::count(shipped_traces(), name, &ShippedFile::name) > 0;
+}
+
 Input trace_input(const std::filesystem::path& name) {
   const auto found = std::ranges::find(shipped_traces(), name.native(), &ShippedFile::name);
   if (found == shipped_traces().end()) return {name};
@@ -46,8 +50,7 @@ Input trace_input(const std::filesystem::path& name) {
 }
 
 bool means_shipped_trace(const std::string& name, const std::filesystem::path& folder) {
-  return std::ranges::count(shipped_traces(), folded(name), &ShippedFile::name) > 0 &&
-         !is_regular_file(folder / name);
+  return is_shipped_trace(folded(name)) && !is_regular_file(folder / name);
 }
 
 }  // namespace switchyard

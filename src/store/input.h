@@ -34,6 +34,7 @@ struct Input {
 }
 
 [[nodiscard]] std::span<const ShippedFile> shipped_traces();
+[[nodiscard]] bool is_shipped_trace(std::string_view name);
 /// The shipped trace if `name` is that of one, and else the file.
 [[nodiscard]] Input trace_input(const std::filesystem::path& name);
 /// Whether a user who types `name` in `folder` means a shipped trace. A file of that name wins.

@@ -31,7 +31,7 @@ Loads loads_of(const Result& result) {
 }  // namespace
 
 Loads read_loads(const std::filesystem::path& file, std::int64_t experts) {
-  if (trace_input(file).shipped) return {.description = "a shipped trace", .is_trace = true};
+  if (is_shipped_trace(file.native())) return {.description = "a shipped trace", .is_trace = true};
   if (exists(file) && !is_regular_file(file))
     refuse("{}: is not a plain file; save the loads to one", file.string());
   if (is_hdf5(file) && is_result(file)) return loads_of(Result(file));

@@ -1,0 +1,371 @@
+#include "run/footprint.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "experiment/placing_rule.h"
+#include "kernels/cpu/cpu.h"
+#include "layer/dispatcher.h"
+#include "layer/parameters.h"
+#include "run/dropless_model.h"
+#include "run/modes.h"
+#include "sources/trace_source.h"
+#include "store/trace.h"
+
+namespace switchyard {
+namespace {
+
+/// The program, its libraries and their buffers.
+constexpr double kProgram = 40e6;
+
+/// The bytes that a token of the batch leaves outside the MoE layers.
+double outside_bytes(const ModelSpec& spec) {
+  const Architecture& model = spec.architecture;
+  const double decoder_length = 1.0 * spec.layer_of(Side::decoder).tokens / spec.layer.tokens;
+  double elements = 3.0 * model.d_model + count_activations(model, decoder_length).outside_moe;
+  // Keys and values that are laid out anew for the kernel are also held as they were.
+  for (const Block& block : model.blocks) {
+    for (const AttentionShape& shape : block.attention) {
+      if (shape.is_multi_head()) continue;
+      elements +=
+          2.0 * shape.kv_heads * shape.head_width + 3.0 * (shape.query_rank + shape.kv_rank);
+    }
+  }
+  return static_cast<double>(size_of(spec.layer.dtype)) * elements;
+}
+
+/// The same without a backward pass, where all blocks use the same memory.
+double widest_block_bytes(const ModelSpec& spec) {
+  double elements = 0;
+  double kept = 0;  // cross-attention's keys and values
+  for (const Block& block : spec.architecture.blocks) {
+    const FeedForwardShape& layer = block.feed_forward;
+    for (const AttentionShape& shape : block.attention) {
+      const double heads = 1.0 * shape.heads * shape.head_width;
+      const double plain = 2 * heads + 2.0 * shape.kv_heads * shape.head_width;
+      const bool mapped = shape.is_latent() || shape.qk_norm != QkNorm::none;
+      elements = std::max(elements, (mapped ? 2 : 1) * plain +
+                                        (layer.is_moe() ? 0 : layer.matrices() * layer.d_ff));
+      kept += shape.cross ? 2 * heads : 0;
+    }
+  }
+  return static_cast<double>(size_of(spec.layer.dtype)) *
+         (spec.architecture.d_model + elements + kept);
+}
+
+double moments_a_weight(const Settings& s) {
+  return s.train.optimizer.optimizer == kernels::Optimizer::adamw ? 2 : 0.1;
+}
+
+/// Where the optimiser is still to decide, one that fills the slots as it would.
+Placement fullest_placement(const Experiment& x) {
+  if (!x.settings.optimizes()) return x.placement(0);
+  return x.placement_of(
+      place_greedy(std::vector(x.settings.model.experts, 1.0), placing_rule(x).slots));
+}
+
+/// Mirrors what src/layer and src/model allocate. A test holds it to the measured peak.
+class Estimator {
+ public:
+  Estimator(const Experiment& experiment, RankId rank, std::int32_t ranks, std::int32_t threads)
+      : experiment_(experiment),
+        s_(experiment.settings),
+        topology_(experiment.topology),
+        spec_(experiment.layer_spec()),
+        placement_(fullest_placement(experiment)),
+        backend_(kernels::make_cpu_backend(kernels::Threads(threads))),
+        hosting_(s_.devices, ranks),
+        rank_(rank),
+        ranks_(ranks),
+        threads_(threads),
+        devices_(hosting_.devices_of(rank).count),
+        layers_(s_.model.layers),
+        choices_(static_cast<double>(spec_.tokens) * spec_.gate.top_k),
+        token_bytes_(static_cast<double>(spec_.shape.d_model * size_of(spec_.dtype))) {}
+
+  [[nodiscard]] Footprint estimate() const {
+    Footprint need = s_.mode == Mode::plan ? plan() : execute();
+    if (s_.mode == Mode::train) add_training(need);
+    if (s_.mode == Mode::infer) add_inference(need);
+    if (s_.has_trained_gate()) add_trained_gate(need);
+    const double slots = static_cast<double>(placement_.slots_per_device()) * placement_.ep_size();
+    need.routing +=
+        layers_ * (68.0 * spec_.shape.experts + 8 * slots) + threads_ * 12.0 * s_.devices;
+    need.records += threads_ * 8 * (4.0 * s_.devices + 2 * spec_.shape.experts);
+    add_traces_and_profiles(need);
+    need.costing = costing();
+    need.tensors_on_gpu = s_.uses_gpus();
+    if (!s_.record.matrix_steps.empty()) {
+      need.records +=
+          4.0 * s_.devices * (devices_ + (rank_ == RankId::root && ranks_ > 1 ? s_.devices : 0));
+    }
+    return need;
+  }
+
+ private:
+  static double floats(const Parameter& p) { return 4 * static_cast<double>(p.shape.size()); }
+
+  /// One expert's packed weights, and `sums` partial sums of their gradient.
+  [[nodiscard]] double stored(const Parameter& p, double sums) const {
+    const auto packed = static_cast<double>(backend_->packed_bytes(p.shape));
+    if (!spec_.backward) return packed;
+    return packed + static_cast<double>(backend_->packed_bytes(p.shape.transposed())) +
+           sums * floats(p);
+  }
+
+  /// The assignments and the plan of one device.
+  [[nodiscard]] double routed() const {
+    const bool padded = spec_.exchange.format == DispatchFormat::padded;
+    return sizeof(Routed) + 200 + 22 * choices_ +
+           8 * std::min<double>(choices_, spec_.shape.experts) +
+           8.0 * spec_.tokens * spec_.spares() +
+           sizeof(Message) * most_peers(s_) * (1 + spec_.exchange.hops()) +
+           (padded ? sizeof(Padding) * static_cast<double>(spec_.shape.experts) : 0);
+  }
+
+  [[nodiscard]] double claims() const {
+    const double pools =
+        spec_.capacity.scope == Scope::expert ? spec_.shape.experts : placement_.ep_size();
+    return spec_.capacity.pooled() ? (ranks_ > 1 ? 56 : 48) * std::min(pools, choices_) : 0;
+  }
+
+  /// The rows that one device sends.
+  [[nodiscard]] double rows_sent() const {
+    if (spec_.capacity.dropless() || spec_.capacity.pooled()) return choices_;
+    const std::int32_t groups = spec_.capacity.token_groups(spec_.tokens);
+    const double slots = static_cast<double>(slots_for(spec_.capacity, spec_.tokens / groups,
+                                                       spec_.shape.experts, spec_.gate.top_k)) *
+                         groups * spec_.shape.experts;
+    return spec_.exchange.format == DispatchFormat::padded ? slots : std::min(slots, choices_);
+  }
+
+  [[nodiscard]] double gate(double sums) const {
+    if (!s_.has_routers()) return 0;
+    const Parameter router = router_parameter(spec_);
+    const double logits = std::max(4.0 * spec_.shape.experts * std::min(spec_.tokens, 256),
+                                   static_cast<double>(backend_->working_set()));
+    const double stack = spec_.backward ? std::log2(devices_ * spec_.tokens / 256 + 1) : 0;
+    // Threads that share the gradient by its terms each hold a part or two.
+    const double parts = spec_.backward ? std::min(logits, 2 * floats(router) * threads_) : 0;
+    return layers_ * stored(router, sums) + (1 + stack) * floats(router) + logits + parts;
+  }
+
+  [[nodiscard]] double costing() const {
+    const double all = s_.devices;
+    const double hops = spec_.exchange.hops();
+    const auto counters = static_cast<double>(Network(topology_, {s_.devices}).counters());
+    const double links =
+        counters * sizeof(Count) * (spec_.exchange.format == DispatchFormat::padded ? 4 : 2);
+    const double peers =
+        sizeof(PeerWord) * std::min(most_peers(s_), std::ceil(placement_.ep_size() / 64.0) + 1);
+    const bool fluid = s_.cost.solver.model == NetworkModel::fluid;
+    const double relayed = (hops - 1) * std::min<double>(most_peers(s_), topology_.node_size());
+    const double flows = 2 * sizeof(Flow) * ((fluid ? most_peers(s_) : 0) + relayed);
+    const double own =
+        threads_ * (links + all * (40 + 8.0 * spec_.shape.experts / placement_.ep_size())) +
+        devices_ * (2 * peers + flows);
+    if (rank_ != RankId::root) return own;
+    // The root keeps each layer's durations and bookings until its backward pass.
+    const double layer = all * (peers + 300 + 50 * hops);
+    return own + hops * links + layer * (1 + (s_.execute.backward ? layers_ : 1)) +
+           all * ((ranks_ > 1 ? flows : 0) + (fluid ? 150 * most_peers(s_) : 0));
+  }
+
+  [[nodiscard]] Footprint plan() const {
+    double wave = wave_devices(spec_, threads_);
+    if (spec_.capacity.pooled() || s_.routing.source == SourceName::trace) {
+      wave = std::max(wave, (ranks_ > 1 ? 2.0 : 1.0) * placement_.ep_size());
+    }
+    wave = std::min(wave, devices_);
+    return {gate(0), s_.has_routers() ? wave * spec_.tokens * token_bytes_ : 0,
+            wave * (routed() + claims())};
+  }
+
+  /// The partial sums that this rank has of a gradient over all tokens.
+  [[nodiscard]] double count_token_sums() const {
+    const std::int64_t each = TokenLeaves(spec_.tokens).per_device();
+    const DeviceRange own = hosting_.devices_of(rank_);
+    return static_cast<double>(
+        Leaves{s_.devices * each, index(own.first) * each, own.end() * each, {}}.subtrees());
+  }
+
+  void add_training(Footprint& need) const {
+    const ModelSpec model = experiment_.model_spec();
+    const ParameterCount parameters = count_parameters(model.architecture);
+    const double tokens = devices_ * spec_.tokens;
+    const auto hosted = static_cast<double>(Hosted(placement_, hosting_, rank_).experts.size());
+    const auto dtype = static_cast<double>(size_of(spec_.dtype));
+    const double unembedding = 4.0 * spec_.shape.d_model * model.architecture.vocabulary;
+    const double more_uses =
+        (model.architecture.tied_embeddings ? 1 : 0) + (model.has_encoder() ? 1 : 0);
+    need.weights += 4 * parameters.with_experts(hosted) *
+                        (1 + moments_a_weight(s_) + (s_.train.micro_batches > 1 ? 1 : 0)) +
+                    parameters.outside_moe * (2 * dtype + 4 * count_token_sums()) +
+                    unembedding * (std::log2(tokens / 256 + 2) + more_uses * count_token_sums());
+    const double noise =
+        (spec_.gate.jitter > 0 ? spec_.shape.d_model : 0) +
+        (spec_.shape.noisy_router ? spec_.shape.experts : 0) +
+        (s_.train.expert_dropout > 0 ? 1.0 * spec_.gate.top_k * spec_.shape.d_ff : 0);
+    need.activations +=
+        tokens * (outside_bytes(model) + 8.0 * spec_.shape.d_model + 4 * layers_ * noise) +
+        4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
+    if (s_.placement.every > 0)
+      need.records += 4 * parameters.with_experts(hosted) * (1 + moments_a_weight(s_));
+    need.routing += tokens * (16.0 * s_.train.micro_batches + 24);
+    need.records +=
+        std::max(unembedding, floats(expert_parameters(spec_).in) *
+                                  (rank_ == RankId::root ? spec_.shape.experts : hosted));
+  }
+
+  void add_inference(Footprint& need) const {
+    const ModelSpec model = experiment_.model_spec();
+    const SavedModel saved(experiment_.inputs.at("routing.checkpoint"));
+    const auto hosted = static_cast<double>(Hosted(placement_, hosting_, rank_).experts.size());
+    need.weights = (s_.uses_gpus() ? loaded_gpu_bytes : loaded_bytes)(saved, spec_.dtype, hosted);
+    const double logits = 4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
+    need.activations += devices_ * spec_.tokens * widest_block_bytes(model) + logits;
+    need.routing += (layers_ - 1) * devices_ * (routed() + 4 * choices_);
+    if (const auto dropless = dropless_model(s_, saved.settings())) {
+      Experiment other = experiment_;
+      other.settings = *dropless;
+      const Footprint more = estimate_memory(other, rank_, static_cast<std::int32_t>(ranks_),
+                                             static_cast<std::int32_t>(threads_));
+      need.activations += more.activations;
+      need.routing += more.routing;
+    }
+    need.records +=
+        4.0 * spec_.shape.d_model * model.architecture.vocabulary;  // on its way from the file
+  }
+
+  void add_traces_and_profiles(Footprint& need) const {
+    if (s_.record.trace)
+      need.records +=
+          choices_ * (8 * devices_ + 4.0 * (rank_ == RankId::root ? s_.devices : devices_));
+    if (s_.placement.policy == Policy::optimized) {
+      const auto words = Profile::words_for(s_.placement.ep_size, spec_.shape.experts,
+                                            placing_rule(experiment_).detail);
+      need.routing += 8 * (layers_ + 3 * threads_) * static_cast<double>(words);
+    }
+    if (s_.routing.source != SourceName::trace) return;
+    const TraceShape shape = Trace(experiment_.inputs.at("routing.trace")).shape();
+    const std::int64_t width =
+        shape.kind == TraceKind::ids ? spec_.gate.top_k : spec_.shape.experts;
+    const bool reused = s_.routing.resample || s_.routing.repeat;
+    const std::int64_t cached =
+        reused ? shape.rows * cached_layers(shape.rows, s_.model.layers, width) : 0;
+    need.routing += (shape.has_weights ? 8 : 4) * static_cast<double>(width) *
+                    (static_cast<double>(cached) + 2.0 * threads_ * spec_.tokens);
+  }
+
+  void add_trained_gate(Footprint& need) const {
+    const SavedModel saved(experiment_.inputs.at("routing.checkpoint"));
+    const ModelSpec model = saved.spec();
+    const double rows = spec_.tokens + 1024.0 * threads_;
+    const double layer = 4.0 * (model.layer.shape.d_model + 2 * model.layer.shape.d_ff) *
+                         (spec_.gate.top_k + 1 + model.layer.shape.shared_experts);
+    need.weights += loaded_bytes(saved, model.layer.dtype, model.layer.shape.experts);
+    need.activations += rows * (widest_block_bytes(model) + 3 * layer +
+                                64.0 * model.moe_layers() * spec_.gate.top_k);
+    need.routing += layers_ * devices_ * (9 * choices_ + 8.0 * spec_.tokens * spec_.spares());
+  }
+
+  [[nodiscard]] double execute_weights(const Hosted& hosted) const {
+    const double token_sums = count_token_sums();
+    const FeedForwardParameters expert = expert_parameters(spec_);
+    const FeedForwardParameters shared = shared_parameters(spec_);
+    double layer = stored(shared.in, token_sums) + stored(shared.out, token_sums);
+    double arriving = 0;
+    for (const Leaves& copies : hosted.copies) {
+      const auto sums = static_cast<double>(copies.subtrees());
+      layer += stored(expert.in, sums) + stored(expert.out, sums);
+      if (spec_.backward && copies.end < copies.total) arriving += floats(expert.in);
+    }
+    return layers_ * layer + arriving + gate(token_sums) + threads_ * floats(expert.in);
+  }
+
+  [[nodiscard]] Footprint execute() const {
+    const Hosted hosted(placement_, hosting_, rank_);
+    const double tokens = devices_ * spec_.tokens;
+    const double rows = devices_ * rows_sent();
+    const CostSpec cost = cost_spec(s_, topology_);
+    const double encoders = cost.first_decoder_layer;
+    const double saved = s_.mode == Mode::train
+                             ? encoders + (layers_ - encoders) * cost.decoder_length
+                         : spec_.backward ? layers_
+                                          : 1;
+    const double hops = hops_for(spec_.exchange, ranks_);
+    const double posted = 2 - 1.0 / ranks_;  // rows for other ranks are held on both sides
+    const auto hidden_bytes = static_cast<double>(spec_.shape.d_ff * size_of(spec_.dtype));
+    const double shared_rows = tokens * spec_.shape.shared_experts;
+    const auto inputs = static_cast<double>(inputs_of(spec_.shape.activation));
+    const double row_copies = spec_.gate.weight_on == WeightOn::input ? 2 : 1;
+
+    Footprint need;
+    need.weights = execute_weights(hosted);
+    need.activations =
+        tokens * token_bytes_ * (saved + 2 + (spec_.backward ? layers_ + 1 : 0)) +
+        (spec_.backward || shared_rows > 0 ? tokens * spec_.shape.d_model * 4 : 0) +
+        rows * token_bytes_ * (saved * row_copies + 1 + posted * std::min(hops, 2.0)) +
+        hidden_bytes * (saved * (rows + shared_rows) * inputs + std::max(rows, shared_rows));
+    need.routing = devices_ * (saved * (routed() + 4 * choices_) + claims() + 12 * choices_) +
+                   rows * (sizeof(TokenMetadata) * (1 + posted) + 28 + layers_ * (16 * hops + 24));
+    if (s_.record.tensors) {
+      const FeedForwardParameters expert = expert_parameters(spec_);
+      const double all_tokens = static_cast<double>(s_.devices) * spec_.tokens;
+      const auto held = static_cast<double>(hosted.experts.size());
+      const bool root = rank_ == RankId::root;
+      need.records = std::max(
+          4.0 * spec_.shape.d_model * (tokens + (root ? all_tokens : tokens)),
+          spec_.backward ? floats(expert.in) * (held + (root ? spec_.shape.experts : held)) : 0);
+    }
+    return need;
+  }
+
+  const Experiment& experiment_;
+  const Settings& s_;
+  const Topology& topology_;
+  LayerSpec spec_;
+  Placement placement_;
+  std::unique_ptr<kernels::Backend> backend_;
+  Hosting hosting_;
+  RankId rank_;
+  std::int32_t ranks_, threads_;
+  double devices_, layers_, choices_, token_bytes_;
+};
+
+}  // namespace
+
+double loaded_bytes(const SavedModel& saved, kernels::Dtype precision, double experts) {
+  const Architecture model = saved.architecture();
+  const double table = 1.0 * model.d_model * model.vocabulary;
+  const double stored = saved.file().is_bf16() ? 2 : 4;
+  const double packed = std::min(stored, static_cast<double>(size_of(precision)));
+  return packed *
+             (count_parameters(model).with_experts(experts) - (model.tied_embeddings ? 0 : table)) +
+         stored * table;
+}
+
+/// cuBLAS needs both factors in one dtype.
+double loaded_gpu_bytes(const SavedModel& saved, kernels::Dtype precision, double experts) {
+  const bool widened = saved.file().is_bf16() && precision == kernels::Dtype::fp32;
+  return (widened ? 2 : 1) * loaded_bytes(saved, precision, experts);
+}
+
+double checkpoint_bytes(const Experiment& experiment) {
+  return 4 * count_parameters(experiment.model_spec().architecture).total() *
+             (1 + moments_a_weight(experiment.settings)) +
+         1e6;
+}
+
+double Footprint::on_host() const {
+  return kProgram + (tensors_on_gpu ? 0 : weights + activations) + routing + records + costing;
+}
+
+double Footprint::on_gpu() const { return tensors_on_gpu ? weights + activations : 0; }
+
+Footprint estimate_memory(const Experiment& experiment, RankId rank, std::int32_t ranks,
+                          std::int32_t threads) {
+  return Estimator(experiment, rank, ranks, threads).estimate();
+}
+
+}  // namespace switchyard

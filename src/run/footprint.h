@@ -1,0 +1,36 @@
+#pragma once
+
+// How many bytes a run or a saved model takes.
+
+#include "checkpoint/saved_model.h"
+#include "experiment/experiment.h"
+
+namespace switchyard {
+
+/// The bytes that one rank needs if experts are evenly loaded. An uneven load moves rows between
+/// ranks, but leaves their total as it is.
+struct Footprint {
+  double weights = 0;  ///< with their gradients
+  double activations = 0;
+  double routing = 0;           ///< assignments, plans and their bookkeeping
+  double records = 0;           ///< counts, matrices and tensors on their way to the file
+  double costing = 0;           ///< link totals and timelines
+  bool tensors_on_gpu = false;  ///< the weights and the activations
+
+  [[nodiscard]] double on_host() const;
+  [[nodiscard]] double on_gpu() const;
+};
+
+[[nodiscard]] Footprint estimate_memory(const Experiment& experiment, RankId rank,
+                                        std::int32_t ranks, std::int32_t threads);
+
+/// The size of a training run's checkpoint, a little on the high side.
+[[nodiscard]] double checkpoint_bytes(const Experiment& experiment);
+
+/// Of a saved model that does not learn, with so many of each layer's experts.
+[[nodiscard]] double loaded_bytes(const SavedModel& saved, kernels::Dtype precision,
+                                  double experts);
+[[nodiscard]] double loaded_gpu_bytes(const SavedModel& saved, kernels::Dtype precision,
+                                      double experts);
+
+}  // namespace switchyard
