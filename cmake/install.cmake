@@ -20,7 +20,7 @@ endif()
 if(SWITCHYARD_HAS_CUDA)
   install(TARGETS switchyard_cuda DESTINATION ${root}lib/switchyard)
 endif()
-install(DIRECTORY experiments presets topologies DESTINATION ${root}share/switchyard
+install(DIRECTORY devices experiments libraries presets topologies DESTINATION ${root}share/switchyard
   FILES_MATCHING PATTERN *.toml PATTERN __pycache__ EXCLUDE)
 install(FILES scripts/completion.bash DESTINATION ${root}share/bash-completion/completions
   RENAME switchyard)

@@ -11,7 +11,7 @@ BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhdf5-dev
   libboost-program-options-dev libfmt-dev libtomlplusplus-dev nlohmann-json3-dev
   libsentencepiece-dev libhwy-dev libxxhash-dev zlib1g-dev libdeflate-dev libyaml-cpp-dev
-  libpcre2-dev libutf8proc-dev
+  libpcre2-dev libutf8proc-dev libcminpack-dev
 )
 # shellcheck disable=SC2034  # the scripts that source this use it
 TEST_PACKAGES=(

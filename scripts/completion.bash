@@ -14,6 +14,8 @@ _switchyard() {
   elif [[ $before == --set || $before == --vary ]]; then
     names=$("$program" list settings | sed -n 's/^\([a-z_.0-9]*\) (default.*/\1=/p')
     compopt -o nospace 2>/dev/null
+  elif [[ $before == --library ]]; then
+    names=$(_switchyard_names "$program" libraries)
   elif [[ $before == --topology || $before == --like ]]; then
     names=$(_switchyard_names "$program" topologies)
   elif [[ $before == --model && $command == advise ]]; then

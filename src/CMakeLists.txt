@@ -2,6 +2,8 @@
 # docs/architecture.md says what each is for.
 
 switchyard_ship(topologies_source topologies)
+switchyard_ship(devices_source devices)
+switchyard_ship(libraries_source libraries)
 switchyard_ship(presets_source presets)
 switchyard_ship(experiments_source experiments)
 # The hash is in the source, so that a changed trace is assembled again.
@@ -24,11 +26,12 @@ set_source_files_properties(${version_source} PROPERTIES SKIP_UNITY_BUILD_INCLUS
 set(earlier_folders switchyard_options switchyard_kernels)
 set(json nlohmann_json::nlohmann_json)
 
-switchyard_folder(core BARE NOT_BARE files.cpp hash.cpp ledger.cpp text.cpp toml.cpp
+switchyard_folder(core BARE NOT_BARE constants.cpp files.cpp hash.cpp ledger.cpp text.cpp toml.cpp
   toml_limits.cpp units.cpp
   LINKS tomlplusplus::tomlplusplus PkgConfig::xxhash)
 switchyard_folder(architecture BARE COLD)
-switchyard_folder(topology SOURCES ${topologies_source})
+switchyard_folder(device SOURCES ${devices_source})
+switchyard_folder(topology SOURCES ${topologies_source} ${libraries_source})
 switchyard_folder(routing BARE)
 switchyard_folder(placement BARE)
 switchyard_folder(network)
@@ -56,6 +59,7 @@ switchyard_folder(record)
 switchyard_folder(evaluation LINKS ${json})
 switchyard_folder(run COLD)
 switchyard_folder(analysis COLD LINKS ${json})
+switchyard_folder(validation LINKS PkgConfig::cminpack)
 switchyard_folder(tools COLD)
 switchyard_folder(render COLD LINKS ${json})
 switchyard_folder(cli COLD EXCEPT library.cpp main.cpp

@@ -1,8 +1,10 @@
 """A few sentences on what some runs show. They are plain text."""
 
+import json
 import math
 from collections.abc import Iterator
 
+from switchyard._program import call
 from switchyard._runs import SEED, Point, Run, points_of
 from switchyard._uniform import uniform_drop_rate
 from switchyard.figures._capacity import FACTOR, has_factor
@@ -129,6 +131,17 @@ def factors_needed(runs: list[Run]) -> Iterator[str]:
         )
 
 
+def ties(best: Point, others: list[Point]) -> Iterator[str]:
+    """Each point's first run speaks for it."""
+    others = sorted(others, key=lambda point: point.mean(STEP))[:200]
+    files = [point.runs[0].path for point in (best, *others)]
+    ranking = json.loads(call("show", "--ranking", "--", *files))[1:] if others else []
+    tied = [p for p, one in zip(others, ranking, strict=True) if one["told_apart"] is False]
+    if tied:
+        which = tied[0].label if len(tied) == 1 else f"{len(tied)} others, such as {tied[0].label}"
+        yield f"Within the model's errors, it cannot be told from {which}."
+
+
 def modelled(points: list[Point]) -> Iterator[str]:
     points = [point for point in points if point.runs[0].state != "diverged"] or points
     careful = [point for point in points if point.mean("drop_rate") <= FEW_DROPS]
@@ -138,11 +151,15 @@ def modelled(points: list[Point]) -> Iterator[str]:
     each = [run.figures["modelled_part_seconds"] for run in best.runs]
     parts = {name: sum(one[name] for one in each) / len(each) for name in each[0]}
     cause = max(parts, key=lambda name: parts[name])
+    _, low, high = best.modelled_step()
+    ranged = best.mean("modelled_step_low_seconds") > 0
+    likely = f" It should lie between {duration(low)} and {duration(high)}." * ranged
     yield (
         f"Modelled ({best.runs[0].figures['modelled_basis']}), {which} of the MoE layers{limit} "
         f"takes {duration(best.mean(STEP))}{named(best)}, "
-        f"{percent(parts[cause] / best.mean(STEP))} of it for {CAUSES.get(cause, cause)}."
+        f"{percent(parts[cause] / best.mean(STEP))} of it for {CAUSES.get(cause, cause)}.{likely}"
     )
+    yield from ties(best, [point for point in careful or points if point is not best])
     worst = max(points, key=lambda point: point.mean(STEP))
     if (times := worst.mean(STEP) / best.mean(STEP)) > 1.005:
         yield f"The slowest of all takes {times:.3g} times as long{named(worst)}."

@@ -17,6 +17,7 @@ from switchyard._findings import duration, findings, percent
 from switchyard._program import Error, call
 from switchyard._runs import Point, Run, families_of, points_of, runs_of, swept_keys
 from switchyard.figures._drawing import SIZES, subtitle, unit_for
+from switchyard.figures._validation import errors_figure, measured_rows
 
 Drawings = tuple[Callable[[Any], Any], ...]
 OF_ALL: Drawings = (
@@ -47,7 +48,7 @@ h1, h2, li, p { overflow-wrap: anywhere }
 h2 { border-top: 2px solid #0072B2; padding-top: .6em; margin-top: 2em }
 h3 { margin-bottom: .2em } ul { margin-top: .2em }
 figure { margin: 1.5em 0; border: 1px solid #ddd }
-.aside { color: #555; font-size: 14px } .wide { overflow-x: auto }
+.aside { color: #555; font-size: 14px } .wide { overflow-x: auto } pre { font-size: 13px }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .15em .7em; border-bottom: 1px solid #ddd; text-align: right }
 td { white-space: pre; vertical-align: top }
@@ -86,7 +87,7 @@ def figure_table(points: list[Point]) -> str:
         "drop_rate": ("dropped", percent),
         "expert_imbalance": ("busiest expert over the mean", "{:.2f}".format),
         "dispatch_bytes": ("dispatched to other devices, a step and layer", size),
-        "modelled_step_seconds": ("modelled step", duration),
+        "modelled_step_seconds": ("modelled step, with its 80% range", duration),
         "measured_step_seconds": ("measured step", duration),
     }
     keys = [key for key in columns if not all(math.isnan(point.mean(key)) for point in points)]
@@ -94,7 +95,8 @@ def figure_table(points: list[Point]) -> str:
     def cell(point: Point, key: str) -> str:
         if key.startswith("measured") and len({run.machine for run in point.runs}) > 1:
             return "differs by machine"
-        mean, low, high = map(columns[key][1], point.spread(key))
+        spread = point.modelled_step() if key == "modelled_step_seconds" else point.spread(key)
+        mean, low, high = map(columns[key][1], spread)
         return "" if math.isnan(point.mean(key)) else mean + f"\n({low} to {high})" * (low != high)
 
     rows = [
@@ -153,11 +155,22 @@ def drawn(runs: list[Run], with_subsets: bool) -> Iterator[Any]:
             break
 
 
-def section(runs: list[Run], with_subsets: bool) -> Iterator[str]:
+def framed(figure: Any) -> str:
     config = {"displaylogo": False, "responsive": True, "toImageButtonOptions": {"format": "svg"}}
-    for figure in drawn(runs, with_subsets):
-        inner = figure.to_html(full_html=False, include_plotlyjs=False, config=config)
-        yield f"<figure>{inner}</figure>"
+    inner = figure.to_html(full_html=False, include_plotlyjs=False, config=config)
+    return f"<figure>{inner}</figure>"
+
+
+def validation_section(source: str, options: list[str]) -> Iterator[str]:
+    name = Path(source).name
+    yield tag("h2", f"The cost model against {name}")
+    if rows := measured_rows(source, *options):
+        yield framed(errors_figure(rows, name))
+    yield tag("pre", call("validate", *options, "--", source), " class=wide")
+
+
+def section(runs: list[Run], with_subsets: bool) -> Iterator[str]:
+    yield from map(framed, drawn(runs, with_subsets))
     if not with_subsets and any(run.figures.get("checkpoint") for run in runs):
         yield tag(
             "p",
@@ -186,13 +199,10 @@ def notes_of(runs: list[Run]) -> list[str]:
     return lines[:6] + [f"{len(lines) - 6} more notes are in the CSV."] * (len(lines) > 6)
 
 
-def page(sources: list[str], title: str, with_subsets: bool) -> str:
+def results_part(sources: list[str], with_subsets: bool) -> list[str]:
     runs = runs_of(sources, deep=True)
     families = families_of(runs)
-    title = title or ", ".join(Path(source).resolve().name for source in sources[:4]) + ", …" * (
-        len(sources) > 4
-    )
-    body = [tag("h1", title)]
+    body = []
     for number, family in enumerate(families):
         if len(families) > 1:
             body.append(f"<h3>{tag('a', name_of(family), f' href=#part{number}')}</h3>")
@@ -207,15 +217,30 @@ def page(sources: list[str], title: str, with_subsets: bool) -> str:
     body.append(
         f'<p><a download=summary.csv href="data:text/csv;base64,{rows}">Every figure as CSV</a></p>'
     )
+    return body
+
+
+def page(sources: list[str], title: str, with_subsets: bool, validating: list[str]) -> str:
+    title = title or ", ".join(Path(source).resolve().name for source in sources[:4]) + ", …" * (
+        len(sources) > 4
+    )
+    tables = [one for one in sources if Path(one).suffix.lower() in (".csv", ".tsv")]
+    results = [one for one in sources if one not in tables]
+    body = [tag("h1", title), *(results_part(results, with_subsets) if results else [])]
+    for source in tables:
+        body += validation_section(source, validating)
     head = '<meta charset=utf-8><meta name=viewport content="width=device-width">'
     head += f"{tag('title', title)}<link rel=icon href=data:,><style>{STYLE}</style>"
     head += f"<script>{get_plotlyjs()}</script>"
     return f"<!DOCTYPE html><html lang=en><head>{head}</head><body>{''.join(body)}</body></html>\n"
 
 
-def main(output: str, staged: str, title: str, subsets: str, *sources: str) -> None:
+def main(
+    output: str, staged: str, title: str, subsets: str, topology: str, library: str, *sources: str
+) -> None:
+    validating = [word for word in (topology, library) if word]
     try:
-        text = page(list(sources), title, bool(subsets))
+        text = page(list(sources), title, bool(subsets), validating)
         Path(output).parent.mkdir(parents=True, exist_ok=True)
         try:
             Path(staged).write_text(text, encoding="utf-8", errors="replace")

@@ -25,6 +25,7 @@ PATHS = {
     "routing.checkpoint": "checkpoint_xxh128",
     "placement.file": "placement_xxh128",
     "train.init": "init_xxh128",
+    "exchange.library": "library_xxh128",
 }
 
 
@@ -127,12 +128,13 @@ def number_editions(runs: list[Run]) -> None:
     """Tells apart runs whose inputs had one path but other contents."""
     for key, attribute in PATHS.items():
         seen: dict[str, list[object]] = {}
-        for run in runs:
+        readers = [run for run in runs if attribute in run.attrs]
+        for run in readers:
             contents = seen.setdefault(run.settings[key], [])
-            contents += [run.attrs.get(attribute)] * (run.attrs.get(attribute) not in contents)
-        for run in runs:
+            contents += [run.attrs[attribute]] * (run.attrs[attribute] not in contents)
+        for run in readers:
             if len(contents := seen[run.settings[key]]) > 1:
-                run.editions[key] = contents.index(run.attrs.get(attribute)) + 1
+                run.editions[key] = contents.index(run.attrs[attribute]) + 1
                 run.given.add(key)
 
 
@@ -190,6 +192,13 @@ class Point:
 
     def mean(self, of: str | Callable[[Run], float]) -> float:
         return self.spread(of)[0]
+
+    def modelled_step(self) -> tuple[float, float, float]:
+        """The mean, and the ends of its 80% range over all seeds. Old results have only those."""
+        mean, low, high = self.spread("modelled_step_seconds")
+        lowest = self.spread("modelled_step_low_seconds")[1]
+        highest = self.spread("modelled_step_high_seconds")[2]
+        return mean, float(np.fmin(low, lowest)), float(np.fmax(high, highest))
 
 
 def points_of(runs: list[Run], apart_from: Iterable[str] = (), timed: bool = False) -> list[Point]:

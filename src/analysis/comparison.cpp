@@ -44,6 +44,8 @@ std::set<std::string> comparable(const Result& result, const Result& other) {
     if (path == "steps_done" || path.starts_with("measured/") || path.starts_with("inputs/") ||
         (path.starts_with("modelled/whole_") && !other.stores_full_model()))
       continue;
+    // Nor are ranges, which earlier results lack.
+    if (path.find("range_") != std::string::npos && !other.has(path)) continue;
     // Where one has no part for the gradients, the steps and their phases still tell.
     if (path == "modelled/part_seconds" && other.has(path) &&
         result.shape(path).back() != other.shape(path).back())

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "experiment/cost_settings.h"
 #include "experiment/result_schema.h"
 #include "plan/phases.h"
 #include "record/step_totals.h"
@@ -78,7 +79,64 @@ std::vector<FullModelStep> read_full_model(const Result& result) {
   return steps;
 }
 
+/// The mean of the steps that have one.
+ErrorBudget read_budget(const Result& result, BudgetDatasets where, double seconds) {
+  ErrorBudget sum;
+  if (result.has(where.seconds)) {
+    const std::vector<double> values = finished(result, where.seconds);
+    const std::vector<double> spreads = finished(result, where.spread);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (std::isnan(values[i])) continue;
+      sum.parts[i % sum.parts.size()] += {values[i], {spreads.at(2 * i), spreads.at(2 * i + 1)}};
+    }
+  }
+  if (sum.total().value > 0) return sum.scaled_to(seconds);
+  sum.parts.fill({kNaN, Spread::even(kNaN)});
+  return sum;
+}
+
 }  // namespace
+
+Estimate Modelled::part(const Named& one) const {
+  ErrorBudget own = budget;
+  const auto is = [&](Part part) { return one.name == kPartNames[static_cast<int>(part)]; };
+  if (is(Part::network) || is(Part::moving)) return {one.value, own[ErrorSource::exchange].spread};
+  if (is(Part::gradients)) return {one.value, own[ErrorSource::collectives].spread};
+  if (is(Part::ideal) || is(Part::imbalance))
+    own[ErrorSource::exchange] = own[ErrorSource::collectives] = {};
+  return {one.value, own.total().spread};
+}
+
+Estimate Modelled::phase(const Named& one) const {
+  const auto found = std::ranges::find(
+      kPhases, one.name, [](const PhaseInfo& info) { return std::string_view(info.name); });
+  const auto phase = Phase(found - kPhases.begin());
+  if (found == kPhases.end() || phase == Phase::wait) return {one.value, step().spread};
+  const ErrorSource source = phase == Phase::gradient_all_reduce ? ErrorSource::collectives
+                             : found->collective || phase == Phase::move_experts
+                                 ? ErrorSource::exchange
+                             : one.name.ends_with("experts") ? ErrorSource::experts
+                                                             : ErrorSource::dense;
+  return {one.value, budget[source].spread};
+}
+
+std::vector<Estimate> steps_over_fastest(std::span<const Summary> runs) {
+  std::vector<std::optional<Contender>> all;
+  const Contender* fastest = nullptr;
+  all.reserve(runs.size());
+  for (const Summary& run : runs) {
+    std::optional<Contender>& own = all.emplace_back();
+    if (!run.modelled || std::isnan(run.modelled->budget.total().value)) continue;
+    own = contender(run.settings, run.topology, run.modelled->budget);
+    if (fastest == nullptr || own->budget.total().value < fastest->budget.total().value)
+      fastest = &*own;
+  }
+  std::vector<Estimate> ratios;
+  ratios.reserve(all.size());
+  for (const std::optional<Contender>& own : all)
+    ratios.push_back(own ? time_ratio(*own, *fastest) : Estimate{kNaN, Spread::even(kNaN)});
+  return ratios;
+}
 
 Modelled read_modelled(const Result& result, const Topology& topology, const Summary& summary) {
   const Settings& s = summary.settings;
@@ -96,12 +154,17 @@ Modelled read_modelled(const Result& result, const Topology& topology, const Sum
   std::ranges::transform(summary.tier_bytes, tier_bytes.begin(), &Named::value);
   const auto all_reduce =
       std::ranges::find(out.phase_seconds, info(Phase::gradient_all_reduce).name, &Named::name);
+  const Libraries libraries = libraries_of(result, topology);
+  out.library = libraries.exchange ? libraries.exchange->name : s.exchange.library;
+  out.budget = read_budget(result, kStepBudget, out.step_seconds);
+  out.compute_basis = compute_basis(s, topology);
   out.basis = basis_of_run(
-      s, topology, tier_bytes,
+      s, topology, libraries, tier_bytes,
       all_reduce == out.phase_seconds.end() ? 0 : all_reduce->value / out.step_seconds);
   out.slice = Network(topology, {s.devices, 0, static_cast<std::uint64_t>(s.seed)}).slice();
   out.full =
       mean_step(result.stores_full_model() ? read_full_model(result) : estimate_full_model(result));
+  out.full.budget = read_budget(result, kFullModelBudget, out.full.step_seconds);
   out.full_devices = std::int64_t{s.devices} * s.whole.layout.pipeline_stages;
   out.topology_devices = topology.devices();
   out.device_memory = topology.memory.value;

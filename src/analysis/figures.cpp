@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "core/error.h"
 #include "formats/json_output.h"
 #include "sources/sources.h"
@@ -61,8 +63,20 @@ void add_timing(const Timing& timing, Json& run) {
 
 void add_modelled(const Modelled& modelled, Json& run) {
   run["modelled_step_seconds"] = modelled.step_seconds;
+  run["modelled_step_low_seconds"] = modelled.step().low();
+  run["modelled_step_high_seconds"] = modelled.step().high();
   run["modelled_part_seconds"] = json_of(modelled.part_seconds);
   run["modelled_phase_seconds"] = json_of(modelled.phase_seconds);
+  const auto add_ranges = [&](const std::string& name, std::span<const Named> all, auto estimate) {
+    for (const Named& one : all) {
+      run[name + "_low_seconds"][one.name] = (modelled.*estimate)(one).low();
+      run[name + "_high_seconds"][one.name] = (modelled.*estimate)(one).high();
+    }
+  };
+  add_ranges("modelled_part", modelled.part_seconds, &Modelled::part);
+  add_ranges("modelled_phase", modelled.phase_seconds, &Modelled::phase);
+  run["modelled_library"] = modelled.library;
+  run["modelled_compute_basis"] = modelled.compute_basis.kind;
   run["modelled_basis"] = modelled.basis.kind;
   run["modelled_basis_reason"] = modelled.basis.reason;
   run["modelled_slice"] = modelled.slice;
@@ -71,18 +85,23 @@ void add_modelled(const Modelled& modelled, Json& run) {
   run["modelled_critical_expert"] = modelled.critical_expert;
   run["modelled_critical_link"] = modelled.critical_link;
   const FullModelStep& full = modelled.full;
-  run["modelled_whole"] = {{"parameters", full.parameters},
-                           {"devices", modelled.full_devices},
-                           {"step_seconds", full.step_seconds},
-                           {"tokens_per_second", full.tokens_per_second()},
-                           {"all_to_all_share", full.all_to_all_share()},
-                           {"weight_bytes", full.weights},
-                           {"gradient_bytes", full.gradients},
-                           {"optimizer_bytes", full.optimizer},
-                           {"activation_bytes", full.activations},
-                           {"training_bytes", full.training_bytes()},
-                           {"weights_fit", full.weights <= modelled.device_memory},
-                           {"training_fits", full.training_bytes() <= modelled.device_memory}};
+  run["modelled_whole"] = {
+      {"parameters", full.parameters},
+      {"devices", modelled.full_devices},
+      {"step_seconds", full.step_seconds},
+      {"step_low_seconds", modelled.full_step().low()},
+      {"step_high_seconds", modelled.full_step().high()},
+      {"tokens_per_second", full.tokens_per_second()},
+      {"low_tokens_per_second", modelled.full_step().dividing(full.tokens).low()},
+      {"high_tokens_per_second", modelled.full_step().dividing(full.tokens).high()},
+      {"all_to_all_share", full.all_to_all_share()},
+      {"weight_bytes", full.weights},
+      {"gradient_bytes", full.gradients},
+      {"optimizer_bytes", full.optimizer},
+      {"activation_bytes", full.activations},
+      {"training_bytes", full.training_bytes()},
+      {"weights_fit", full.weights <= modelled.device_memory},
+      {"training_fits", full.training_bytes() <= modelled.device_memory}};
 }
 
 void add_inference(const Inference& inference, Json& run) {
@@ -181,6 +200,20 @@ Json flattened(const Json& run) {
 std::string to_json(std::span<const Summary> runs) {
   Json list = Json::array();
   for (const Summary& run : runs) list.push_back(json_of(run));
+  return dump(list, 2) + '\n';
+}
+
+std::string ranking_json(std::span<const Summary> runs) {
+  const std::vector<Estimate> ratios = steps_over_fastest(runs);
+  Json list = Json::array();
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    const Estimate& ratio = ratios[i];
+    list.push_back({{"file", runs[i].file},
+                    {"modelled_step_over_fastest", ratio.value},
+                    {"low", ratio.low()},
+                    {"high", ratio.high()},
+                    {"told_apart", std::isnan(ratio.value) ? Json() : Json(tells_apart(ratio))}});
+  }
   return dump(list, 2) + '\n';
 }
 

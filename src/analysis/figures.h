@@ -15,4 +15,7 @@ namespace switchyard {
 /// would take for a formula gets a leading apostrophe.
 [[nodiscard]] std::string to_csv(std::span<const Summary> runs);
 
+/// For each run, in order: `steps_over_fastest`.
+[[nodiscard]] std::string ranking_json(std::span<const Summary> runs);
+
 }  // namespace switchyard

@@ -37,7 +37,9 @@ struct Modelled {
   double step_seconds = 0;
   std::vector<Named> part_seconds;   ///< they add up to the step
   std::vector<Named> phase_seconds;  ///< mean over devices
-  Basis basis;
+  ErrorBudget budget;                ///< NaN in a result from before there were ranges
+  std::string library;               ///< of dispatch and combine; empty for none
+  Basis basis, compute_basis;
   std::string slice;
   // Of the candidates that each layer and step has, the one with the most time as such.
   std::int32_t critical_device = 0;
@@ -50,6 +52,14 @@ struct Modelled {
   std::int64_t full_devices = 0;  ///< of all pipeline stages
   double device_memory = 0;
   std::int32_t topology_devices = 0;
+
+  [[nodiscard]] Estimate step() const { return {step_seconds, budget.total().spread}; }
+  [[nodiscard]] Estimate full_step() const {
+    return {full.step_seconds, full.budget.total().spread};
+  }
+  /// With the range of the models that it comes from.
+  [[nodiscard]] Estimate part(const Named& one) const;
+  [[nodiscard]] Estimate phase(const Named& one) const;
 };
 
 /// What a training run learnt. Lists are by MoE layer, unless they say otherwise.
@@ -121,6 +131,9 @@ struct Summary {
 };
 
 [[nodiscard]] Summary summarize(const std::filesystem::path& result);
+
+/// Each run's modelled step over that of the fastest. NaN for a run that has no range.
+[[nodiscard]] std::vector<Estimate> steps_over_fastest(std::span<const Summary> runs);
 
 /// Of each result in a folder, in the order of their settings. Other files are passed over.
 [[nodiscard]] std::vector<Summary> summarize_folder(const std::filesystem::path& folder);

@@ -71,14 +71,18 @@ UnresolvedConfig unresolved_of(const Options& options) {
   return unresolved;
 }
 
-Row row_of(const std::string& name, const Candidate& trial, const Candidate& start) {
+Row row_of(const std::string& name, const Candidate& trial, const Advice& advice) {
   const Settings& s = trial.found.settings;
   Row row{name};
   for (const std::string& key : kAdvisedKeys) row.push_back(shown_value(s, key));
   if (s.capacity.dropless()) row[2] = "";
-  row.insert(row.end(), {percent(trial.found.drop_rate),
-                         bytes(trial.memory()) + (trial.fits() ? "" : " (too much)"),
-                         seconds(trial.seconds()), times(start.seconds() / trial.seconds())});
+  row.insert(row.end(),
+             {percent(trial.found.drop_rate),
+              bytes(trial.memory()) + (trial.fits() ? "" : " (too much)"), seconds(trial.seconds()),
+              range_text(trial.step(), seconds), times(advice.start.seconds() / trial.seconds())});
+  if (const Candidate& best = advice.trials.front();
+      &trial != &best && !tells_apart(trial.over(best)))
+    row.emplace_back("=");
   return row;
 }
 
@@ -87,15 +91,16 @@ std::string advice_text(const Advice& advice, double drops) {
   const Candidate& start = advice.start;
   const Settings& s = best.found.settings;
   std::vector<Row> rows = {{"", "factor", "scope", "format", "all-to-all", "EP size", "placement",
-                            "slots", "dropped", "memory", "modelled step", "gain"},
-                           row_of("best", best, start)};
+                            "slots", "dropped", "memory", "modelled step", "80% range", "gain"},
+                           row_of("best", best, advice)};
   std::set<double> shown = {best.seconds()};
   for (const Candidate& trial : advice.trials) {
     if (shown.size() <= kRunnersUp && trial.fits() && trial.found.drop_rate <= drops &&
         shown.insert(trial.seconds()).second)
-      rows.push_back(row_of("", trial, start));
+      rows.push_back(row_of("", trial, advice));
   }
-  rows.push_back(row_of("defaults", start, start));
+  rows.push_back(row_of("defaults", start, advice));
+  const bool ties = std::ranges::any_of(rows, [](const Row& row) { return row.back() == "="; });
   const Basis& basis = best.found.basis;
   std::vector<std::string> notes = notes_of(s, best.found.notes);
   notes.push_back(fmt::format("the network's time is {}: {}",
@@ -119,17 +124,17 @@ std::string advice_text(const Advice& advice, double drops) {
   return fmt::format(
       "{} on {} of {}{}, {}, {} each, routed by the {}.\n"
       "Of {} tried, the fastest that drop at most {} and fit in {}:\n\n{}\n"
-      "That is {} tokens a second for the full model on {}, {} those of the defaults.\n{}",
+      "That is {} tokens a second for the full model on {},\n{} those of the defaults.\n{}",
       format_count(best.found.full.parameters) + " parameters", counted(best.devices(), "device"),
       printable(best.found.topology), layout, passes_text(s),
       counted(s.batch.tokens_per_device, "token"), printable(describe_source(s)),
       counted(std::ssize(advice.trials), "plan"), percent(drops), bytes(best.found.device_memory),
-      columns(rows, "lrlllrlrr"), format_count(best.found.full.tokens_per_second()),
-      counted(best.devices(), "device"), times(start.seconds() / best.seconds()),
-      note_lines(notes));
+      columns(rows, "lrlllrlrr") + (ties ? kTieLegend : ""),
+      with_range(best.step().dividing(best.found.full.tokens), format_count),
+      counted(best.devices(), "device"), with_range(start.over(best), times), note_lines(notes));
 }
 
-Json candidate_json(const Candidate& trial) {
+Json candidate_json(const Candidate& trial, const Candidate& best) {
   Json settings;
   for (const std::string& key : kAdvisedKeys) {
     for (const std::string& name : {key, preferred_name(key)})
@@ -139,7 +144,10 @@ Json candidate_json(const Candidate& trial) {
           {"drop_rate", trial.found.drop_rate},
           {"memory_bytes", trial.memory()},
           {"fits", trial.fits()},
-          {"modelled_whole_step_seconds", trial.seconds()}};
+          {"modelled_whole_step_seconds", trial.seconds()},
+          {"modelled_whole_step_low_seconds", trial.step().low()},
+          {"modelled_whole_step_high_seconds", trial.step().high()},
+          {"told_apart_from_best", tells_apart(trial.over(best))}};
 }
 
 }  // namespace
@@ -174,11 +182,13 @@ int advise(Arguments arguments) {
     return 0;
   }
   Json all = {{"gain", advice.start.seconds() / best.seconds()},
+              {"low_gain", advice.start.over(best).low()},
+              {"high_gain", advice.start.over(best).high()},
               {"devices", best.devices()},
               {"tokens_per_second", best.found.full.tokens_per_second()},
               {"refused", advice.refusals},
-              {"defaults", candidate_json(advice.start)}};
-  for (const Candidate& trial : advice.trials) all["trials"].push_back(candidate_json(trial));
+              {"defaults", candidate_json(advice.start, best)}};
+  for (const Candidate& trial : advice.trials) all["trials"].push_back(candidate_json(trial, best));
   fmt::print("{}\n", dump(all, 2));
   return 0;
 }

@@ -8,10 +8,12 @@
 #include "core/numbers.h"
 #include "experiment/experiment.h"
 #include "formats/json_output.h"
-#include "network/hold_out.h"
+#include "network/validation.h"
 #include "render/phrases.h"
+#include "render/validation_text.h"
 #include "timings/measurements.h"
 #include "topology/file.h"
+#include "validation/table_calibration.h"
 
 namespace switchyard::cli {
 namespace {
@@ -19,14 +21,19 @@ namespace {
 Usage calibrate_usage() {
   return {
       "calibrate",
-      "--topology T MEASUREMENTS... -o FITTED.toml [OPTIONS]",
-      "Fits the efficiency, latency, message cost and ramp of a topology's tiers to even "
-      "all-to-alls\n"
-      "of one machine: logs of nccl-tests or osu_alltoall, or CSV with the columns ranks,\n"
-      "bytes_per_rank and time_us. A series is named by the column `series`, or else after its "
-      "file.",
+      "[--topology T] [--library L] MEASUREMENTS... -o FITTED.toml [OPTIONS]",
+      "Fits one of three things, and tests the fit on measurements that it leaves out.\n"
+      "  links      of --topology, to even all-to-alls: logs of nccl-tests or osu_alltoall, or "
+      "CSV\n"
+      "             with the columns ranks, bytes_per_rank and time_us\n"
+      "  a device   of --topology, to the tables of kernels that `validate` reads; without a\n"
+      "             topology, one set of constants for all the tables' GPUs\n"
+      "  a library  starting from --library, to tables of exchanges or collectives, or to such "
+      "logs\n"
+      "A series is named by the column `series` or `source`, or else after its file.",
       {{"topology", "T", "the machine: a shipped name, or a path"},
-       {"output,o", "FILE", "the fitted topology"},
+       {"library", "L", "the library to start from: a shipped name, or a path"},
+       {"output,o", "FILE", "the fitted topology or library"},
        {"series", "PATTERN", "use only these series, as in 'h100_*'; may be repeated", true},
        {"hold-out", "PATTERN", "never fit these series, only predict them; may be repeated", true},
        {"per-node", "[PATTERN=]N", "ranks on each node, whatever the files say; may be repeated",
@@ -36,7 +43,9 @@ Usage calibrate_usage() {
        {"json", "", "print an object"},
        {"force", "", "replace the output if it exists"}},
       "  switchyard calibrate --topology dgx-h100 one-node.log four-nodes.log -o ours.toml\n"
-      "  switchyard calibrate --topology ours.toml measured.csv --hold-out '*_64' -o check.toml"};
+      "  switchyard calibrate --topology ours.toml measured.csv --hold-out '*_64' -o check.toml\n"
+      "  switchyard calibrate --topology ours.toml gemm.csv experts.csv -o fitted.toml\n"
+      "  switchyard calibrate --library deepep dispatch.csv -o our-deepep.toml"};
 }
 
 /// The values of an option that is a number for all series, or PATTERN=N for some.
@@ -87,12 +96,12 @@ class BySeries {
   std::int32_t others_ = 0;
 };
 
-std::vector<Measurement> measurements_of(const Options& options, const Topology& machine,
-                                         FileNotes& notes) {
+std::vector<Measurement> measurements_of(const Options& options, std::span<const std::string> files,
+                                         const Topology& machine, FileNotes& notes) {
   BySeries ranks(options, "ranks", kMaxDevices);
   BySeries per_node(options, "per-node", machine.node_size());
   std::vector<Measurement> points;
-  for (const std::string& file : options.operands(1, SIZE_MAX)) {
+  for (const std::string& file : files) {
     const std::int32_t given = ranks.of(std::filesystem::path(file).stem().string(), file);
     for (Measurement& point : read_measurements(file, given, notes)) {
       if (given > 0 && point.ranks != given) {
@@ -156,6 +165,14 @@ std::string parameters_text(const Fit& fit) {
                                    : "fitted, but not determined: other values do as well")
              : (finding.determined ? "kept: the data agree" : "kept: not determined by the data")});
   }
+  for (const Tier& tier : fit.topology.tiers) {
+    if (tier.message_overlap)
+      rows.push_back(
+          {tier.name + ".message_overlap", "true", "", "messages are posted while bytes move"});
+    if (tier.small_message.value == 0) continue;
+    rows.push_back({tier.name + ".small_efficiency", fmt::format("{:.3f}", tier.small_efficiency),
+                    "", "of that rate, for messages of up to " + bytes(tier.small_message.value)});
+  }
   return columns(rows, "lrl");
 }
 
@@ -184,21 +201,72 @@ std::string report_text(const CalibrationReport& report) {
       note_lines(report.notes));
 }
 
+/// The text of the file, and what is printed.
+using Fitted = std::pair<std::string, std::string>;
+
+CalibrationRequest calibration_request(const Options& options) {
+  return {options.all("series"), options.all("hold-out")};
+}
+
+Fitted fit_links(const Options& options, std::span<const std::string> logs) {
+  const Topology machine = load_topology(options.required("topology", "dgx-h100"));
+  FileNotes notes;
+  CalibrationReport report = calibrate_topology(
+      machine, measurements_of(options, logs, machine, notes), calibration_request(options));
+  const std::vector<std::string> on_files = notes.lines();
+  report.notes.insert(report.notes.begin(), on_files.begin(), on_files.end());
+  return {to_toml(report.fit.topology),
+          options.has("json") ? report_json(report) : report_text(report)};
+}
+
+Fitted fit_constants_of(const Options& options, std::span<const std::string> tables,
+                        std::span<const std::string> logs) {
+  const std::optional<Topology> topology = options.loaded("topology", load_topology);
+  const std::optional<Library> library = options.loaded("library", load_library);
+  options.only_with({"per-node", "ranks"}, !logs.empty(), "logs of all-to-alls");
+  std::vector<BenchmarkRow> rows;
+  for (const std::string& file : tables)
+    std::ranges::move(read_benchmark_table(file), std::back_inserter(rows));
+  std::vector<std::string> notes;
+  if (!logs.empty()) {
+    if (!library) {
+      refuse("{} is no table like {}, and one command fits one thing; calibrate them in turn",
+             logs.front(), tables.front());
+    }
+    const Topology machine = load_topology(options.required("topology", "dgx-h100"));
+    FileNotes on_files;
+    std::vector<Measurement> points = measurements_of(options, logs, machine, on_files);
+    notes = on_files.lines();
+    std::ranges::move(place_ranks(machine, points), std::back_inserter(notes));
+    std::ranges::move(as_rows(points, machine), std::back_inserter(rows));
+  }
+  const std::string name = printable(std::filesystem::path(options.text("output")).stem().string());
+  TableCalibration found =
+      library ? calibrate_library(*library, name, topology, std::move(rows),
+                                  calibration_request(options))
+              : calibrate_device(topology, std::move(rows), calibration_request(options));
+  found.report.notes.insert(found.report.notes.begin(), notes.begin(), notes.end());
+  return {found.toml, options.has("json") ? to_json(found.report) : describe_fit(found.report)};
+}
+
 }  // namespace
 
 int calibrate(Arguments arguments) {
   const Options options(calibrate_usage(), arguments);
   if (options.helped()) return 0;
-  const Topology machine = load_topology(options.required("topology", "dgx-h100"));
   const std::string output = options.required("output", "fitted.toml");
   check_output(output, options.has("force"));
-  FileNotes notes;
-  CalibrationReport report = calibrate_topology(machine, measurements_of(options, machine, notes),
-                                                {options.all("series"), options.all("hold-out")});
-  const std::vector<std::string> on_files = notes.lines();
-  report.notes.insert(report.notes.begin(), on_files.begin(), on_files.end());
-  write_text(output, to_toml(report.fit.topology), options.has("force"));
-  fmt::print("{}", options.has("json") ? report_json(report) : report_text(report));
+  std::vector<std::string> tables, logs;
+  for (const std::string& file : options.operands(1, SIZE_MAX)) {
+    // A pipe can be read only once, so it is not probed.
+    const bool table = std::filesystem::is_regular_file(file) && is_benchmark_table(file);
+    (table ? tables : logs).push_back(file);
+  }
+  const auto [toml, text] = tables.empty() && !options.has("library")
+                                ? fit_links(options, logs)
+                                : fit_constants_of(options, tables, logs);
+  write_text(output, toml, options.has("force"));
+  fmt::print("{}", text);
   return 0;
 }
 

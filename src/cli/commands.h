@@ -27,6 +27,7 @@ int generate(Arguments arguments);
 int predict(Arguments arguments);
 int alltoall(Arguments arguments);
 int calibrate(Arguments arguments);
+int validate(Arguments arguments);
 int place(Arguments arguments);
 int import_file(Arguments arguments);
 int export_result(Arguments arguments);

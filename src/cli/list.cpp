@@ -13,14 +13,16 @@ namespace switchyard::cli {
 namespace {
 
 Usage list_usage() {
-  return {"list",
-          "[topologies | presets | traces | experiments | settings | NAME] [--markdown]",
-          "Names the shipped topologies, model presets, traces and experiments, or every setting.\n"
-          "Given a name, prints that file, to start your own from; an experiment's is NAME.toml.",
-          {{"markdown", "", "print the settings as the reference page"}},
-          "  switchyard list\n"
-          "  switchyard list settings\n"
-          "  switchyard list dgx-h100"};
+  return {
+      "list",
+      "[topologies | libraries | presets | traces | experiments | settings | NAME] [--markdown]",
+      "Names the shipped topologies, libraries, presets, traces and experiments, or every "
+      "setting.\n"
+      "Given a name, prints that file, to start your own from; an experiment's is NAME.toml.",
+      {{"markdown", "", "print the settings as the reference page"}},
+      "  switchyard list\n"
+      "  switchyard list settings\n"
+      "  switchyard list dgx-h100"};
 }
 
 void list_topologies() {
@@ -30,6 +32,16 @@ void list_topologies() {
     rows.push_back({std::string(file.name), with_commas(topology.devices()), outline(topology)});
   }
   fmt::print("Topologies (topology = \"NAME\")\n{}", columns(rows, "lrl"));
+}
+
+void list_libraries() {
+  std::vector<Row> rows = {{"library", ""}};
+  for (const ShippedFile& file : shipped_libraries()) {
+    // Its first line is a comment that says what it is.
+    rows.push_back(
+        {std::string(file.name), std::string(file.text.substr(2, file.text.find('\n') - 2))});
+  }
+  fmt::print("Exchange libraries (exchange.library = \"NAME\")\n{}", columns(rows, "l"));
 }
 
 void list_presets() {
@@ -83,16 +95,20 @@ int list(Arguments arguments) {
   if (what.empty()) {
     list_topologies();
     fmt::print("\n");
+    list_libraries();
+    fmt::print("\n");
     list_presets();
     fmt::print("\n");
     list_traces();
     fmt::print("\n");
     list_experiments();
     fmt::print(
-        "\n`switchyard list NAME` prints a topology, preset or experiment; `switchyard list "
-        "settings`\nnames every key.\n");
+        "\n`switchyard list NAME` prints a topology, library, preset or experiment, and `list "
+        "h100-kernels`\na device's constants; `switchyard list settings` names every key.\n");
   } else if (what == "topologies") {
     list_topologies();
+  } else if (what == "libraries") {
+    list_libraries();
   } else if (what == "presets") {
     list_presets();
   } else if (what == "traces" || is_shipped_trace(what)) {
@@ -104,7 +120,12 @@ int list(Arguments arguments) {
   } else {
     std::vector<ShippedFile> files(shipped_topologies().begin(), shipped_topologies().end());
     std::ranges::copy(shipped_presets(), std::back_inserter(files));
+    std::ranges::copy(shipped_libraries(), std::back_inserter(files));
     std::vector<std::string> names = names_of(files);
+    for (const ShippedFile& file : shipped_devices()) {
+      files.push_back(file);
+      names.push_back(fmt::format("{}-kernels", file.name));
+    }
     for (const ShippedFile& file : shipped_experiments()) {
       files.push_back(file);
       names.push_back(fmt::format("{}.toml", file.name));
@@ -113,7 +134,8 @@ int list(Arguments arguments) {
         std::ranges::count(names, what + ".toml") > 0 && std::ranges::count(names, what) == 0
             ? what + ".toml"
             : what;
-    names.insert(names.end(), {"topologies", "presets", "traces", "experiments", "settings"});
+    names.insert(names.end(),
+                 {"topologies", "libraries", "presets", "traces", "experiments", "settings"});
     fmt::print("{}", files.at(find_name(name, names, "switchyard list", "name")).text);
   }
   return 0;

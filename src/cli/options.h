@@ -48,6 +48,12 @@ class Options {
   /// For `integer` and `number`, which check its range.
   [[nodiscard]] Node value(const std::string& name, const std::string& fallback) const;
   [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
+  /// What `load` makes of its value; none if it is not given.
+  template <class T>
+  [[nodiscard]] std::optional<T> loaded(const std::string& name,
+                                        T (*load)(const std::string&)) const {
+    return has(name) ? std::optional(load(text(name))) : std::nullopt;
+  }
   /// Refuses a command line without it.
   [[nodiscard]] std::string required(const std::string& name, const std::string& example) const;
   /// As 0.01 or 1%; 0 if it is not given.

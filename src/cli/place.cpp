@@ -54,12 +54,20 @@ Json imbalance_json(const Imbalance& figures) {
 Json trial_json(const Trial& trial) {
   Json layers;
   for (const Imbalance& layer : trial.layers) layers.push_back(imbalance_json(layer));
-  return {
-      {"loads", trial.what},
-      {"imbalance", imbalance_json(trial.mean())},
-      {"imbalance_in_sglang", trial.mean().in_sglang},
-      {"modelled_step_seconds", {{"before", trial.seconds_before}, {"after", trial.seconds_after}}},
-      {"layers", layers}};
+  return {{"loads", trial.what},
+          {"imbalance", imbalance_json(trial.mean())},
+          {"imbalance_in_sglang", trial.mean().in_sglang},
+          {"modelled_step_seconds",
+           {{"before", trial.seconds_before.value}, {"after", trial.seconds_after.value}}},
+          {"modelled_step_low_seconds",
+           {{"before", trial.seconds_before.low()}, {"after", trial.seconds_after.low()}}},
+          {"modelled_step_high_seconds",
+           {{"before", trial.seconds_before.high()}, {"after", trial.seconds_after.high()}}},
+          {"modelled_speed_up",
+           {{"value", trial.speed_up.value},
+            {"low", trial.speed_up.low()},
+            {"high", trial.speed_up.high()}}},
+          {"layers", layers}};
 }
 
 constexpr std::array kReplicaRules = {
@@ -95,9 +103,10 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
     Row& row = loads.emplace_back(Row{name});
     for (const double figure : {mean.before, mean.greedy, mean.after, mean.bound})
       row.push_back(std::isnan(figure) ? "-" : fmt::format("{:.3f}", figure));
-    if (std::isnan(trial.seconds_before)) return;
-    steps.push_back({name, seconds(trial.seconds_before), seconds(trial.seconds_after),
-                     times(trial.seconds_before / trial.seconds_after)});
+    if (std::isnan(trial.seconds_before.value)) return;
+    steps.push_back({name, with_range(trial.seconds_before, seconds),
+                     with_range(trial.seconds_after, seconds), with_range(trial.speed_up, times),
+                     tells_apart(trial.speed_up) ? "" : "cannot be told apart"});
   };
   add("seen", study.seen);
   if (study.held_out) add("held out", *study.held_out);
@@ -121,7 +130,8 @@ std::string study_text(const PlaceStudy& study, const std::string& output) {
   }
   if (steps.size() > 1) {
     text += fmt::format(
-        "\nModelled time a step: {} a device, experts of {} × {}, {} dispatch, {}, {}\n{}",
+        "\nModelled time a step, with 80% ranges: {} a device, experts of {} × {}, {} dispatch, "
+        "{}, {}\n{}",
         counted(s.batch.tokens_per_device, "token"), s.model.d_model, s.model.d_ff,
         value_of(s, "exchange.wire"), shown_value(s, "exchange.algorithm"), passes_text(s),
         columns(steps, "lr"));

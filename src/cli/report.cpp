@@ -16,15 +16,19 @@ namespace {
 namespace fs = std::filesystem;
 
 Usage report_usage() {
-  return {"report",
-          "RESULT.h5|DIR... -o REPORT.html [OPTIONS]",
-          "Draws results, and all those under folders, into one page that works offline. It needs\n"
-          "Python with h5py, plotly, tomli and xarray; SWITCHYARD_PYTHON may name the interpreter.",
-          {{"output,o", "FILE", "the page"},
-           {"title", "TEXT", "its heading (default: the names of the results)"},
-           {"subsets", "", "also score subsets of each trained model's experts, which takes time"},
-           {"force", "", "replace the output if it exists"}},
-          "  switchyard report top-k -o top-k.html"};
+  return {
+      "report",
+      "RESULT.h5|DIR|TABLE.csv... -o REPORT.html [OPTIONS]",
+      "Draws results, and all those under folders, into one page that works offline. Of a table\n"
+      "of measurements it draws the errors that `validate` finds. It needs\n"
+      "Python with h5py, plotly, tomli and xarray; SWITCHYARD_PYTHON may name the interpreter.",
+      {{"output,o", "FILE", "the page"},
+       {"title", "TEXT", "its heading (default: the names of the results)"},
+       {"subsets", "", "also score subsets of each trained model's experts, which takes time"},
+       {"topology", "T", "for tables, as in `validate`"},
+       {"library", "L", "for tables, as in `validate`"},
+       {"force", "", "replace the output if it exists"}},
+      "  switchyard report top-k -o top-k.html"};
 }
 
 /// That of a wheel's environment, of the checkout, or on the path.
@@ -60,6 +64,9 @@ int report(Arguments arguments) {
   const std::string output = options.required("output", "report.html");
   if (fs::exists(output)) {
     for (const std::string& result : results) protect_results(result, options.has("subsets"));
+    for (const char* name : {"topology", "library"}) {
+      if (options.has(name)) protect_input(options.text(name));
+    }
   }
   check_output(output, options.has("force"));
 
@@ -82,6 +89,8 @@ main(*sys.argv[1:]))";
                                     staged_name(output),
                                     options.text("title"),
                                     options.has("subsets") ? "subsets" : ""};
+  for (const std::string name : {"topology", "library"})
+    words.push_back(options.has(name) ? fmt::format("--{}={}", name, options.text(name)) : "");
   words.insert(words.end(), results.begin(), results.end());
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });

@@ -16,7 +16,7 @@ using namespace codecs;
 constexpr std::int64_t kMaxTokens = 1 << 22;
 
 std::vector<Setting> declare() {
-  const std::vector<std::string> precisions = {"fp32", "bf16", "fp8"};
+  const std::vector<std::string> precisions = precision_names();
   // clang-format off
   return {
     {"mode", choice(FIELD(mode), {"plan", "execute", "train", "infer"}),
@@ -51,7 +51,7 @@ std::vector<Setting> declare() {
     {"model.activation", choice(FIELD(model.activation), {"relu", "geglu", "swiglu"}),
      "Activation of the experts and the dense feed-forward layers."},
     {"model.precision", choice(FIELD(model.precision), precisions),
-     "The dtype in which traffic and compute are counted."},
+     "The dtype in which traffic and compute are counted. `fp8` has one scale a tensor; `fp8-block` and `fp4` have scales for small blocks, which are counted too."},
     {"model.architecture", choice(FIELD(model.kind), {"decoder", "t5"}),
      "A decoder-only language model, or T5's encoder and decoder with span corruption."},
     {"model.heads", count(FIELD(model.heads), kMaxWidth),
@@ -237,14 +237,18 @@ std::vector<Setting> declare() {
     {"placement.every", integer(FIELD(placement.every), 0, kMaxSteps),
      "Places the experts again after every so many steps, from those steps' loads. 0 is off."},
 
-    {"exchange.wire", choice(FIELD(exchange.format), {"exact", "padded", "per-device"}),
-     "What dispatch sends: one copy of a token for each expert (`exact`), buffers padded to capacity, or one copy for each destination device."},
+    {"exchange.library", path(FIELD(exchange.library), "nccl, deepep, deepep-low-latency, hybrid-ep, ideal, or a path"),
+     "The library whose time is modelled for dispatch and combine.", "the topology's"},
+    {"exchange.sms", count(FIELD(exchange.sms), kMaxMultiprocessors),
+     "Multiprocessors that the library uses. With `cost.chunks`, the experts have only the rest.", "the library's"},
+    {"exchange.wire", choice(FIELD(exchange.format), dispatch_format_names()),
+     "What dispatch sends: one copy of a token for each expert (`exact`), buffers padded to capacity, or one copy for each destination device.", "the library's; \"exact\""},
     {"exchange.algorithm", choice(FIELD(exchange.algorithm), {"direct", "hierarchical"}, "exchange.algorithm"),
-     "A `hierarchical` all-to-all crosses the network between devices of equal local rank, then forwards inside the node."},
+     "A `hierarchical` all-to-all crosses the network between devices of equal local rank, then forwards inside the node.", "the library's; \"direct\""},
     {"exchange.dispatch_precision", choice(FIELD(exchange.dispatch_precision), precisions),
-     "The dtype in which dispatch traffic is counted.", "model.precision"},
+     "The dtype in which dispatch traffic is counted.", "model.precision; a fused library sends fp8 as \"fp8-block\""},
     {"exchange.combine_precision", choice(FIELD(exchange.combine_precision), precisions),
-     "The dtype in which combine traffic is counted.", "model.precision"},
+     "The dtype in which combine traffic is counted.", "model.precision; \"bf16\" for fp8-block and fp4, and under a fused library for fp8"},
 
     {"balance.method", choice(FIELD(balance.method), {"loss", "bias", "none"}),
      "How training balances load: the auxiliary loss, DeepSeek's router bias, or not at all. In other modes it only decides which counts are modelled as all-reduced."},
@@ -297,10 +301,13 @@ std::vector<Setting> declare() {
      "The network solver. It times an all-to-all by its busiest link, or by max-min fair sharing over time."},
     {"cost.tolerance", number(FIELD(cost.solver.tolerance), 0.0001, 0.1),
      "Relative error that the `fluid` solver may make."},
+    {"cost.kernels", choice(FIELD(cost.kernels), {"roofline", "fitted"}),
+     "Where compute times come from: models that were fitted to measured kernels, or a roofline of the data sheet.",
+     "\"fitted\"; \"roofline\" if you give one of its efficiencies"},
     {"cost.compute_efficiency", number(FIELD(cost.compute_efficiency), 0.001, 1),
-     "Share of a device's peak FLOP/s that GEMMs reach."},
+     "In the roofline, the share of a device's peak FLOP/s that GEMMs reach."},
     {"cost.memory_efficiency", number(FIELD(cost.memory_efficiency), 0.001, 1),
-     "Share of a device's memory bandwidth that kernels reach."},
+     "In the roofline, the share of a device's memory bandwidth that kernels reach."},
     {"cost.chunks", integer(FIELD(cost.chunks), 1, 64),
      "Splits a layer's tokens into this many chunks, so that all-to-all and compute overlap."},
     {"cost.jitter", number(FIELD(cost.random_delay.mean), 0, 100),

@@ -131,6 +131,8 @@ struct Settings {
   } placement;
 
   struct Exchanging {
+    std::string library;
+    std::int32_t sms = 0;
     DispatchFormat format = DispatchFormat::exact;
     Algorithm algorithm = Algorithm::direct;
     Precision dispatch_precision = Precision::bf16;
@@ -192,7 +194,7 @@ struct Settings {
     return model.expert_latent > 0 ? model.expert_latent : model.d_model;
   }
   [[nodiscard]] std::int64_t row_bytes() const {
-    return routed_width() * size_of(exchange.dispatch_precision);
+    return switchyard::row_bytes(exchange.dispatch_precision, routed_width());
   }
   /// Whether the layers are inside a language model.
   [[nodiscard]] bool has_model() const { return mode == Mode::train || mode == Mode::infer; }

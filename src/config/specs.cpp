@@ -48,9 +48,21 @@ CostSpec cost_spec(const Settings& s, const Topology& topology) {
   return spec;
 }
 
-FullModel full_model_of(const Settings& s, const Network& network) {
-  return {full_architecture(s), s.whole.layout, cost_spec(s, network.topology()), network,
-          s.batch.sequence_length};
+FullModel full_model_of(const Settings& s, const CostSpec& spec, const Network& network) {
+  return {full_architecture(s), s.whole.layout, spec, network, s.batch.sequence_length};
+}
+
+Contender contender(const Settings& s, const std::string& machine, const ErrorBudget& budget) {
+  const auto model = [&](std::initializer_list<const char*> keys) {
+    std::string name = machine;
+    for (const char* key : keys) name += '\n' + value_of(s, key);
+    return name;
+  };
+  const std::string dense = model({"cost.kernels", "model.precision", "model.d_model"});
+  return {budget,
+          {dense + model({"model.d_ff"}), dense, dense,
+           model({"exchange.library", "exchange.algorithm", "placement.group_size"}),
+           model({"devices"})}};
 }
 
 LayerSpec layer_spec(const Settings& s, std::int32_t node_size) {

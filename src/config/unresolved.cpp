@@ -30,13 +30,16 @@ Node checked(Node node, const fs::path& folder) {
   } else if (node.key == "routing.trace" && means_shipped_trace(node.text(), folder)) {
     node.value = folded(node.text());
   } else if (const std::string& text = node.text(); !text.empty()) {
-    const auto shipped = names_of(shipped_topologies());
-    const bool by_name = node.key == "topology" && !names_a_file(text, folder);
-    node.value = by_name
-                     ? shipped[find_name(text, shipped, node.where, "topology")]
-                     : fs::absolute(folder / text.substr(0, std::max<std::size_t>(
-                                                                1, text.find_last_not_of('/') + 1)))
-                           .string();
+    const bool library = node.key == "exchange.library";
+    const auto files = library ? shipped_libraries() : shipped_topologies();
+    const auto shipped = names_of(files);
+    const bool by_name = (library || node.key == "topology") && !names_a_file(text, folder, files);
+    node.value =
+        by_name
+            ? shipped[find_name(text, shipped, node.where, library ? "library" : "topology")]
+            : fs::absolute(folder /
+                           text.substr(0, std::max<std::size_t>(1, text.find_last_not_of('/') + 1)))
+                  .string();
   }
   return node;
 }
@@ -72,6 +75,11 @@ std::set<std::string> keys_in(const Result& result, const std::string& attribute
   return released;
 }
 
+StoredInput stored_topology(const Result& result) {
+  const auto text = std::make_shared<const std::string>(result.required("topology"));
+  return {{result.name() + " (its topology)", text}, ""};
+}
+
 UnresolvedConfig stored_experiment(const File& result) {
   return UnresolvedConfig::parse(result.required("experiment"), result.name() + " (its experiment)",
                                  {});
@@ -87,17 +95,27 @@ bool reshapes(const std::string& key) {
   return shapes_the_model(key) || is_among(kSources, key);
 }
 
+Input library_input(const std::string& name) {
+  if (names_a_file(name)) return {name};
+  const auto all = shipped_libraries();
+  // A result keeps a copy of it, since a later release may fit it anew.
+  return {name, std::make_shared<const std::string>(
+                    all[find_name(name, names_of(all), "--library", "library")].text)};
+}
+
 Input input_named(const std::string& key, const std::string& value) {
+  if (key == "exchange.library") return library_input(value);
   return key == "routing.trace" ? trace_input(value) : Input{value};
 }
 
-bool names_a_file(const std::string& topology) {
-  return topology.find('/') != std::string::npos || folded(topology).ends_with(".toml");
+bool names_a_file(const std::string& name) {
+  return name.find('/') != std::string::npos || folded(name).ends_with(".toml");
 }
 
-bool names_a_file(const std::string& topology, const fs::path& folder) {
-  const bool shipped = std::ranges::count(names_of(shipped_topologies()), folded(topology)) > 0;
-  return names_a_file(topology) || (!shipped && exists(folder / topology));
+bool names_a_file(const std::string& name, const fs::path& folder,
+                  std::span<const ShippedFile> shipped) {
+  return names_a_file(name) ||
+         (std::ranges::count(names_of(shipped), folded(name)) == 0 && exists(folder / name));
 }
 
 Settings settings_of(const File& result) { return stored_experiment(result).settings(); }
@@ -170,8 +188,7 @@ UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
       unresolved.defaults_.insert(key);
   }
 
-  const auto topology = std::make_shared<const std::string>(result.required("topology"));
-  unresolved.stored_["topology"] = {{result.name() + " (its topology)", topology}, ""};
+  unresolved.stored_["topology"] = stored_topology(result);
   for (const auto& [key, name] : kInputNames) {
     const auto hash = result.text(name + "_xxh128");
     if (!hash) continue;
@@ -257,6 +274,12 @@ void UnresolvedConfig::keep_shape_of(const Result& result) {
   const UnresolvedConfig recorded = stored_experiment(result);
   keeps_shape_ = true;
   recorded_ = recorded.settings();
+  // A shipped topology may have been corrected since.
+  const auto topology = given_.find("topology");
+  const bool varied = std::ranges::count(sweep_, "topology", &SweepAxis::key) > 0;
+  if (topology != given_.end() && !varied && topology->second.text() == recorded_->topology &&
+      !names_a_file(recorded_->topology))
+    stored_["topology"] = stored_topology(result);
   for (const std::string& key : derived_keys(result)) {
     if (!shapes_the_model(key) && !is_among(kWholeShapeKeys, key)) continue;
     if (recorded.given_.contains(key) && given_.emplace(key, recorded.given_.at(key)).second)
@@ -285,8 +308,9 @@ void UnresolvedConfig::vary(std::string_view assignment) {
 void UnresolvedConfig::protect_inputs() const {
   const auto protect = [](const Node& value) {
     if (!find_setting(value.key, value.where).codec.is_path) return;
+    if (value.text().empty()) return;
     if (value.key == "topology" ? names_a_file(value.text())
-                                : !input_named(value.key, value.text()).shipped)
+                                : !input_named(value.key, value.text()).embedded)
       protect_input(value.text(), value.key);
   };
   for (const auto& [key, value] : given_) protect(value);

@@ -108,15 +108,19 @@ class UnresolvedConfig {
 inline const std::map<std::string, std::string> kInputNames = {
     {"batch.corpus", "corpus"},           {"model.config", "config"},
     {"placement.file", "placement"},      {"routing.trace", "trace"},
-    {"routing.checkpoint", "checkpoint"}, {"train.init", "init"}};
+    {"routing.checkpoint", "checkpoint"}, {"train.init", "init"},
+    {"exchange.library", "library"}};
 
 /// What the value of one of those keys stands for: a path, or a shipped name.
 [[nodiscard]] Input input_named(const std::string& key, const std::string& value);
 
-/// Whether `topology` is meant as a path, not as a shipped name.
-[[nodiscard]] bool names_a_file(const std::string& topology);
+/// Whether a topology or a library is meant as a path, not as a shipped name.
+[[nodiscard]] bool names_a_file(const std::string& name);
 /// The same as a user types it, where a name that is not shipped may be a file in `folder`.
-[[nodiscard]] bool names_a_file(const std::string& topology, const std::filesystem::path& folder);
+[[nodiscard]] bool names_a_file(const std::string& name, const std::filesystem::path& folder,
+                                std::span<const ShippedFile> shipped);
+/// The shipped library, or the file, that `name` stands for.
+[[nodiscard]] Input library_input(const std::string& name);
 
 /// Whether a key, by its released name, can change the shape of the model.
 [[nodiscard]] bool reshapes(const std::string& key);

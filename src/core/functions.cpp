@@ -15,9 +15,8 @@ double logarithm(double x) {
   return 2 * z * series + n * std::numbers::ln2;
 }
 
-namespace {
-
 double exponential(double x) {
+  if (std::isnan(x)) return x;
   if (x < -800) return 0;
   const double n = std::round(x / std::numbers::ln2);
   const double r = x - n * std::numbers::ln2;
@@ -25,8 +24,6 @@ double exponential(double x) {
   for (int term = 16; term >= 1; --term) series = 1 + series * r / term;
   return std::ldexp(series, static_cast<int>(n));
 }
-
-}  // namespace
 
 double power(double base, double exponent) { return exponential(exponent * logarithm(base)); }
 

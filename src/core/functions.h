@@ -6,6 +6,7 @@ namespace switchyard {
 
 /// The natural one, of x > 0.
 [[nodiscard]] double logarithm(double x);
+[[nodiscard]] double exponential(double x);
 /// For base > 0.
 [[nodiscard]] double power(double base, double exponent);
 /// cos(2π·turns).

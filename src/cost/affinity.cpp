@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "cost/compute_model.h"
 #include "cost/mean_traffic.h"
-#include "cost/roofline.h"
 #include "placement/hedge.h"
 #include "placement/policies.h"
 
@@ -39,19 +39,20 @@ struct Prices {
   std::int32_t lane = 1;  ///< devices that share their links out of the node
 
   Prices(const Topology& topology, const CostSpec& spec, double mean_rows, double slots) {
-    const Roofline roofline(topology, spec);
-    const auto experts = [&](double rows) { return roofline.experts(rows, slots); };
+    compute = compute_model(topology.device, spec)->row_price(mean_rows, slots);
     const double trips = spec.backward ? 2 : 1;
-    compute = (spec.backward ? 3 : 1) * (experts(mean_rows + 1) - experts(mean_rows)) +
-              trips * roofline.permute(4);
-    const auto bytes =
-        static_cast<double>(spec.shape.routed_width() *
-                            (size_of(spec.dispatch_precision) + size_of(spec.combine_precision)));
+    const std::int32_t width = spec.shape.routed_width();
+    const auto bytes = static_cast<double>(row_bytes(spec.dispatch_precision, width) +
+                                           row_bytes(spec.combine_precision, width));
+    const Reach reach = spec.ep_size > topology.node_size() ? Reach::network : Reach::node;
+    const ExchangeCost cost(topology, spec.libraries.exchange,
+                            {reach, spec.ep_size, spec.shape.experts});
     std::int32_t inside = 1;
     for (const Tier& tier : topology.tiers) {
       if (inside >= spec.ep_size) break;
+      const double efficiency = cost.links[&tier - topology.tiers.data()].efficiency;
       const double seconds =
-          trips * bytes * inside / (tier.links * tier.bandwidth.value * tier.efficiency);
+          trips * bytes * inside / (tier.links * tier.bandwidth.value * efficiency);
       const bool first = &tier == &topology.tiers.front();
       (first ? near : far) = std::max(first ? near : far, seconds);
       if (inside == topology.node_size()) lane = std::max(1, inside / tier.links);

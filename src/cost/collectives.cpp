@@ -26,6 +26,29 @@ struct Collectives::Stage {
   std::size_t longest = 0;
 };
 
+Collectives::Collectives(const Network& network, const std::optional<Library>& library,
+                         std::span<const DegradedLink> degraded)
+    : network_(network),
+      library_(library),
+      cost_(network.topology(), library, {Reach::network}),
+      degraded_(degraded) {}
+
+std::vector<double> Collectives::block_seconds(std::span<const Load> loads,
+                                               std::span<const double> latency, double unit_bytes,
+                                               std::int32_t block) const {
+  const Payload payload{unit_bytes};
+  const std::vector<double> busy = link_seconds(network_, cost_, loads, payload, degraded_);
+  std::vector<double> seconds;
+  for (const HopTime time : block_times(network_, cost_, busy, latency, payload, block))
+    seconds.push_back(time.seconds());
+  return seconds;
+}
+
+double Collectives::sends(std::span<const Flow> flows, double unit_bytes) const {
+  const Laid laid(network_, flows);
+  return block_seconds(laid.loads, laid.latency, unit_bytes, network_.devices()).front();
+}
+
 std::vector<double> Collectives::round(std::int32_t block, std::span<const std::int32_t> distances,
                                        double bytes, bool swap) const {
   std::vector<Count> counters(network_.counters());
@@ -40,8 +63,7 @@ std::vector<double> Collectives::round(std::int32_t block, std::span<const std::
       latency[d] = std::max(latency[d], network_.count(DeviceId{d}, to, 1, counters.data()));
     }
   }
-  return block_seconds(network_, link_seconds(network_, network_.loads(counters), bytes, degraded_),
-                       latency, block);
+  return block_seconds(network_.loads(counters), latency, bytes, block);
 }
 
 std::vector<double> Collectives::small_all_to_all(std::int32_t block, double bytes_a_peer) const {
@@ -63,6 +85,13 @@ std::vector<double> Collectives::small_all_to_all(std::int32_t block, double byt
 
 std::vector<double> Collectives::small_all_reduce(std::int32_t block, double bytes) const {
   std::vector<double> seconds(divide_up(network_.devices(), block));
+  if (library_) {
+    std::vector<Communicator> blocks(seconds.size(), {{}, bytes});
+    for (std::int32_t d = 0; d < network_.devices(); ++d)
+      blocks[d / block].members.push_back(DeviceId{d});
+    std::ranges::fill(seconds, among(blocks, Collective::all_reduce).value);
+    return seconds;
+  }
   for (std::int32_t distance = 1; distance < block; distance *= 2) {
     add_to(seconds, round(block, {&distance, 1}, bytes, true));
   }
@@ -86,7 +115,7 @@ void Collectives::add_rings(const std::vector<DeviceId>& members, double bytes, 
     fewest = std::min(fewest, n);
     if (n == 1) continue;
     const auto size = static_cast<double>(n);
-    const std::int64_t each = std::llround(std::ceil(2 * (size - 1) / size * bytes));
+    const std::int64_t each = std::llround(std::ceil((size - 1) / size * bytes));
     for (std::size_t i = 0; i < n; ++i) {
       stages[tier].flows.add({members[first + i], members[first + (i + 1) % n], each});
     }
@@ -100,30 +129,41 @@ void Collectives::add_rings(const std::vector<DeviceId>& members, double bytes, 
   }
 }
 
-double Collectives::seconds_of(std::vector<Stage>& stages) const {
+double Collectives::tier_by_tier(std::span<const Communicator> communicators, double passes) const {
+  std::vector<Stage> stages(network_.topology().tiers.size());
+  for (const Communicator& one : communicators)
+    add_rings(one.members, passes * one.bytes, 0, stages);
   double seconds = 0;
   for (Stage& stage : stages) {
     if (stage.longest == 0) continue;
     // A ring's bytes, but the rounds of halving and doubling: libraries switch to those when a
     // ring's many rounds would matter.
-    const auto rounds = static_cast<double>(2 * std::bit_width(stage.longest - 1));
+    const double rounds = passes * static_cast<double>(std::bit_width(stage.longest - 1));
     Laid laid(network_, stage.flows.merged());
     for (Load& load : laid.loads) load.messages *= rounds;
-    seconds += std::ranges::max(link_seconds(network_, laid.loads, 1, degraded_)) +
+    seconds += std::ranges::max(link_seconds(network_, cost_, laid.loads, {}, degraded_)) +
                rounds * std::ranges::max(laid.latency);
   }
   return seconds;
 }
 
-double Collectives::all_reduce(double bytes) const {
-  std::vector<DeviceId> all(network_.devices());
-  for (std::int32_t d = 0; d < network_.devices(); ++d) all[d] = DeviceId{d};
-  std::vector<Stage> stages(network_.topology().tiers.size());
-  add_rings(all, bytes, 0, stages);
-  return seconds_of(stages);
+Estimate Collectives::among(std::span<const Communicator> communicators,
+                            Collective collective) const {
+  const Topology& topology = network_.topology();
+  const RingLoad load(network_, communicators, degraded_);
+  const double seconds =
+      library_ && library_->collectives
+          ? load.seconds(topology, *library_->collectives, collective)
+          : tier_by_tier(communicators, collective == Collective::all_reduce ? 2 : 1);
+  return {seconds, spread_of(topology, library_, load, collective, seconds)};
 }
 
-double Collectives::all_reduce_copies(const Placement& placement, double bytes_an_expert) const {
+Estimate Collectives::all_reduce(double bytes) const {
+  return among(strided_groups(network_.devices(), network_.devices(), 1, bytes),
+               Collective::all_reduce);
+}
+
+Estimate Collectives::all_reduce_copies(const Placement& placement, double bytes_an_expert) const {
   std::map<std::vector<DeviceId>, std::int32_t> experts_on;
   for (std::int32_t e = 0; e < placement.experts(); ++e) {
     std::vector<DeviceId> copies(placement.copies_before(ExpertId{e}, placement.devices()));
@@ -131,11 +171,11 @@ double Collectives::all_reduce_copies(const Placement& placement, double bytes_a
       copies[i] = placement.copy(ExpertId{e}, i);
     ++experts_on[copies];
   }
-  std::vector<Stage> stages(network_.topology().tiers.size());
-  for (const auto& [copies, experts] : experts_on) {
-    add_rings(copies, experts * bytes_an_expert, 0, stages);
-  }
-  return seconds_of(stages);
+  std::vector<Communicator> communicators;
+  communicators.reserve(experts_on.size());
+  for (const auto& [copies, experts] : experts_on)
+    communicators.push_back({copies, experts * bytes_an_expert});
+  return among(communicators, Collective::all_reduce);
 }
 
 }  // namespace switchyard

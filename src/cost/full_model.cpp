@@ -1,42 +1,39 @@
 #include "cost/full_model.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cost/collectives.h"
-#include "cost/roofline.h"
+#include "cost/compute_model.h"
 
 namespace switchyard {
 namespace {
 
-/// One attention layer, forward, over sequences of `length` keys.
-double attention_seconds(const AttentionShape& shape, const CostSpec& spec,
-                         const Roofline& roofline, double queries, double keys, double length) {
-  const double weights = shape.gemm_weights();
-  const double rows = (queries + keys) / 2;  // half of the weights are for each
-  const double read = shape.window > 0 ? std::min<double>(length, shape.window) : length;
-  // Scores and values are two GEMMs over the sequence; their matrix never reaches memory.
-  return roofline.gemms(rows, weights, weights, 2.0 * shape.d_model + 4 * shape.width()) +
-         roofline.seconds(
-             4 * queries * read * shape.width() + 2 * queries * length * shape.index_width,
-             4 * rows * shape.width() * spec.activation_bytes(),
-             spec.precision == Precision::fp32 ? Precision::fp32 : Precision::bf16);
-}
+/// Attention, dense layers and the output projection, for one micro-batch.
+struct OutsideMoe {
+  double forward_seconds = 0;
+  ErrorBudget forward;
+};
 
-/// Attention, dense layers and the output projection, forward, for one micro-batch.
-double outside_moe_seconds(const Architecture& model, const CostSpec& spec,
-                           const Roofline& roofline, double length) {
-  const double output = 1.0 * model.d_model * model.vocabulary;
-  double seconds = roofline.gemms(spec.tokens_on(Side::decoder), output, output, model.vocabulary);
+OutsideMoe outside_moe(const Architecture& model, const CostSpec& spec, const ComputeModel& times,
+                       double length) {
+  OutsideMoe sum;
+  const auto add = [&](const Estimate& dense, const Estimate& attention = {}) {
+    sum.forward_seconds += dense.value + attention.value;
+    sum.forward[ErrorSource::dense] += dense;
+    sum.forward[ErrorSource::attention] += attention;
+  };
+  add(times.output(spec.tokens_on(Side::decoder), model.vocabulary));
   for (const Block& block : model.blocks) {
     const double tokens = spec.tokens_on(block.side);
     for (const AttentionShape& shape : block.attention) {
       const double keys = shape.cross ? spec.tokens_on(Side::encoder) : tokens;
-      seconds +=
-          attention_seconds(shape, spec, roofline, tokens, keys, length * keys / spec.tokens);
+      const AttentionTimes own = times.attention(shape, tokens, keys, length * keys / spec.tokens);
+      add(own.projections, own.core);
     }
-    if (!block.feed_forward.is_moe()) seconds += roofline.dense(tokens, block.feed_forward.d_ff);
+    if (!block.feed_forward.is_moe()) add(times.dense(tokens, block.feed_forward.d_ff));
   }
-  return seconds;
+  return sum;
 }
 
 double state_bytes(const JobLayout& layout, const CostSpec& spec) {
@@ -54,14 +51,17 @@ FullModelStep mean_step(std::span<const FullModelStep> steps) {
     for (const FullModelStep& step : steps) sum += step.*figure;
     mean.*figure = sum / static_cast<double>(steps.size());
   }
+  mean.budget = {};
+  for (const FullModelStep& step : steps) mean.budget += step.budget;
+  mean.budget = mean.budget.scaled_to(mean.step_seconds);
   return mean;
 }
 
 double expert_bytes(const JobLayout& layout, const CostSpec& spec) {
   const double share =
       layout.zero_stage == ZeroStage::none ? 1 : 1.0 * spec.ep_size / spec.exchange.devices;
-  return spec.shape.network_weights() * (static_cast<double>(size_of(spec.precision)) +
-                                         (spec.backward ? share * state_bytes(layout, spec) : 0));
+  return spec.shape.network_weights() *
+         (weight_bytes(spec.precision) + (spec.backward ? share * state_bytes(layout, spec) : 0));
 }
 
 FullModel::FullModel(const Architecture& model, const JobLayout& layout, const CostSpec& spec,
@@ -71,12 +71,20 @@ FullModel::FullModel(const Architecture& model, const JobLayout& layout, const C
       parameters_(count_parameters(model)),
       activations_(count_activations(model, spec.decoder_length)),
       moe_layers_(model.moe_layers()),
-      logits_(spec.tokens_on(Side::decoder) * model.vocabulary),
-      forward_seconds_(
-          outside_moe_seconds(model, spec, Roofline(network.topology(), spec), sequence_length)) {
+      logits_(spec.tokens_on(Side::decoder) * model.vocabulary) {
+  const auto times = compute_model(network.topology().device, spec);
+  const OutsideMoe outside = outside_moe(model, spec, *times, sequence_length);
+  forward_seconds_ = outside.forward_seconds;
+  forward_ = outside.forward;
   if (!spec.backward) return;
-  all_reduce_seconds_ =
-      Collectives(network, {})
+  // A step is three times these, so what attention's backward pass takes beyond that is added.
+  Estimate& attention = forward_[ErrorSource::attention];
+  const double more = (times->attention_backward() - 2) / 3 * attention.value;
+  forward_seconds_ += more;
+  attention.value += more;
+  for (Estimate& part : forward_.parts) part = part.widened(kBackwardSpread);
+  all_reduce_ =
+      Collectives(network, spec.libraries.collectives)
           .all_reduce(parameters_.outside_moe / layout.pipeline_stages * spec.activation_bytes());
 }
 
@@ -91,14 +99,20 @@ FullModelStep FullModel::step(const MeanLayer& layer) const {
                       (spec_.backward ? 3 : 1) * layer.slowdown * forward_seconds_ / stages;
   out.step_seconds = (micro_batches + stages - 1) * turn +
                      own_layers * (layer.moving_seconds + layer.all_reduce_seconds) +
-                     all_reduce_seconds_;
+                     all_reduce_.value;
+  ErrorBudget pass = own_layers * layer.budget;
+  const Estimate gradients = std::exchange(pass[ErrorSource::collectives], {}) + all_reduce_;
+  pass += (spec_.backward ? 3 : 1) * layer.slowdown / stages * forward_;
+  out.budget = (micro_batches + stages - 1) * pass;
+  out.budget[ErrorSource::collectives] = gradients;
+  out.budget = out.budget.scaled_to(out.step_seconds);
   out.all_to_all_seconds = micro_batches * own_layers * layer.all_to_all_seconds;
   out.tokens = micro_batches * layer.real_tokens;
 
   const double held = parameters_.with_experts(layer.experts) / stages;
   const double sharded =
       parameters_.with_experts(layer.experts * spec_.ep_size) / spec_.exchange.devices / stages;
-  out.weights = held * static_cast<double>(size_of(spec_.precision));
+  out.weights = held * weight_bytes(spec_.precision);
   out.gradients =
       (layout_.zero_stage == ZeroStage::gradients ? sharded : held) * spec_.activation_bytes();
   out.optimizer =

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "architecture/counts.h"
+#include "cost/error_budget.h"
 #include "cost/spec.h"
 
 namespace switchyard {
@@ -34,6 +35,7 @@ struct MeanLayer {
   double real_tokens = 0;    ///< of all devices; with an encoder, the encoder's
   double routed_tokens = 0;  ///< that the busiest device's experts compute
   double experts = 0;        ///< on the fullest device
+  ErrorBudget budget = {};   ///< of `seconds`, and of one gradient all-reduce
 };
 
 /// One step of the full model, or the mean of several.
@@ -44,6 +46,7 @@ struct FullModelStep {
   double tokens = 0;
   // Bytes on one device of the first stage. All but the weights are for training.
   double weights = 0, gradients = 0, optimizer = 0, activations = 0;
+  ErrorBudget budget = {};  ///< of the step
 
   [[nodiscard]] double tokens_per_second() const { return tokens / step_seconds; }
   [[nodiscard]] double all_to_all_share() const { return all_to_all_seconds / step_seconds; }
@@ -75,7 +78,9 @@ class FullModel {
   ActivationCount activations_;
   double moe_layers_, logits_;
   // Of all that is outside the MoE layers.
-  double forward_seconds_, all_reduce_seconds_ = 0;
+  double forward_seconds_ = 0;
+  ErrorBudget forward_;
+  Estimate all_reduce_;
 };
 
 }  // namespace switchyard

@@ -1,6 +1,7 @@
 #include "cost/layer_cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/blocks.h"
 #include "cost/collectives.h"
@@ -30,131 +31,110 @@ ExpertId busiest_expert(const LayerTraffic& traffic, const Placement& placement,
   return busiest;
 }
 
-/// Lays the relayed phases on the links.
-std::vector<HopTraffic> relayed_hops(const Network& network, LayerTraffic& traffic, bool padded) {
-  std::vector<HopTraffic> hops;
-  for (FlowSet& set : std::span(traffic.flows).subspan(1)) {
-    HopTraffic& hop = hops.emplace_back(network, padded);
-    const auto flows = set.merged();
-    for (std::size_t i = 0; i < flows.size(); ++i) {
-      hop.add(flows[i]);
-      if (i + 1 == flows.size() || flows[i + 1].from != flows[i].from) hop.flush(flows[i].from);
-    }
+/// One device's rows, or the mean device's.
+struct DeviceRows {
+  double out = 0, in = 0, computed = 0;
+};
+
+DeviceRows rows_of(const LayerTraffic::Device& device, bool with_padding) {
+  const std::int64_t computed = with_padding ? device.rows_in : device.load;
+  return {static_cast<double>(with_padding ? device.rows_out : device.useful_out),
+          static_cast<double>(std::min(device.rows_in, computed)), static_cast<double>(computed)};
+}
+
+DeviceRows mean_rows(const LayerTraffic& traffic, bool with_padding) {
+  DeviceRows mean;
+  for (const auto field : {&DeviceRows::out, &DeviceRows::in, &DeviceRows::computed}) {
+    for (const LayerTraffic::Device& device : traffic.devices)
+      mean.*field += rows_of(device, with_padding).*field;
+    mean.*field /= static_cast<double>(traffic.devices.size());
   }
-  return hops;
+  return mean;
+}
+
+/// Fills `rows` with those of each expert on a device, which has `total`. An expert's replicas are
+/// taken to get equal shares, as far as that total allows.
+void split_among_experts(const LayerTraffic& traffic, const Placement& placement, DeviceId device,
+                         double total, bool with_padding, std::vector<double>& rows) {
+  const auto kept = kept_in_group(traffic, placement, index(device));
+  const Placement::Group group = placement.group(device);
+  rows.clear();
+  double sum = 0;
+  for (const ExpertId expert : placement.slots(device)) {
+    if (expert == ExpertId::none) continue;
+    sum += rows.emplace_back((with_padding ? 1 : static_cast<double>(kept[index(expert)])) /
+                             static_cast<double>(group.replicas(expert).size()));
+  }
+  for (double& own : rows) own *= sum > 0 ? total / sum : 0;
 }
 
 }  // namespace
 
 LayerCoster::LayerCoster(const Network& network, const CostSpec& spec)
-    : network_(network), spec_(spec), roofline_(network.topology(), spec) {}
+    : network_(network), spec_(spec), model_(compute_model(network.topology().device, spec)) {}
 
-std::vector<LayerCoster::Rows> LayerCoster::rows_of(const Placement& placement,
-                                                    const LayerTraffic& traffic,
-                                                    bool with_padding) const {
-  std::vector<Rows> all(traffic.devices.size());
-  for (std::int32_t d = 0; d < std::ssize(all); ++d) {
-    const LayerTraffic::Device& device = traffic.devices[d];
-    const std::int64_t computed = with_padding ? device.rows_in : device.load;
-    const auto kept = kept_in_group(traffic, placement, d);
-    const std::int64_t experts = std::ranges::count_if(
-        placement.slots(DeviceId{d}),
-        [&](ExpertId e) { return e != ExpertId::none && (with_padding || kept[index(e)] > 0); });
-    all[d] = {static_cast<double>(with_padding ? device.rows_out : device.useful_out),
-              static_cast<double>(std::min(device.rows_in, computed)),
-              static_cast<double>(computed), static_cast<double>(experts)};
-  }
-  return all;
+double LayerCoster::free_share() const {
+  if (spec_.rule.chunks == 1 || spec_.ep_size == 1 || !spec_.libraries.exchange) return 1;
+  return 1 - 1.0 * spec_.libraries.exchange->sms / network_.topology().device.multiprocessors;
 }
 
-Durations::Compute LayerCoster::compute(const Rows& rows, double tokens) const {
+LayerCoster::Computed LayerCoster::compute(const Placement& placement, const LayerTraffic& traffic,
+                                           double tokens, bool with_padding, bool even,
+                                           double share) const {
+  const DeviceRows mean = mean_rows(traffic, with_padding);
+  const double mean_experts = 1.0 * spec_.shape.experts / spec_.ep_size;
+  const double even_rows = mean.computed / mean_experts;
+  const Estimate route = model_->router(tokens);
+  const Estimate shared = model_->shared(tokens);
   const double chunks = spec_.rule.chunks;
-  // Every chunk reads the weights again, of as many experts as it has rows for.
-  return {roofline_.router(tokens), roofline_.permute(tokens + rows.out),
-          roofline_.permute(rows.in + rows.computed) / chunks,
-          roofline_.experts(rows.computed / chunks, std::min(rows.experts, rows.computed / chunks)),
-          roofline_.shared(tokens)};
-}
+  Computed out;
+  double longest = -1;
+  const auto add = [&](DeviceRows rows, double active, std::span<const double> by_expert) {
+    const Estimate permute =
+        spec_.has_fused_exchange() ? Estimate() : model_->permute(tokens + rows.out);
+    const ExpertTimes times =
+        model_->experts({rows.in, rows.computed, active, by_expert, even_rows}, share);
+    const Durations::Compute& own = out.devices.emplace_back(
+        route.value, permute.value, times.permute, times.experts.value, shared.value);
+    if (own.total(spec_.rule.chunks) <= longest) return;
+    longest = own.total(spec_.rule.chunks);
+    out.longest[ErrorSource::experts] = {chunks * (own.experts + 2 * own.expert_permute),
+                                         times.experts.spread};
+    out.longest[ErrorSource::dense] = route + 2 * permute + shared;
+  };
 
-std::vector<Durations::Compute> LayerCoster::compute(const std::vector<Rows>& rows,
-                                                     double tokens) const {
-  std::vector<Durations::Compute> all(rows.size());
-  std::ranges::transform(rows, all.begin(), [&](const Rows& own) { return compute(own, tokens); });
-  return all;
-}
-
-double LayerCoster::row_bytes(Direction direction) const {
-  if (direction == Direction::back) {
-    return static_cast<double>(spec_.shape.routed_width() * size_of(spec_.combine_precision));
+  std::vector<double> by_expert;
+  if (even) {
+    // Under an even load no expert would be idle.
+    const double experts = std::ceil(mean_experts);
+    by_expert.assign(static_cast<std::size_t>(experts), mean.computed / experts);
+    add(mean, mean_experts, by_expert);
+    out.devices.resize(traffic.devices.size(), out.devices.front());
+    return out;
   }
-  // Rows sorted by expert need only their counts. A shared row carries its token's choices.
-  return static_cast<double>(spec_.shape.routed_width() * size_of(spec_.dispatch_precision)) +
-         (spec_.exchange.format == DispatchFormat::per_device
-              ? static_cast<double>(kChoiceBytes * spec_.top_k)
-              : 0);
-}
-
-std::vector<double> LayerCoster::transit(const HopTraffic& hop, std::span<const Flow> flows,
-                                         Direction direction, bool with_padding,
-                                         std::span<const DegradedLink> degraded,
-                                         BusiestLink& busiest) const {
-  const std::vector<double> busy = link_seconds(network_, hop.loads(direction, with_padding),
-                                                row_bytes(direction) / spec_.rule.chunks, degraded);
-  if (const BusiestLink own = busiest_link(network_, busy); own.seconds > busiest.seconds) {
-    busiest = own;
+  for (std::int32_t d = 0; d < std::ssize(traffic.devices); ++d) {
+    const DeviceRows rows = rows_of(traffic.devices[d], with_padding);
+    split_among_experts(traffic, placement, DeviceId{d}, rows.computed, with_padding, by_expert);
+    const auto active = std::ranges::count_if(by_expert, [](double own) { return own > 0; });
+    add(rows, static_cast<double>(active), by_expert);
   }
-  std::vector<double> seconds(network_.devices());
-  if (spec_.rule.solver.model == NetworkModel::bottleneck) {
-    const auto by_group = block_seconds(network_, busy, hop.latency(), spec_.ep_size);
-    const std::vector<bool> active = taking_part(hop.peers, network_.devices());
-    for (std::size_t d = 0; d < seconds.size(); ++d) {
-      seconds[d] = active[d] ? by_group[d / spec_.ep_size] : 0;
-    }
-    return seconds;
-  }
-  std::vector<Flow> moving;
-  for (Flow flow : flows) {
-    if (direction == Direction::back) std::swap(flow.from, flow.to);
-    if (!with_padding) flow.amount = flow.useful;
-    if (flow.amount > 0) moving.push_back(flow);
-  }
-  const auto arrivals = fluid_arrivals(network_, moving, busy, spec_.rule.solver.tolerance);
-  for (std::size_t i = 0; i < moving.size(); ++i) {
-    for (const DeviceId end : {moving[i].from, moving[i].to}) {
-      seconds[index(end)] = std::max(seconds[index(end)], arrivals[i]);
-    }
-  }
-  return seconds;
-}
-
-BusiestLink LayerCoster::add_network(LayerTraffic& traffic, std::span<const HopTraffic> relayed,
-                                     bool with_padding, std::span<const DegradedLink> degraded,
-                                     Durations& into) const {
-  BusiestLink busiest;
-  into.transit.resize(traffic.flows.size());
-  for (std::size_t p = 0; p < into.transit.size(); ++p) {
-    for (const Direction direction : {Direction::out, Direction::back}) {
-      into.transit[p][static_cast<int>(direction)] =
-          transit(p == 0 ? traffic.first : relayed[p - 1], traffic.flows[p].merged(), direction,
-                  with_padding, degraded, busiest);
-    }
-  }
-  busiest.seconds *= spec_.rule.chunks;
-  return busiest;
+  return out;
 }
 
 Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& placement,
                                       const std::vector<DegradedLink>& degraded) {
   Known& known = known_[degraded.empty() ? 0 : 1];
   if (known.degraded != degraded) known = {degraded, {}, {}};
-  const Collectives collectives(network_, degraded);
+  const Collectives collectives(network_, spec_.libraries.collectives, degraded);
   if (!known.common) {
     Durations::Extras& common = known.common.emplace();
     if (spec_.balance_scope > 1) {
       common.balance =
           collectives.small_all_reduce(spec_.balance_scope, kCountBytes * spec_.shape.experts);
     }
-    if (spec_.exchange.format != DispatchFormat::padded && spec_.ep_size > 1) {
+    const bool knows_sizes = spec_.exchange.format == DispatchFormat::padded ||
+                             (spec_.has_fused_exchange() && !spec_.pooled);
+    if (!knows_sizes && spec_.ep_size > 1) {
       const auto counts = static_cast<double>(divide_up(spec_.shape.experts, spec_.ep_size));
       std::vector<double> once = collectives.small_all_to_all(spec_.ep_size, kCountBytes * counts);
       // Demand goes to the expert's device and grants come back; both ends then know the sizes.
@@ -184,31 +164,36 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
     cost.parts[static_cast<int>(part)] = durations;
   };
   const bool padded = spec_.exchange.format == DispatchFormat::padded;
-  std::vector<HopTraffic> relayed = relayed_hops(network_, traffic, padded);
-  const std::vector<Rows> rows = rows_of(placement, traffic, false);
-  Rows mean;
-  for (const auto field : {&Rows::out, &Rows::in, &Rows::computed}) {
-    for (const Rows& own : rows) mean.*field += own.*field;
-    mean.*field /= static_cast<double>(rows.size());
-  }
-  // Under an even load no expert would be idle.
-  mean.experts = 1.0 * spec_.shape.experts / spec_.ep_size;
-
+  std::vector<HopTraffic> relayed = traffic.relayed_hops(network_);
   const double tokens = spec_.tokens_in(pass.layer);
   Durations so_far;
-  so_far.compute.assign(rows.size(), compute(mean, tokens));
+  const auto set_compute = [&](bool with_padding, bool even, double share) {
+    Computed found = compute(placement, traffic, tokens, with_padding, even, share);
+    so_far.compute = std::move(found.devices);
+    cost.budget = found.longest;
+  };
+  ExchangePattern pattern;
+  const auto set_network = [&](bool with_padding, std::span<const DegradedLink> degraded) {
+    Transit found = transit_of(network_, spec_, traffic, relayed, with_padding, degraded);
+    so_far.transit = std::move(found.seconds);
+    cost.critical.link = found.busiest;
+    pattern = std::move(found.pattern);
+  };
+
+  set_compute(false, true, 1);
   keep(Part::ideal, so_far);
 
-  so_far.compute = compute(rows, tokens);
+  set_compute(false, false, 1);
   keep(Part::imbalance, so_far);
 
-  cost.critical.link = add_network(traffic, relayed, false, {}, so_far);
+  if (free_share() < 1) set_compute(false, false, free_share());
+  set_network(false, {});
   so_far.extras = extras(pass.layer, placement, {});
   keep(Part::network, so_far);
 
   if (padded) {
-    so_far.compute = compute(rows_of(placement, traffic, true), tokens);
-    cost.critical.link = add_network(traffic, relayed, true, {}, so_far);
+    set_compute(true, false, free_share());
+    set_network(true, {});
     keep(Part::padding, so_far);
   }
 
@@ -223,10 +208,15 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
   }
   const std::vector<DegradedLink> degraded = degraded_links(spec_, network_, pass.step);
   if (!degraded.empty()) {
-    cost.critical.link = add_network(traffic, relayed, true, degraded, so_far);
+    set_network(true, degraded);
     so_far.extras = extras(pass.layer, placement, degraded);
   }
   if (!slowdowns.empty() || !degraded.empty()) keep(Part::stragglers, so_far);
+
+  const Topology& topology = network_.topology();
+  cost.budget[ErrorSource::exchange] = {pattern.seconds(topology, spec_.libraries.exchange),
+                                        spread_of(topology, spec_.libraries.exchange, pattern)};
+  cost.budget[ErrorSource::collectives] = so_far.extras.gradient_all_reduce;
 
   const auto longest = std::ranges::max_element(
       so_far.compute, {}, [&](const auto& own) { return own.total(spec_.rule.chunks); });

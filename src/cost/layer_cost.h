@@ -4,8 +4,9 @@
 #include <map>
 #include <vector>
 
-#include "cost/roofline.h"
-#include "cost/traffic.h"
+#include "cost/compute_model.h"
+#include "cost/error_budget.h"
+#include "cost/transit.h"
 
 namespace switchyard {
 
@@ -42,7 +43,7 @@ struct Durations {
   struct Extras {
     std::vector<double> balance;        ///< by block of the balance scope
     std::vector<double> sizes, demand;  ///< by group
-    double gradient_all_reduce = 0;
+    Estimate gradient_all_reduce;
   };
 
   std::vector<Compute> compute;
@@ -63,6 +64,7 @@ struct LayerCost {
   /// By `Part`. One whose cause is absent is left empty, and is the same as the one before.
   std::array<std::optional<Durations>, kPartNames.size()> parts;
   Critical critical;
+  ErrorBudget budget;   ///< of the critical device's compute, and of the exchanges on their own
   double slowdown = 1;  ///< of the slowest device's compute
   double moving = 0;    ///< seconds, before the step, to bring experts to their new devices
 };
@@ -80,37 +82,29 @@ class LayerCoster {
   }
 
  private:
-  /// One device's rows, or the mean device's.
-  struct Rows {
-    double out = 0, in = 0, computed = 0, experts = 0;
+  /// The compute of all devices, and the longest of it.
+  struct Computed {
+    std::vector<Durations::Compute> devices;
+    ErrorBudget longest;
   };
 
-  [[nodiscard]] std::vector<Rows> rows_of(const Placement& placement, const LayerTraffic& traffic,
-                                          bool with_padding) const;
-  [[nodiscard]] Durations::Compute compute(const Rows& rows, double tokens) const;
-  [[nodiscard]] std::vector<Durations::Compute> compute(const std::vector<Rows>& rows,
-                                                        double tokens) const;
-  [[nodiscard]] double row_bytes(Direction direction) const;
-  [[nodiscard]] std::vector<double> transit(const HopTraffic& hop, std::span<const Flow> flows,
-                                            Direction direction, bool with_padding,
-                                            std::span<const DegradedLink> degraded,
-                                            BusiestLink& busiest) const;
-  /// Returns the busiest link.
-  BusiestLink add_network(LayerTraffic& traffic, std::span<const HopTraffic> relayed,
-                          bool with_padding, std::span<const DegradedLink> degraded,
-                          Durations& into) const;
+  /// `even` gives every device the mean load. `share` of the multiprocessors are free.
+  [[nodiscard]] Computed compute(const Placement& placement, const LayerTraffic& traffic,
+                                 double tokens, bool with_padding, bool even, double share) const;
+  /// The multiprocessors that are left for the experts while chunks are moving.
+  [[nodiscard]] double free_share() const;
   [[nodiscard]] Durations::Extras extras(std::int32_t layer, const Placement& placement,
                                          const std::vector<DegradedLink>& degraded);
 
   const Network& network_;
   const CostSpec& spec_;
-  Roofline roofline_;
+  std::unique_ptr<ComputeModel> model_;
 
   /// What `extras` has worked out, for healthy links and for the latest degraded ones.
   struct Known {
     std::vector<DegradedLink> degraded;
     std::optional<Durations::Extras> common;
-    std::map<std::int32_t, double> copies_sum;  ///< by layer
+    std::map<std::int32_t, Estimate> copies_sum;  ///< by layer
   };
   std::array<Known, 2> known_;
 };

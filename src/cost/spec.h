@@ -6,16 +6,10 @@
 #include <vector>
 
 #include "architecture/architecture.h"
+#include "cost/peers.h"
 #include "network/prediction.h"
-#include "plan/exchange.h"
 
 namespace switchyard {
-
-enum class Precision : std::uint8_t { fp32, bf16, fp8 };
-
-[[nodiscard]] constexpr std::int64_t size_of(Precision precision) {
-  return precision == Precision::fp32 ? 4 : precision == Precision::bf16 ? 2 : 1;
-}
 
 /// A slow device or, with a tier, its slow links there.
 struct Straggler {
@@ -33,9 +27,12 @@ struct RandomDelay {
   std::optional<std::vector<std::int64_t>> steps = {};
 };
 
+enum class KernelTimes : std::uint8_t { roofline, fitted };
+
 /// How time is modelled.
 struct CostRule {
   Solver solver;
+  KernelTimes kernels = KernelTimes::roofline;  ///< what a result that names none was made with
   double compute_efficiency = 0.6;
   double memory_efficiency = 0.8;
   std::int32_t chunks = 1;
@@ -58,6 +55,7 @@ struct CostSpec {
   std::int32_t balance_scope = 1;  ///< consecutive devices that add up their counts
   CostRule rule;
   std::vector<Straggler> stragglers;
+  Libraries libraries = {};
   // Where an encoder reads the batch, the decoder has fewer tokens.
   std::int32_t first_decoder_layer = 0;  ///< among the MoE layers
   double decoder_length = 1;             ///< its tokens for each of the encoder's
@@ -68,8 +66,13 @@ struct CostSpec {
   [[nodiscard]] double tokens_in(std::int32_t layer) const {
     return tokens_on(layer < first_decoder_layer ? Side::encoder : Side::decoder);
   }
-  /// Activations and gradients are never kept in fp8.
-  [[nodiscard]] double activation_bytes() const { return precision == Precision::fp32 ? 4 : 2; }
+  [[nodiscard]] double activation_bytes() const { return switchyard::activation_bytes(precision); }
+  [[nodiscard]] bool has_fused_exchange() const {
+    return libraries.exchange && libraries.exchange->fused;
+  }
+  /// Of one routed token, on its way to its expert or back.
+  [[nodiscard]] double row_bytes(Direction direction) const;
+  [[nodiscard]] ExchangeScope scope_on(const Network& network) const;
 };
 
 }  // namespace switchyard

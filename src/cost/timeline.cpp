@@ -33,8 +33,8 @@ class Timeline::Player {
       case Phase::shared: return compute(phase, &Compute::shared, 1);
       case Phase::backward_shared: return compute(phase, &Compute::shared, 2);
       case Phase::gradient_all_reduce:
-        if (extras.gradient_all_reduce == 0) return;
-        return collective(phase, spec_.exchange.devices, {&extras.gradient_all_reduce, 1});
+        if (extras.gradient_all_reduce.value == 0) return;
+        return collective(phase, spec_.exchange.devices, {&extras.gradient_all_reduce.value, 1});
       default: return;  // the host's work, which is not costed
     }
   }

@@ -107,6 +107,19 @@ void LayerTraffic::absorb(LayerTraffic& other) {
   }
 }
 
+std::vector<HopTraffic> LayerTraffic::relayed_hops(const Network& network) {
+  std::vector<HopTraffic> hops;
+  for (FlowSet& set : std::span(flows).subspan(1)) {
+    HopTraffic& hop = hops.emplace_back(network, spec_->exchange.format == DispatchFormat::padded);
+    const auto merged = set.merged();
+    for (std::size_t i = 0; i < merged.size(); ++i) {
+      hop.add(merged[i]);
+      if (i + 1 == merged.size() || merged[i + 1].from != merged[i].from) hop.flush(merged[i].from);
+    }
+  }
+  return hops;
+}
+
 std::vector<std::span<std::int64_t>> LayerTraffic::sums() {
   return {words_of(devices), kept, words_of(first.counters), first.latency_bits};
 }

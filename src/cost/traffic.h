@@ -55,6 +55,9 @@ class LayerTraffic {
   /// The arrays that add up over ranks. `first.peers` and `flows` join.
   [[nodiscard]] std::vector<std::span<std::int64_t>> sums();
 
+  /// Lays the phases after the first on the links.
+  [[nodiscard]] std::vector<HopTraffic> relayed_hops(const Network& network);
+
   std::vector<Device> devices;
   std::vector<std::int64_t> kept;  ///< [group, expert]
   /// In the first phase each sender has only its own rows, so messages go straight to the links.

@@ -262,6 +262,7 @@ void note_surprises(Experiment& experiment) {
            s.placement.policy != Policy::optimized,
        "an EP group has more devices than there are experts, so some devices hold none");
   note(s.exchange.algorithm == Algorithm::hierarchical &&
+           experiment.was_given("exchange.algorithm") &&
            s.devices <= experiment.topology.node_size(),
        "all devices are in one node (a unit of the first tier), so hierarchical is the same as "
        "direct");

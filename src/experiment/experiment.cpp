@@ -34,6 +34,12 @@ std::string Experiment::cite(const std::string& key) const {
                      value ? value->toml() : "\"\"");
 }
 
+CostSpec Experiment::cost_spec() const {
+  CostSpec spec = switchyard::cost_spec(settings, topology);
+  spec.libraries = libraries;
+  return spec;
+}
+
 LayerSpec Experiment::layer_spec() const {
   LayerSpec spec = switchyard::layer_spec(settings, topology.node_size());
   if (settings.mode == Mode::train) spec.learning = learning_of(settings, topology);

@@ -46,6 +46,7 @@ struct TokenRun {
 struct Experiment {
   Settings settings;
   Topology topology;
+  Libraries libraries;
   std::vector<SlotTable> placement_tables;      ///< from a file: one for each layer, or one for all
   std::map<std::string, Input> inputs;          ///< the files that it really reads, by key
   std::map<std::string, std::string> expected;  ///< their hashes, where a result is repeated
@@ -91,6 +92,7 @@ struct Experiment {
 
   /// "file:line: key = value", to begin a message.
   [[nodiscard]] std::string cite(const std::string& key) const;
+  [[nodiscard]] CostSpec cost_spec() const;
   [[nodiscard]] LayerSpec layer_spec() const;
   [[nodiscard]] ModelSpec model_spec() const;
   /// The same, with the capacity of validation.
@@ -110,5 +112,7 @@ struct Experiment {
 
 /// For `--topology`.
 [[nodiscard]] Topology load_topology(const std::string& name_or_path);
+/// For `--library`.
+[[nodiscard]] Library load_library(const std::string& name_or_path);
 
 }  // namespace switchyard

@@ -12,7 +12,7 @@ namespace {
 /// Of each layer, beside the rest of the full model and, with a backward pass, its training.
 double experts_that_fit(const Experiment& x) {
   const Settings& s = x.settings;
-  const FullModel model = full_model_of(s, Network(x.topology, {s.devices}));
+  const FullModel model = full_model_of(s, x.cost_spec(), Network(x.topology, {s.devices}));
   const auto bytes = [&](double experts) {
     const FullModelStep step =
         model.step({.routed_tokens = 1.0 * s.batch.tokens_per_device * s.routing.gate.top_k,

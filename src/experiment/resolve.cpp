@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/files.h"
 #include "experiment/checks.h"
+#include "experiment/cost_settings.h"
 #include "experiment/experiment.h"
 #include "experiment/inherited_settings.h"
 #include "experiment/model_settings.h"
@@ -78,8 +79,7 @@ class Resolver {
     derive("batch.sequence_length", s_.batch.sequence_length,
            s_.corrupts_spans() ? largest_divisor(s_.batch.tokens_per_device, kT5Length)
                                : s_.batch.tokens_per_device);
-    derive("exchange.dispatch_precision", s_.exchange.dispatch_precision, s_.model.precision);
-    derive("exchange.combine_precision", s_.exchange.combine_precision, s_.model.precision);
+    derive_cost_settings(experiment_, unresolved_.recorded());
     if (named_ && !has_own_weights_ && !unresolved_.keeps_shape())
       fit_named_shape(experiment_, *named_);
     if (s_.has_model() || saved) derive_model(experiment_, saved ? &*saved : nullptr);
@@ -157,6 +157,8 @@ class Resolver {
   void find_inputs() {
     s_.model.config = config_file(s_.model.config).string();
     use_input("model.config", s_.model.config, true, false, "mode");
+    if (experiment_.was_given("exchange.library"))
+      use_input("exchange.library", s_.exchange.library, true, false, "mode");
     use_input("routing.trace", s_.routing.trace, s_.routing.source == SourceName::trace, true,
               "routing.source");
     use_input("placement.file", s_.placement.file, s_.placement.policy == Policy::file, true,
@@ -360,11 +362,17 @@ class Resolver {
 }  // namespace
 
 Topology load_topology(const std::string& name_or_path) {
-  if (names_a_file(name_or_path, {})) {
+  if (names_a_file(name_or_path, {}, shipped_topologies())) {
     return parse_topology(read_file(name_or_path, kTomlLimit), name_or_path);
   }
   return parse_topology(shipped_text(shipped_topologies(), name_or_path, "--topology", "topology"),
                         name_or_path);
+}
+
+Library load_library(const std::string& name_or_path) {
+  if (!names_a_file(name_or_path, {}, shipped_libraries()))
+    return shipped_library(name_or_path, "--library");
+  return parse_library(read_file(name_or_path, kTomlLimit), name_or_path);
 }
 
 Experiment resolve(const UnresolvedConfig& unresolved) { return Resolver(unresolved).resolve(); }

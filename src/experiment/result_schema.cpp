@@ -55,6 +55,10 @@ Datasets modelled() {
     {"modelled/critical_expert", int32, pass, "1", "that device's busiest expert; -1 = none"},
     {"modelled/critical_link", int32, {"step", "layer", "link_part"}, "1", "the busiest link: its tier, from 0, and the first device behind each end; -1 = a switch, or no link"},
     {"modelled/critical_link_seconds", float64, pass, "s", "how long it is busy in one exchange"},
+    {kStepBudget.seconds, float64, {"step", "error_source"}, "s", "the step, split by the model that its time comes from"},
+    {kStepBudget.spread, float64, {"step", "error_source", "side"}, "1", "how far the 80% range of each of those reaches, as the natural logarithm of a ratio"},
+    {kFullModelBudget.seconds, float64, {"step", "error_source"}, "s", "a step of the full model, split by the model that its time comes from"},
+    {kFullModelBudget.spread, float64, {"step", "error_source", "side"}, "1", "how far the 80% range of each of those reaches, as the natural logarithm of a ratio"},
   };
 }
 
@@ -177,6 +181,11 @@ std::vector<Axis> axes(const Experiment& experiment, std::int64_t ranks) {
           {"phase", MeasuredPhases::size(), "part of a layer", MeasuredPhases::names()},
           {"modelled/phase", ModelledPhases::size(), "part of a layer", ModelledPhases::names()},
           {"part", kPartNames.size(), "cause of time", {kPartNames.begin(), kPartNames.end()}},
+          {"error_source",
+           kErrorSourceNames.size(),
+           "a model of time",
+           {kErrorSourceNames.begin(), kErrorSourceNames.end()}},
+          {"side", 2, "of a modelled figure", {"below", "above"}},
           {"link_part", 3, "what names a link", {"tier", "from", "to"}},
           {"token", tokens, "device after device"},
           {"choice", s.routing.gate.top_k, "best first"},

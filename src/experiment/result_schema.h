@@ -31,6 +31,14 @@ inline constexpr FullModelDataset kFullModelDatasets[] = {
 };
 // clang-format on
 
+/// Where a result keeps each step's `ErrorBudget`.
+struct BudgetDatasets {
+  const char *seconds, *spread;
+};
+inline constexpr BudgetDatasets kStepBudget{"modelled/range_seconds", "modelled/range_spread"};
+inline constexpr BudgetDatasets kFullModelBudget{"modelled/whole_range_seconds",
+                                                 "modelled/whole_range_spread"};
+
 /// The size of one step's traffic matrices.
 [[nodiscard]] double matrix_bytes(const Settings& settings);
 /// The size of all series that have a device axis.

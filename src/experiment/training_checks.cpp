@@ -251,11 +251,13 @@ void note_training(Experiment& x) {
            s.batch.sequence_length < std::min(s.batch.tokens_per_device, usual_length(x)) / 2,
        fmt::format("sequences have only {}, since they must divide batch.tokens_per_device",
                    counted(s.batch.sequence_length, "token")));
-  note(s.has_model() &&
-           std::ranges::any_of(kCountedPrecisions,
-                               [&](const char* key) { return value_of(s, key) == "fp8"; }),
-       "fp8 changes only the bytes and times that are counted; nothing is rounded to it, so the "
-       "loss leaves out what it would cost");
+  note(s.has_model() && std::ranges::any_of(kCountedPrecisions,
+                                            [&](const char* key) {
+                                              return value_of(s, key).starts_with("fp8") ||
+                                                     value_of(s, key) == "fp4";
+                                            }),
+       "fp8 and fp4 change only the bytes and times that are counted; nothing is rounded, so the "
+       "loss leaves out what that would cost");
   note_t5(x);
   idle(s.model.kv_rank == 0, {"model.rope_width", "model.value_width"},
        "without model.kv_rank attention is not latent");

@@ -48,13 +48,11 @@ SlurmTopology slurm_topology(SwitchTree tree, Topology like, const std::string& 
     tiers.push_back(tier);
     nodes *= size;
     // Switches pass on what their links bring; the hosts' own costs are paid once, below.
-    tier = {.name = {},
-            .extents = {},
-            .edges = {},
-            .links = narrow<std::int32_t>(std::int64_t{tier.links} * size),
-            .bandwidth = {tier.bandwidth.value /
-                          (height == 1 ? given.oversubscription.value_or(1) : 1)},
-            .latency = usual.size() > 2 ? usual[2].latency : Seconds(1e-6)};
+    tier = {};
+    tier.links = narrow<std::int32_t>(std::int64_t{tiers.back().links} * size);
+    tier.bandwidth = {tiers.back().bandwidth.value /
+                      (height == 1 ? given.oversubscription.value_or(1) : 1)};
+    tier.latency = usual.size() > 2 ? usual[2].latency : Seconds(1e-6);
   }
 
   if (nodes < tree.listed)

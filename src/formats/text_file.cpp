@@ -120,9 +120,10 @@ void for_each_line(const std::filesystem::path& file,
   });
 }
 
-std::vector<std::string> first_lines(const std::filesystem::path& file, std::size_t most) {
+std::vector<std::string> first_lines(const std::filesystem::path& file, std::size_t most,
+                                     ZeroBytes zeros) {
   std::vector<std::string> lines;
-  read_lines(file, ZeroBytes::refuse, [&](std::string& line, std::int64_t /*number*/) {
+  read_lines(file, zeros, [&](std::string& line, std::int64_t /*number*/) {
     const bool is_short = line.size() < 1 << 20;
     if (!trimmed(line).starts_with('#')) lines.push_back(std::move(line));
     return lines.size() < most && is_short;

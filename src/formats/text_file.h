@@ -30,7 +30,8 @@ void for_each_line(const std::filesystem::path& file,
 
 /// A few of those that are not comments either, to tell what a file is.
 [[nodiscard]] std::vector<std::string> first_lines(const std::filesystem::path& file,
-                                                   std::size_t most = 20);
+                                                   std::size_t most = 20,
+                                                   ZeroBytes zeros = ZeroBytes::refuse);
 
 /// All of a file. Refuses one above `limit` bytes, or with a line above `kLongLineLimit`.
 [[nodiscard]] std::string read_text(const std::filesystem::path& file, std::size_t limit);

@@ -6,7 +6,7 @@
 #include "architecture/architecture.h"
 #include "core/units.h"
 #include "kernels/backend.h"
-#include "plan/exchange.h"
+#include "network/exchange.h"
 #include "routing/capacity.h"
 #include "routing/document_pool.h"
 #include "routing/weights.h"

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "network/exchange_cost.h"
 #include "network/flows.h"
-#include "topology/network.h"
 
 namespace switchyard {
 
@@ -17,9 +17,9 @@ struct DegradedLink {
   friend bool operator==(const DegradedLink&, const DegradedLink&) = default;
 };
 
-/// How long each link is busy with `loads`, whose amounts are in units of `unit_bytes`.
-[[nodiscard]] std::vector<double> link_seconds(const Network& network, std::span<const Load> loads,
-                                               double unit_bytes,
+/// How long each link is busy with `loads`.
+[[nodiscard]] std::vector<double> link_seconds(const Network& network, const ExchangeCost& cost,
+                                               std::span<const Load> loads, Payload payload,
                                                std::span<const DegradedLink> degraded = {});
 
 struct BusiestLink {
@@ -31,12 +31,12 @@ struct BusiestLink {
 [[nodiscard]] BusiestLink busiest_link(const Network& network, std::span<const double> seconds);
 
 /// The time of each block of `block` devices, where blocks exchange at once but do not wait for
-/// each other: the busiest link that is attached to it, with all blocks' traffic on it, plus the
-/// longest `latency` of its devices.
-[[nodiscard]] std::vector<double> block_seconds(const Network& network,
-                                                std::span<const double> link_seconds,
-                                                std::span<const double> latency,
-                                                std::int32_t block);
+/// each other: the busiest link that is attached to it, with all blocks' traffic on it, after a
+/// start-up with the longest `latency` of its devices.
+[[nodiscard]] std::vector<HopTime> block_times(const Network& network, const ExchangeCost& cost,
+                                               std::span<const double> link_seconds,
+                                               std::span<const double> latency, Payload payload,
+                                               std::int32_t block);
 
 /// Flows laid on the links.
 struct Laid {

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "core/constants.h"
 #include "core/interrupt.h"
 #include "core/numbers.h"
 #include "network/minimize.h"
@@ -32,17 +33,19 @@ void set(Tier& tier, FitParameter parameter, double value) {
     case FitParameter::latency: tier.latency = Seconds(value); break;
     case FitParameter::message_cost: tier.message_cost = Seconds(value); break;
     case FitParameter::ramp: tier.ramp = Seconds(value); break;
+    case FitParameter::small_efficiency: tier.small_efficiency = std::min(value, 1.0); break;
   }
 }
 
-/// Four digits of millionths, so that a time reads well in microseconds.
-double rounded(double value) { return std::stod(fmt::format("{:.3e}", 1e6 * value)) / 1e6; }
+bool is_share(FitParameter parameter) {
+  return parameter == FitParameter::efficiency || parameter == FitParameter::small_efficiency;
+}
 
 }  // namespace
 
 double value_of(const Tier& tier, FitParameter parameter) {
   return std::array{tier.efficiency, tier.latency.count(), tier.message_cost.count(),
-                    tier.ramp.count()}[static_cast<int>(parameter)];
+                    tier.ramp.count(), tier.small_efficiency}[static_cast<int>(parameter)];
 }
 
 const EvenPattern& Calibrator::pattern_of(const Measurement& point) {
@@ -77,7 +80,14 @@ class Calibrator::Search {
     best_ = best_with(best_.free);
     while (free_another() || free_a_whole_tier()) {
     }
-    for (const auto& [tier, indices] : limited_by_) try_without_ramp(tier);
+    for (const auto& [tier, indices] : limited_by_) {
+      try_without_ramp(tier, false);
+      try_without_ramp(tier, true);
+    }
+    for (const auto& [tier, indices] : limited_by_) {
+      try_message_overlap(tier);
+      try_small_protocol(tier);
+    }
     for (const Key& key : Keys(best_.free)) keep_if_needless(key);
     for (const auto& [tier, indices] : limited_by_) split_fixed_cost(tier, indices);
   }
@@ -132,15 +142,13 @@ class Calibrator::Search {
     std::vector<double> scale;
     for (const auto& [tier, parameter] : trial.free) {
       const double value = value_of(trial.tiers[tier], parameter);
-      scale.push_back(parameter == FitParameter::efficiency
-                          ? value
-                          : std::max(value, typical({tier, parameter})));
-      x.push_back(parameter == FitParameter::efficiency ? 0 : std::sqrt(value / scale.back()));
+      scale.push_back(is_share(parameter) ? value : std::max(value, typical({tier, parameter})));
+      x.push_back(is_share(parameter) ? 0 : std::sqrt(value / scale.back()));
     }
     const auto loss_at = [&](const std::vector<double>& at) {
       for (std::size_t i = 0; const auto& [tier, parameter] : trial.free) {
         set(trial.tiers[tier], parameter,
-            scale[i] * (parameter == FitParameter::efficiency ? std::exp(at[i]) : at[i] * at[i]));
+            scale[i] * (is_share(parameter) ? std::exp(at[i]) : at[i] * at[i]));
         ++i;
       }
       double sum = 0;
@@ -233,20 +241,49 @@ class Calibrator::Search {
     return winner.has_value();
   }
 
-  /// Points that are too few to fit a ramp can still show that the given one is not theirs. No
-  /// parameter is added, so less evidence will do.
-  void try_without_ramp(int tier) {
+  /// Points that are too few to fit a ramp can still show that the given one is not theirs, or
+  /// that the given latency is not either. Little is added, so less evidence will do.
+  void try_without_ramp(int tier, bool with_latency) {
     const Key key{tier, FitParameter::ramp};
-    if (best_.free.contains(key) || given_[tier].ramp.count() == 0) return;
+    if (given_[tier].ramp.count() == 0 || (best_.free.contains(key) && !with_latency)) return;
     Trial trial = best_;
     set(trial.tiers[tier], key.second, 0);
+    trial.free.erase(key);
+    if (with_latency) trial.free.emplace(tier, FitParameter::latency);
     trial = refit(trial);
     trial.free.insert(key);
     if (trial.loss < 0.8 * best_.loss) best_ = trial;
   }
 
+  void try_message_overlap(int tier) {
+    if (!best_.free.contains({tier, FitParameter::message_cost})) return;
+    Trial trial = best_;
+    trial.tiers[tier].message_overlap = !trial.tiers[tier].message_overlap;
+    trial = refit(trial);
+    if (clearly_better(trial, best_, tier)) best_ = trial;
+  }
+
+  /// NCCL 2.22 to 2.28 sends messages of up to 16 KiB a channel by its LL protocol, at a fraction
+  /// of the rate. The channels are a power of two, up to 64.
+  void try_small_protocol(int tier) {
+    const Trial before = best_;
+    for (std::int32_t channels = 1; channels <= 64; channels *= 2) {
+      const Bytes size{16384.0 * channels};
+      const auto small = std::ranges::count_if(telling_.at(tier), [&](std::size_t i) {
+        return points_[i].bytes <= size.value * points_[i].ranks;
+      });
+      if (small < 3 || std::ssize(telling_.at(tier)) - small < 3) continue;
+      Trial trial = before;
+      trial.tiers[tier].small_message = size;
+      trial.tiers[tier].small_efficiency = 0.3;
+      trial.free.emplace(tier, FitParameter::small_efficiency);
+      trial = refit(trial);
+      if (trial.loss < best_.loss && clearly_better(trial, before, tier)) best_ = trial;
+    }
+  }
+
   void keep_if_needless(Key key) {
-    if (key.second == FitParameter::efficiency) return;
+    if (is_share(key.second)) return;
     Trial trial = best_;
     trial.free.erase(key);
     set(trial.tiers[key.first], key.second, value_of(given_[key.first], key.second));
@@ -318,10 +355,13 @@ Fit Calibrator::fit(std::span<const Measurement> points) {
   Calibration record;
   for (int t = 0; t < std::ssize(machine_.tiers); ++t) {
     Tier& tier = fit.topology.tiers[t];
+    tier.message_overlap = search.tiers()[t].message_overlap;
+    tier.small_message = search.tiers()[t].small_message;
+    tier.small_efficiency = four_digits(search.tiers()[t].small_efficiency);
     for (std::size_t k = 0; k < kFitParameterNames.size(); ++k) {
       const Finding finding = fit.findings.emplace_back(search.finding({t, FitParameter(k)}));
       if (finding.fitted)
-        set(tier, FitParameter(k), rounded(value_of(search.tiers()[t], FitParameter(k))));
+        set(tier, FitParameter(k), four_digits(value_of(search.tiers()[t], FitParameter(k))));
       if (!finding.determined) {
         record.undetermined.push_back(fmt::format("{}.{}", tier.name, kFitParameterNames[k]));
       }
@@ -341,7 +381,7 @@ Fit Calibrator::fit(std::span<const Measurement> points) {
   }
   for (const auto& [ranks, run] : runs) record.runs.push_back(run);
   for (const int t : limiting) record.tiers.push_back(machine_.tiers[t].name);
-  record.median_error = rounded(quantile(errors, 0.5));
+  record.median_error = four_digits(quantile(errors, 0.5));
   fit.topology.calibration = std::move(record);
   return fit;
 }

@@ -11,7 +11,14 @@
 namespace switchyard {
 
 /// The parameters of a tier that can be fitted.
-enum class FitParameter : std::uint8_t { efficiency, latency, message_cost, ramp };
+/// The last is fitted only where the points show a protocol for small messages.
+enum class FitParameter : std::uint8_t {
+  efficiency,
+  latency,
+  message_cost,
+  ramp,
+  small_efficiency
+};
 inline constexpr std::array<std::string_view, 4> kFitParameterNames = {"efficiency", "latency",
                                                                        "message_cost", "ramp"};
 
@@ -36,7 +43,7 @@ class Calibrator {
   explicit Calibrator(Topology machine) : machine_(std::move(machine)) {}
 
   [[nodiscard]] Fit fit(std::span<const Measurement> points);
-  /// The same as `predict_even` on `fitted`, which differs from the machine only in its fit
+  /// The same as `Predictor::even` on `fitted`, which differs from the machine only in its fit
   /// parameters.
   [[nodiscard]] double predict(const Topology& fitted, const Measurement& point);
   /// The outermost tier that a point's messages cross.

@@ -8,29 +8,18 @@
 #include "core/error.h"
 #include "core/numbers.h"
 #include "core/text.h"
+#include "network/exchange_cost.h"
 #include "network/validation.h"
 
 namespace switchyard {
 namespace {
 
-constexpr double kPoorFit = 0.15;
 constexpr std::size_t kFewPoints = 8;
 
-std::vector<bool> named_by(const std::vector<std::string>& patterns, const char* flag,
-                           const std::vector<Measurement>& points) {
-  std::vector<bool> named(points.size());
-  for (const std::string& pattern : patterns) {
-    std::set<std::string> series;
-    bool any = false;
-    for (std::size_t i = 0; i < points.size(); ++i) {
-      series.insert(points[i].series);
-      if (fnmatch(pattern.c_str(), points[i].series.c_str(), 0) == 0) named[i] = any = true;
-    }
-    if (any) continue;
-    refuse("{} {} names no series; {}", flag, pattern,
-           suggestion(pattern, std::vector(series.begin(), series.end())));
-  }
-  return named;
+std::vector<std::string> series_in(const std::vector<Measurement>& points) {
+  std::vector<std::string> series(points.size());
+  std::ranges::transform(points, series.begin(), &Measurement::series);
+  return series;
 }
 
 std::vector<Measurement> those(const std::vector<Measurement>& points,
@@ -72,10 +61,27 @@ std::vector<std::string> notes_on(const CalibrationReport& report, const Topolog
 
 }  // namespace
 
-CalibrationReport calibrate_topology(const Topology& machine, std::vector<Measurement> points,
+std::vector<bool> named_by(const std::vector<std::string>& patterns, const char* flag,
+                           const std::vector<std::string>& series) {
+  std::vector<bool> named(series.size());
+  for (const std::string& pattern : patterns) {
+    bool any = false;
+    for (std::size_t i = 0; i < series.size(); ++i) {
+      if (fnmatch(pattern.c_str(), series[i].c_str(), 0) == 0) named[i] = any = true;
+    }
+    if (any) continue;
+    const std::set known(series.begin(), series.end());
+    refuse("{} {} names no series; {}", flag, pattern,
+           suggestion(pattern, std::vector(known.begin(), known.end())));
+  }
+  return named;
+}
+
+CalibrationReport calibrate_topology(const Topology& given, std::vector<Measurement> points,
                                      const CalibrationRequest& request) {
+  const Topology machine = with_library_folded_in(given);
   if (!request.series.empty())
-    points = those(points, named_by(request.series, "--series", points), true);
+    points = those(points, named_by(request.series, "--series", series_in(points)), true);
   std::erase_if(points, [](const Measurement& point) { return point.ranks == 1; });
   if (points.empty())
     refuse("every measurement has one rank, which uses no link; measure on several");
@@ -83,9 +89,9 @@ CalibrationReport calibrate_topology(const Topology& machine, std::vector<Measur
 
   Calibrator calibrator(machine);
   const bool held = !request.hold_out.empty();
-  const Split split =
-      held ? Split{named_by(request.hold_out, "--hold-out", points), joined(request.hold_out, ", ")}
-           : usual_split(calibrator, points);
+  const Split split = held ? Split{named_by(request.hold_out, "--hold-out", series_in(points)),
+                                   joined(request.hold_out, ", ")}
+                           : usual_split(calibrator, points);
   const std::vector<Measurement> rest = those(points, split.left_out, false);
   if (rest.empty()) refuse("--hold-out names every series; leave some to fit");
   const Fit trial = calibrator.fit(rest);
@@ -106,11 +112,23 @@ CalibrationReport calibrate_topology(const Topology& machine, std::vector<Measur
   for (const Measurement& point : held ? rest : points) {
     if (std::ranges::count(series, point.series) == 0) series.push_back(point.series);
   }
-  if (auto& record = report.fit.topology.calibration) record->source = joined(series, ", ");
+  if (auto& record = report.fit.topology.calibration) {
+    record->source = joined(series, ", ");
+    // Series that are held out leave no trace in the file, so the rest are split again.
+    const CalibrationReport tested = held ? calibrate_topology(given, rest, {}) : report;
+    if (const double spread = spread_of(tested.left_out); spread > 0)
+      record->spread = std::max(spread, spread_of(tested.fitted));
+  }
   report.points = std::move(points);
   report.notes = std::move(notes);
   std::ranges::move(notes_on(report, machine), std::back_inserter(report.notes));
   return report;
+}
+
+double spread_of(std::vector<double> errors) {
+  for (double& error : errors) error = std::log1p(error);
+  const double spread = error_at(std::move(errors), 0.8);
+  return std::isnan(spread) ? spread : std::round(1000 * spread) / 1000;
 }
 
 double error_at(std::vector<double> errors, double share) {

@@ -12,6 +12,13 @@ struct CalibrationRequest {
   std::vector<std::string> hold_out = {};  ///< those never to fit; none for `usual_split`
 };
 
+/// A median error above this gets a note.
+inline constexpr double kPoorFit = 0.15;
+
+/// For each of `series`, whether a pattern names it. Refuses a pattern of `flag` that names none.
+[[nodiscard]] std::vector<bool> named_by(const std::vector<std::string>& patterns, const char* flag,
+                                         const std::vector<std::string>& series);
+
 /// Errors are modelled over measured time, less one.
 struct CalibrationReport {
   std::vector<Measurement> points;
@@ -22,11 +29,13 @@ struct CalibrationReport {
   std::vector<std::string> notes;
 };
 
-[[nodiscard]] CalibrationReport calibrate_topology(const Topology& machine,
+[[nodiscard]] CalibrationReport calibrate_topology(const Topology& given,
                                                    std::vector<Measurement> points,
                                                    const CalibrationRequest& request);
 
 /// A quantile of the errors' sizes. NaN takes no part.
 [[nodiscard]] double error_at(std::vector<double> errors, double share);
+/// The even `Spread` that holds 80% of them.
+[[nodiscard]] double spread_of(std::vector<double> errors);
 
 }  // namespace switchyard

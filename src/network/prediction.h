@@ -2,10 +2,10 @@
 
 // One exchange on its own.
 
-#include <string>
 #include <vector>
 
 #include "network/fluid.h"
+#include "network/trust.h"
 
 namespace switchyard {
 
@@ -15,28 +15,41 @@ struct Solver {
 };
 
 struct Prediction {
-  double seconds = 0;
-  double latency = 0;  ///< the longest
+  Estimate seconds;
+  double latency = 0;  ///< the start-up, with the longest latency
   BusiestLink busiest;
   double busiest_bytes = 0;
   double size = 0;                 ///< as `largest_buffer`
-  std::vector<double> tier_bytes;  ///< by `Topology::distance`
+  std::vector<double> tier_bytes;  ///< by `Topology::distance`, from source to destination
+  ExchangePattern pattern;
 };
 
-/// The flows' amounts are bytes.
-[[nodiscard]] Prediction predict(const Network& network, std::span<const Flow> flows,
-                                 Solver solver);
-/// Each device sends an equal part of `size` to each device, itself included.
-[[nodiscard]] Prediction predict_even(const Network& network, Bytes size, Solver solver);
+/// Predicts exchanges on a network, by a library's route if there is one.
+class Predictor {
+ public:
+  Predictor(const Network& network, std::optional<Library> library, Solver solver = {})
+      : network_(network), library_(std::move(library)), solver_(solver) {}
 
-/// How far a figure can be trusted.
-struct Basis {
-  std::string kind;  ///< "calibrated", "extrapolated" or "data sheet"
-  std::string reason;
+  /// The flows' amounts are in units of `unit_bytes`. `ranks` exchange with each other.
+  [[nodiscard]] Prediction flows(std::span<const Flow> flows, double unit_bytes,
+                                 std::int32_t ranks) const;
+  /// Each device sends an equal part of `size` to each device, itself included.
+  [[nodiscard]] Prediction even(Bytes size) const;
+  /// In each group at once: an even all-to-all, or a send from each member to the next.
+  [[nodiscard]] Prediction among(std::span<const Communicator> groups, Collective collective) const;
+
+ private:
+  struct Hop;
+
+  [[nodiscard]] Exchange route() const;
+  [[nodiscard]] std::vector<Hop> laid(std::span<FlowSet> hops) const;
+  /// Fills all but `size` and `tier_bytes`, which it reads.
+  void time(std::span<const Hop> hops, double unit_bytes, std::int32_t ranks,
+            Prediction& out) const;
+
+  const Network& network_;
+  std::optional<Library> library_;
+  Solver solver_;
 };
-
-/// For exchanges among `ranks` devices of `size` each, which put `tier_bytes` on the tiers.
-[[nodiscard]] Basis basis_of(const Topology& topology, std::int32_t ranks, double size,
-                             std::span<const double> tier_bytes);
 
 }  // namespace switchyard

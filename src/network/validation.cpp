@@ -10,7 +10,6 @@
 namespace switchyard {
 namespace {
 
-constexpr std::int32_t kMostOnAHost = 16;
 constexpr std::size_t kLeastToSplit = 6;
 
 [[noreturn]] void ask_per_node(const Measurement& point, const std::string& doubt) {

@@ -10,6 +10,9 @@
 
 namespace switchyard {
 
+/// A node of more devices is a rack of several hosts.
+inline constexpr std::int32_t kMostOnAHost = 16;
+
 /// Sets `per_node` where it was not given, and returns notes. A host is a node, unless nodes are
 /// too large to be hosts, as racks are; ranks then fill the nodes in order. Refuses a point that
 /// the machine cannot hold, and asks where the evidence disagrees.

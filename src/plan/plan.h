@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "network/exchange.h"
 #include "placement/placement.h"
-#include "plan/exchange.h"
 #include "routing/assignments.h"
 
 namespace switchyard {

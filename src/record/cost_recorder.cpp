@@ -4,10 +4,24 @@
 #include <numeric>
 
 #include "comm/all_to_all_buffer.h"
+#include "cost/collectives.h"
 #include "cost/slowdowns.h"
 #include "experiment/result_schema.h"
 
 namespace switchyard {
+namespace {
+
+void write_budget(File& file, BudgetDatasets where, std::int64_t step, const ErrorBudget& budget) {
+  std::vector<double> seconds, spreads;
+  for (const Estimate& part : budget.parts) {
+    seconds.push_back(part.value);
+    spreads.insert(spreads.end(), {part.spread.below, part.spread.above});
+  }
+  file.write<double>(where.seconds, {step}, seconds);
+  file.write<double>(where.spread, {step}, spreads);
+}
+
+}  // namespace
 
 CostRecorder::CostRecorder(const Experiment& experiment, const ExecutionContext& exec, File* file,
                            StepTotals& totals)
@@ -15,7 +29,7 @@ CostRecorder::CostRecorder(const Experiment& experiment, const ExecutionContext&
       settings_(experiment.settings),
       file_(file),
       totals_(totals),
-      spec_(cost_spec(experiment.settings, experiment.topology)),
+      spec_(experiment.cost_spec()),
       network_(experiment.topology, {experiment.settings.devices, 0, spec_.seed}),
       traffic_(exec.threads.count(), LayerTraffic(network_, spec_)),
       coster_(network_, spec_),
@@ -25,7 +39,7 @@ CostRecorder::CostRecorder(const Experiment& experiment, const ExecutionContext&
       step_phases_(batches_),
       step_parts_(batches_),
       expert_bytes_(expert_bytes(experiment.settings.whole.layout, spec_)) {
-  if (exec.transport.is_root()) full_model_ = full_model_of(settings_, network_);
+  if (exec.transport.is_root()) full_model_ = full_model_of(settings_, spec_, network_);
 }
 
 void CostRecorder::begin_layer() {
@@ -55,6 +69,7 @@ void CostRecorder::end_layer(Pass pass, const Placement& placement) {
   const double moving = move(pass);
   LayerCost cost = coster_.cost(pass, placement, traffic);
   cost.moving = moving;
+  totals_.budget += cost.budget;
   if (in_last_batch()) {
     totals_.slowdown += cost.slowdown;
     totals_.fullest_device += fullest_device(placement.table());
@@ -74,11 +89,9 @@ double CostRecorder::move(Pass pass) {
   }
   if (!moves) return 0;
   coster_.forget_placement(pass.layer);
-  const Laid laid(network_, flows);
-  return busiest_link(network_, link_seconds(network_, laid.loads, expert_bytes_,
-                                             degraded_links(spec_, network_, pass.step)))
-             .seconds +
-         std::ranges::max(laid.latency);
+  return Collectives(network_, spec_.libraries.collectives,
+                     degraded_links(spec_, network_, pass.step))
+      .sends(flows, expert_bytes_);
 }
 
 void CostRecorder::write_critical(const LayerCost& cost) {
@@ -126,12 +139,15 @@ void CostRecorder::end_batch() {
   if (!in_last_batch()) return;
   totals_.part_seconds = parts;
   totals_.seconds = std::accumulate(parts.begin(), parts.end(), 0.0);
+  totals_.budget = step_budget(settings_, totals_);
   full_step_ = full_model_->step(mean_layer(settings_, totals_));
 
   if (file_ == nullptr) return;
   file_->write<double>("modelled/part_seconds", {pass_.step}, parts);
   file_->write_one("modelled/step_seconds", {pass_.step}, totals_.seconds);
   write_full_step(*file_, pass_.step, full_step_);
+  write_budget(*file_, kStepBudget, pass_.step, totals_.budget);
+  write_budget(*file_, kFullModelBudget, pass_.step, full_step_.budget);
 }
 
 void write_full_step(File& file, std::int64_t step, const FullModelStep& figures) {

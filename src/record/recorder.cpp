@@ -177,8 +177,8 @@ void Recorder::write_traffic(Tally& tally) {
     write_bytes("traffic/received", tally.received());
   }
   file_->write_one("traffic/combine_bytes", at,
-                   rows_moved_in(tally) * settings_.routed_width() *
-                       size_of(settings_.exchange.combine_precision));
+                   rows_moved_in(tally) *
+                       row_bytes(settings_.exchange.combine_precision, settings_.routed_width()));
   file_->write_one("traffic/padding_bytes", at,
                    tally.total(Tally::padding_rows) * settings_.row_bytes());
   file_->write_one("traffic/index_bytes", at, tally.total(Tally::moved_choices) * kChoiceBytes);

@@ -86,7 +86,7 @@ Labelled inference_cells(const Summary& run) {
   if (!run.inference) return {};
   Labelled cells = quality_cells(run.inference->all);
   cells.insert(cells.begin(), {"dropped", percent(run.drop_rate)});
-  if (run.modelled) cells.emplace_back("modelled step", seconds(run.modelled->step_seconds));
+  if (run.modelled) cells.emplace_back("modelled step", with_range(run.modelled->step(), seconds));
   return cells;
 }
 
@@ -105,9 +105,12 @@ Labelled traffic_cells(const Summary& run) {
   return cells;
 }
 
-Labelled modelled_cells(const Summary& run) {
+Labelled modelled_cells(const Summary& run, const Estimate& ratio) {
   if (!run.modelled) return {};
-  Labelled cells = {{"step", seconds(run.modelled->step_seconds)}};
+  Labelled cells = {{"step", seconds(run.modelled->step_seconds)},
+                    {"80% range", range_text(run.modelled->step(), seconds)},
+                    {"over the fastest",
+                     ratio.value == 1 && ratio.high() == 1 ? "fastest" : over_fastest(ratio)}};
   for (const Named& part : run.modelled->part_seconds) {
     if ((part.name != "moving" || run.settings.placement.every > 0) &&
         (part.name != "gradients" || run.settings.execute.backward))
@@ -188,12 +191,18 @@ std::string compare_runs(Runs runs) {
           table_of(runs, labels, routing_cells);
   text += "\nDispatch traffic a step and layer, and by the outermost tier crossed\n" +
           table_of(runs, labels, traffic_cells);
+  const std::vector<Estimate> ratios = steps_over_fastest(runs);
   const auto passes = [](const Summary& run) { return passes_text(run.settings); };
   text += fmt::format(
       "\nModelled time a step on the topology{}, by cause; tokens/s are of the full model, a "
       "device\n{}",
       differ(runs, passes) ? "" : ", " + passes(runs.front()),
-      table_of(runs, labels, modelled_cells));
+      table_of(runs, labels, [&](const Summary& run) {
+        return modelled_cells(run, ratios[&run - runs.data()]);
+      }));
+  if (std::ranges::any_of(
+          ratios, [](const Estimate& ratio) { return ratio.value > 1 && !tells_apart(ratio); }))
+    text += kTieLegend;
   if (std::ranges::any_of(runs, [](const Summary& run) { return run.timing.has_value(); })) {
     text += fmt::format("\nMeasured time a step, {}\n{}", kNotModelled,
                         table_of(runs, labels, time_cells));

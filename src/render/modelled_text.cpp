@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "core/error.h"
 #include "render/phrases.h"
 #include "render/summary_text.h"
@@ -15,14 +17,15 @@ std::vector<Row> parts_of(const Modelled& modelled) {
                                     "slow devices, degraded links and random delays",
                                     "the gradient all-reduce, after the backward pass",
                                     "bringing experts to their new devices"};
-  std::vector<Row> rows;
+  std::vector<Row> rows = {{"", "", "80% range"}};
   for (std::size_t i = 0; i < modelled.part_seconds.size(); ++i) {
     const Named& part = modelled.part_seconds[i];
     if ((part.name == "moving" || part.name == "gradients") && part.value == 0) continue;
-    rows.push_back({part.name, seconds(part.value), percent(part.value / modelled.step_seconds),
-                    kMeanings.at(i)});
+    rows.push_back({part.name, seconds(part.value), range_text(modelled.part(part), seconds),
+                    percent(part.value / modelled.step_seconds), kMeanings.at(i)});
   }
-  rows.push_back({"the step", seconds(modelled.step_seconds)});
+  rows.push_back(
+      {"the step", seconds(modelled.step_seconds), range_text(modelled.step(), seconds)});
   return rows;
 }
 
@@ -37,21 +40,27 @@ std::vector<Row> critical_of(const Modelled& modelled) {
                                   : fmt::format("{} of layer {} is that device's busiest",
                                                 modelled.critical_expert, modelled.critical_layer)},
           {"critical link", modelled.critical_link + how_often(modelled.critical_link_share)},
-          {"network", fmt::format("{}: {}", modelled.basis.kind, modelled.basis.reason)}};
+          {"network", fmt::format("{}: {}", modelled.basis.kind, modelled.basis.reason)},
+          {"compute",
+           fmt::format("{}: {}", modelled.compute_basis.kind, modelled.compute_basis.reason)}};
 }
 
 std::string whole_section(const Settings& s, const Modelled& modelled) {
   const FullModelStep& full = modelled.full;
   const std::int32_t stages = s.whole.layout.pipeline_stages;
+  const Estimate rate = modelled.full_step().dividing(full.tokens);
   std::vector<Row> rows = {
       {"tokens a second", format_count(full.tokens_per_second()),
        fmt::format(
-           "on {}{}{}, {}", counted(modelled.full_devices, "device"),
+           "{}on {}{}{}, {}",
+           std::isnan(rate.low()) ? "" : fmt::format("({}) ", range_text(rate, format_count)),
+           counted(modelled.full_devices, "device"),
            stages > 1 ? fmt::format(" in {} stages", stages) : "",
            modelled.full_devices > modelled.topology_devices ? " (more than the topology has)" : "",
            passes_text(s))},
       {"all-to-all", percent(full.all_to_all_share()),
-       "of a step of " + seconds(full.step_seconds) + ", on the device that spends longest on it"},
+       "of a step of " + with_range(modelled.full_step(), seconds) +
+           ", on the device that spends longest on it"},
       {"weights a device", bytes(full.weights), "of its " + bytes(modelled.device_memory)},
       {"to train", bytes(full.training_bytes()),
        fmt::format("with gradients {}, optimiser {}, activations {}", bytes(full.gradients),
@@ -73,18 +82,16 @@ std::string describe_modelled(const Summary& run, const Modelled& modelled) {
   const Settings& s = run.settings;
   std::vector<Row> phases;
   for (const Named& phase : modelled.phase_seconds) {
-    if (phase.value > 0) phases.push_back({phase.name, seconds(phase.value)});
+    if (phase.value > 0)
+      phases.push_back(
+          {phase.name, seconds(phase.value), range_text(modelled.phase(phase), seconds)});
   }
-  std::vector<Row> critical = critical_of(modelled);
-  critical.push_back(
-      {"compute", fmt::format("data sheet: a roofline at {:g}% of the FLOP/s and {:g}% "
-                              "of the memory bandwidth",
-                              100 * s.cost.compute_efficiency, 100 * s.cost.memory_efficiency)});
-  return fmt::format("\nModelled time a step{} on {}, {} ({} model{})\n{}{}",
+  return fmt::format("\nModelled time a step{} on {}{}, {} ({} model{})\n{}{}",
                      s.has_model() ? " of the MoE layers" : "", printable(run.topology),
+                     modelled.library.empty() ? "" : " with " + printable(modelled.library),
                      passes_text(s), value_of(s, "cost.network"),
                      s.cost.chunks > 1 ? fmt::format(", {} chunks", s.cost.chunks) : "",
-                     columns(parts_of(modelled), "lrrl"), columns(critical, "l")) +
+                     columns(parts_of(modelled), "lrrrl"), columns(critical_of(modelled), "l")) +
          "\nModelled time a step of the mean device\n" + columns(phases, "lr") +
          whole_section(s, modelled);
 }

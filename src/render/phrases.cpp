@@ -92,6 +92,21 @@ std::string memory_warning(const Modelled& modelled) {
       memory);
 }
 
+std::string range_text(const Estimate& estimate, std::string (*format)(double)) {
+  if (std::isnan(estimate.low()) || estimate.value == 0) return "-";
+  return fmt::format("{} to {}", format(estimate.low()), format(estimate.high()));
+}
+
+std::string with_range(const Estimate& estimate, std::string (*format)(double)) {
+  if (std::isnan(estimate.low())) return format(estimate.value);
+  return fmt::format("{} ({})", format(estimate.value), range_text(estimate, format));
+}
+
+std::string over_fastest(const Estimate& ratio) {
+  if (std::isnan(ratio.value)) return "-";
+  return (tells_apart(ratio) ? "" : "= ") + times(ratio.value);
+}
+
 std::string passes_text(const Settings& s) {
   return s.execute.backward ? "forward and backward" : "forward only";
 }

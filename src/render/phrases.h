@@ -28,6 +28,15 @@ inline constexpr const char* kQualityTitle =
 [[nodiscard]] std::string seconds(double value);
 [[nodiscard]] std::string rate(double bytes_per_second);
 
+/// "1.20 ms to 1.51 ms", or a dash if it has no range.
+[[nodiscard]] std::string range_text(const Estimate& estimate, std::string (*format)(double));
+/// "1.31× (1.22× to 1.41×)".
+[[nodiscard]] std::string with_range(const Estimate& estimate, std::string (*format)(double));
+/// For a table of times over the fastest, where `=` marks one that cannot be told from it.
+[[nodiscard]] std::string over_fastest(const Estimate& ratio);
+inline constexpr const char* kTieLegend =
+    "  = cannot be told from the fastest, allowing for the errors that they share\n";
+
 [[nodiscard]] std::string passes_text(const Settings& settings);
 [[nodiscard]] std::string steps_text(const Summary& run);
 [[nodiscard]] std::string ranks_text(const Summary& run);

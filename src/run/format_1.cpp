@@ -37,7 +37,8 @@ std::vector<FullModelStep> estimate_full_model(const Result& result) {
 
   const Topology topology = parse_topology(result.required("topology"), result.name());
   const FullModel model =
-      full_model_of(s, Network(topology, {s.devices, 0, static_cast<std::uint64_t>(s.seed)}));
+      full_model_of(s, cost_spec(s, topology),
+                    Network(topology, {s.devices, 0, static_cast<std::uint64_t>(s.seed)}));
   const std::int32_t devices = s.placement.policy == Policy::file ? s.devices : s.placement.ep_size;
   std::vector<FullModelStep> figures;
   double fullest = 0;

@@ -25,7 +25,7 @@ ProfilingPass profile_routing(const Experiment& experiment, const ExecutionConte
   recorder.profile_into(seen.profiles);
   for (std::int64_t step = first_step; step < first_step + steps; ++step) {
     stepper->profile_routing(step, recorder);
-    seen.modelled_seconds += recorder.totals().seconds / static_cast<double>(steps);
+    seen.modelled += 1 / static_cast<double>(steps) * recorder.totals().budget;
   }
   for (Profile& profile : seen.profiles) exec.transport.sum(profile.words());
   return seen;

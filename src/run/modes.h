@@ -55,7 +55,7 @@ struct Checkpointing {
 /// What some steps showed that were not recorded.
 struct ProfilingPass {
   std::vector<Profile> profiles;  ///< by layer
-  double modelled_seconds = 0;    ///< of a step; known on the root
+  ErrorBudget modelled = {};      ///< of a step; known on the root
 };
 
 [[nodiscard]] ProfilingPass profile_routing(const Experiment& experiment,

@@ -10,7 +10,7 @@ namespace switchyard {
 std::vector<SlotTable> fit_tables(const Experiment& experiment, const PlacingRule& rule,
                                   std::span<const Profile> profiles,
                                   const kernels::Threads& threads, std::span<const Drift> drifts) {
-  const CostSpec spec = cost_spec(experiment.settings, experiment.topology);
+  const CostSpec spec = experiment.cost_spec();
   std::vector<SlotTable> tables(profiles.size());
   threads.for_each(std::ssize(tables), [&](std::int64_t layer, int /*worker*/) {
     check_interrupt();

@@ -39,8 +39,8 @@ Simulation simulate(const Experiment& experiment, const Job& job) {
   for (double& bytes : sum.tier_bytes) bytes /= steps * s.model.layers;
   out.drop_rate = ratio(sum.asked - sum.kept, sum.asked);
   out.step_seconds = sum.seconds / steps;
-  out.basis =
-      basis_of_run(s, experiment.topology, sum.tier_bytes, sum.all_reduce_seconds / sum.seconds);
+  out.basis = basis_of_run(s, experiment.topology, experiment.libraries, sum.tier_bytes,
+                           sum.all_reduce_seconds / sum.seconds);
   out.full = mean_step(full);
   return out;
 }

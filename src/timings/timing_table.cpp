@@ -1,60 +1,13 @@
 // CSV with the columns ranks, bytes_per_rank and time_us.
 
-#include <algorithm>
-#include <cmath>
-#include <map>
-
 #include "core/blocks.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/text_table.h"
+#include "timings/columns.h"
 #include "timings/timing_reader.h"
 
 namespace switchyard {
 namespace {
-
-/// The rows of a table, by the names in its header.
-class Columns {
- public:
-  explicit Columns(const Cells& header) : separator_(header.separator), size_(header.text.size()) {
-    for (std::size_t i = 0; i < header.text.size(); ++i) {
-      const std::string_view name = header.text[i];
-      at_.emplace(folded(name.substr(name.starts_with('#') ? 1 : 0)), i);
-    }
-  }
-
-  [[nodiscard]] bool has(std::string_view name) const { return at_.contains(folded(name)); }
-  [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] char separator() const { return separator_; }
-
-  [[nodiscard]] std::string text(const Cells& row, std::string_view name) const {
-    const auto found = at_.find(folded(name));
-    const bool there = found != at_.end() && found->second < row.text.size();
-    return std::string(there ? row.text[found->second] : "");
-  }
-
-  [[nodiscard]] double number(const Cells& row, std::string_view name, const std::string& where,
-                              double least, double most, bool whole) const {
-    const double value = row.number(at_.at(folded(name))).value_or(-1);
-    if (value < least || value > most || (whole && value != std::floor(value))) {
-      refuse("{}: {} is \"{}\"; it must be a plain {}number from {} to {}", where, name,
-             text(row, name), whole ? "whole " : "", least, most);
-    }
-    return value;
-  }
-
-  /// 0 if the table has no such column, or the row leaves it empty.
-  [[nodiscard]] std::int32_t count(const Cells& row, std::string_view name,
-                                   const std::string& where) const {
-    if (text(row, name).empty()) return 0;
-    return static_cast<std::int32_t>(number(row, name, where, 1, kMaxDevices, true));
-  }
-
- private:
-  char separator_;
-  std::size_t size_;
-  std::map<std::string, std::size_t> at_;
-};
 
 HostLayout hosts_of(const Columns& columns, const Cells& row, const Measurement& point) {
   HostLayout layout{.ranks = columns.count(row, "gpus_per_node", point.where)};

@@ -24,7 +24,13 @@ bool is_known_clash(const Settings& s) {
 
 class Adviser {
  public:
-  Adviser(const AdviceRequest& request, const Job& job) : request_(request), job_(job) {}
+  Adviser(AdviceRequest request, const Job& job) : request_(std::move(request)), job_(job) {
+    // What a library decides is not open to choice.
+    if (const auto library = resolve(request_.unresolved).libraries.exchange) {
+      if (library->format) request_.fixed.insert("exchange.wire");
+      if (library->algorithm) request_.fixed.insert("exchange.algorithm");
+    }
+  }
 
   Advice advise() {
     const Candidate start = run(request_.unresolved);
@@ -181,7 +187,7 @@ class Adviser {
     return all;
   }
 
-  const AdviceRequest& request_;
+  AdviceRequest request_;
   const Job& job_;
   std::map<std::string, std::optional<Candidate>> trials_;  ///< by the experiment's text
   std::vector<std::string> refusals_;

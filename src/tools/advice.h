@@ -12,6 +12,13 @@ struct Candidate {
   Simulation found;
 
   [[nodiscard]] double seconds() const { return found.full.step_seconds; }
+  [[nodiscard]] Estimate step() const { return {seconds(), found.full.budget.total().spread}; }
+  /// Its step over that of `other`.
+  [[nodiscard]] Estimate over(const Candidate& other) const {
+    return time_ratio(
+        contender(found.settings, found.topology, found.full.budget),
+        contender(other.found.settings, other.found.topology, other.found.full.budget));
+  }
   /// On a device: to train or, without a backward pass, for the weights.
   [[nodiscard]] double memory() const {
     return found.settings.execute.backward ? found.full.training_bytes() : found.full.weights;

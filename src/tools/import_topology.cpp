@@ -60,6 +60,7 @@ ImportReport import_astra(const ImportRequest& request, const std::string& file)
   std::vector<Tier> tiers = read_astra(file);
   Topology topology = model_machine(request, file, "how fast a device computes, nor its memory");
   topology.tiers = std::move(tiers);
+  topology.library.clear();  // ASTRA-sim costs the links alone
   ImportReport found = save_topology(request, file + ": ASTRA-sim's network", topology);
   found.notes.emplace_back("as in ASTRA-sim, a GB is 2^30 bytes, and a switch is two hops");
   return found;

@@ -325,8 +325,9 @@ class Study {
                            [&](const SlotTable& table) { return x.placement_of(table); });
     const ProfilingPass after =
         profile_routing(x, exec, placements, Profile::Detail::loads, 0, x.settings.steps);
-    found.seconds_before = before.modelled_seconds;
-    found.seconds_after = after.modelled_seconds;
+    found.seconds_before = before.modelled.total();
+    found.seconds_after = after.modelled.total();
+    found.speed_up = time_ratio({before.modelled, {}}, {after.modelled, {}});
     std::vector<std::vector<double>> loads;
     for (const Profile& profile : after.profiles) {
       found.layers[loads.size()].after = profile.imbalance();

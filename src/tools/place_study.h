@@ -34,7 +34,8 @@ struct Imbalance {
 struct Trial {
   std::string what;
   std::vector<Imbalance> layers;
-  double seconds_before = kNaN, seconds_after = kNaN;  ///< modelled, of a step
+  Estimate seconds_before{kNaN}, seconds_after{kNaN};  ///< modelled, of a step
+  Estimate speed_up{kNaN};
 
   [[nodiscard]] Imbalance mean() const;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "core/constants.h"
 #include "core/error.h"
 #include "core/toml.h"
 #include "topology/names.h"
@@ -13,12 +14,6 @@ namespace switchyard {
 namespace {
 
 constexpr std::size_t kMaxSides = 20;
-
-/// A bare number goes to the parser too, which then says that the unit is missing.
-template <class Parse>
-auto quantity(const Node& node, Parse parse) {
-  return parse(node.bare(), node.subject());
-}
 
 std::vector<std::int32_t> read_extents(const Node& size, Shape shape, std::int64_t inner_devices) {
   if (size.is<Node::List>() && shape != Shape::torus) {
@@ -93,10 +88,27 @@ std::int32_t read_cube(const Node& cube, const Tier& tier) {
   return length;
 }
 
+void read_link_cost(const Node& table, LinkCost& link) {
+  link.bandwidth = quantity(table.require("bandwidth", "bandwidth = \"50 GB/s\""), parse_bandwidth);
+  if (const Node* share = table.find("efficiency")) link.efficiency = share->number(1e-9, 1);
+  if (const Node* cost = table.find("message_cost"))
+    link.message_cost = quantity(*cost, parse_time);
+  if (const Node* ramp = table.find("ramp")) link.ramp = quantity(*ramp, parse_time);
+  if (const Node* lone = table.find("lone_penalty")) link.lone_penalty = lone->number(0, 1e6);
+  if (const Node* size = table.find("small_message"))
+    link.small_message = quantity(*size, parse_bytes);
+  if (const Node* share = table.find("small_efficiency")) {
+    std::ignore = table.require("small_message", "small_message = \"512 KiB\"");
+    link.small_efficiency = share->number(1e-9, 1);
+  }
+  if (const Node* overlap = table.find("message_overlap")) link.message_overlap = overlap->flag();
+}
+
 Tier read_tier(const Node& table, std::int32_t member_devices) {
   table.allow_only(Names{"name", "shape", "size", "edges", "links", "bandwidth", "latency",
                          "private", "efficiency", "message_cost", "ramp", "multipath", "rails",
-                         "cube"});
+                         "cube", "lone_penalty", "small_message", "small_efficiency",
+                         "message_overlap"});
   Tier tier;
   tier.name = table.require("name", "name = \"node\"").text();
   if (const Node* shape = table.find("shape")) tier.shape = Shape(shape->choice(shape_names()));
@@ -112,13 +124,9 @@ Tier read_tier(const Node& table, std::int32_t member_devices) {
              member_devices);
     }
   }
-  tier.bandwidth = quantity(table.require("bandwidth", "bandwidth = \"50 GB/s\""), parse_bandwidth);
+  read_link_cost(table, tier);
   if (const Node* latency = table.find("latency")) tier.latency = quantity(*latency, parse_time);
   if (const Node* is_private = table.find("private")) tier.is_private = is_private->flag();
-  if (const Node* share = table.find("efficiency")) tier.efficiency = share->number(1e-9, 1);
-  if (const Node* cost = table.find("message_cost"))
-    tier.message_cost = quantity(*cost, parse_time);
-  if (const Node* ramp = table.find("ramp")) tier.ramp = quantity(*ramp, parse_time);
   if (const Node* how = table.find("multipath")) {
     tier.multipath = Multipath(how->choice(multipath_names()));
   }
@@ -141,8 +149,34 @@ void check_rails(const Tier& tier, const Tier* next, const Node& table) {
   }
 }
 
+std::string shipped_name(const Node& node, std::span<const ShippedFile> files) {
+  return std::string(files[node.choice(names_of(files))].name);
+}
+
+Device read_device(const Node& table) {
+  table.allow_only(Names{"compute", "compute_fp32", "compute_fp8", "compute_fp4", "memory",
+                         "memory_bandwidth", "multiprocessors", "kernels"});
+  Device device;
+  device.compute = quantity(table.require("compute", "compute = \"312 TFLOP/s\""), parse_compute);
+  const auto rate = [&](const char* key, double otherwise) {
+    const Node* given = table.find(key);
+    return given != nullptr ? quantity(*given, parse_compute)
+                            : FlopsPerSecond{otherwise * device.compute.value};
+  };
+  device.compute_fp32 = rate("compute_fp32", 0.5);
+  device.compute_fp8 = rate("compute_fp8", 1);
+  device.compute_fp4 = rate("compute_fp4", 0);
+  device.memory_bandwidth =
+      quantity(table.require("memory_bandwidth", "memory_bandwidth = \"2 TB/s\""), parse_bandwidth);
+  if (const Node* count = table.find("multiprocessors"))
+    device.multiprocessors = static_cast<std::int32_t>(count->integer(1, kMaxMultiprocessors));
+  if (const Node* name = table.find("kernels"))
+    device.kernels = shipped_name(*name, shipped_devices());
+  return device;
+}
+
 Calibration read_calibration(const Node& table) {
-  table.allow_only(Names{"source", "median_error", "tiers", "undetermined", "runs"});
+  table.allow_only(Names{"source", "median_error", "spread", "tiers", "undetermined", "runs"});
   const auto texts = [&](const char* key) {
     Names all;
     for (const Node& item : table.require(key, fmt::format("{} = []", key)).list()) {
@@ -155,6 +189,7 @@ Calibration read_calibration(const Node& table) {
                   texts("tiers"),
                   texts("undetermined"),
                   table.require("median_error", "median_error = 0.03").number(0, 1e30)};
+  if (const Node* spread = table.find("spread")) fit.spread = spread->number(0, 100);
   const char* example = R"(runs = [{ranks = 8, least = "1 kB", most = "1 GB"}])";
   for (const Node& run : table.require("runs", example).list()) {
     run.allow_only(Names{"ranks", "least", "most"});
@@ -172,26 +207,18 @@ Calibration read_calibration(const Node& table) {
 
 Topology parse_topology(std::string_view text, const std::string& origin) {
   const Node root = parse_toml(text, origin);
-  root.allow_only(Names{"name", "device", "tier", "calibration"});
+  root.allow_only(Names{"name", "library", "device", "tier", "kernels", "calibration"});
   Topology topology;
   const Node* name = root.find("name");
   topology.name = name != nullptr ? name->text() : std::filesystem::path(origin).stem().string();
 
   const Node& device =
       root.require("device", "[device], with compute, memory and memory_bandwidth");
-  device.allow_only(Names{"compute", "compute_fp32", "compute_fp8", "memory", "memory_bandwidth"});
-  topology.compute =
-      quantity(device.require("compute", "compute = \"312 TFLOP/s\""), parse_compute);
-  const auto rate = [&](const char* key, double otherwise) {
-    const Node* given = device.find(key);
-    return given != nullptr ? quantity(*given, parse_compute)
-                            : FlopsPerSecond{otherwise * topology.compute.value};
-  };
-  topology.compute_fp32 = rate("compute_fp32", 0.5);
-  topology.compute_fp8 = rate("compute_fp8", 1);
+  topology.device = read_device(device);
   topology.memory = quantity(device.require("memory", "memory = \"80 GiB\""), parse_bytes);
-  topology.memory_bandwidth = quantity(
-      device.require("memory_bandwidth", "memory_bandwidth = \"2 TB/s\""), parse_bandwidth);
+  if (const Node* kernels = root.find("kernels")) topology.device.own = read_kernel_fits(*kernels);
+  if (const Node* library = root.find("library"))
+    topology.library = shipped_name(*library, shipped_libraries());
 
   const Node& tiers = root.require("tier", "[[tier]], with name, shape, size and bandwidth");
   if (!tiers.is<Node::List>() || tiers.list().empty() || tiers.list().size() > kMaxTiers) {

@@ -12,6 +12,8 @@ namespace switchyard {
 
 /// The files of topologies/.
 [[nodiscard]] std::span<const ShippedFile> shipped_topologies();
+/// And those of libraries/, which a topology may name.
+[[nodiscard]] std::span<const ShippedFile> shipped_libraries();
 
 /// Reads and checks a topology file's text. `origin` names it in messages.
 [[nodiscard]] Topology parse_topology(std::string_view text, const std::string& origin);

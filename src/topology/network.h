@@ -42,6 +42,10 @@ class Network {
 
   [[nodiscard]] const Topology& topology() const { return topology_; }
   [[nodiscard]] std::int32_t devices() const { return allocation_.devices; }
+  /// The job's devices in a full node.
+  [[nodiscard]] std::int32_t node_size() const {
+    return allocation_.per_node > 0 ? allocation_.per_node : topology_.node_size();
+  }
   /// "a 16 × 8 slice of the 32 × 32 torus", or nothing if no torus is cut.
   [[nodiscard]] const std::string& slice() const { return slice_; }
   /// As `Topology::distance`.

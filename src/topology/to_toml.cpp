@@ -1,72 +1,62 @@
 #include <fmt/format.h>
 
-#include "core/toml.h"
+#include "core/constants.h"
 #include "topology/file.h"
 #include "topology/names.h"
 
 namespace switchyard {
 namespace {
 
-std::string in_quotes(const std::string& text) { return Node{text}.toml(); }
-
-/// In the first of the units that reads back to the same value, which the last always does.
-template <class Parse>
-std::string exactly(double value, std::initializer_list<std::pair<const char*, double>> units,
-                    Parse parse) {
-  std::string text;
-  for (const auto& [unit, size] : units) {
-    text = size == 1 ? fmt::format("{} {}", value, unit)
-                     : fmt::format("{:.6g} {}", value / size, unit);
-    if (size > 1 && value < size) continue;
-    if (parse(text) == value) break;
-  }
-  return in_quotes(text);
-}
-
-std::string written(Bytes size) {
-  return exactly(size.value, {{"GB", 1e9}, {"GiB", 0x1p30}, {"MiB", 0x1p20}, {"B", 1}},
-                 [](const std::string& text) { return parse_bytes(text, "").value; });
-}
-std::string written(BytesPerSecond rate) {
-  return exactly(rate.value, {{"GB/s", 1e9}, {"MB/s", 1e6}, {"B/s", 1}},
-                 [](const std::string& text) { return parse_bandwidth(text, "").value; });
-}
-std::string written(FlopsPerSecond rate) {
-  return exactly(rate.value, {{"TFLOP/s", 1e12}, {"FLOP/s", 1}},
-                 [](const std::string& text) { return parse_compute(text, "").value; });
-}
-std::string written(Seconds time) {
-  return exactly(time.count(), {{"us", 1e-6}, {"s", 1}},
-                 [](const std::string& text) { return parse_time(text, "").count(); });
-}
-
-std::string written(const Calibration& fit) {
-  const auto list = [](Names names) {
-    for (std::string& name : names) name = in_quotes(name);
-    return joined(names, ", ");
-  };
-  std::string text = fmt::format(
-      "\n[calibration]\nsource = {}\nmedian_error = {}\ntiers = [{}]\nundetermined = [{}]\nruns = "
-      "[\n",
-      in_quotes(fit.source), fit.median_error, list(fit.tiers), list(fit.undetermined));
+std::string calibration_text(const Calibration& fit) {
+  std::string text = fmt::format("\n[calibration]\nsource = {}\nmedian_error = {}\n",
+                                 toml_value(fit.source), fit.median_error);
+  if (fit.spread > 0) text += fmt::format("spread = {}\n", fit.spread);
+  text += fmt::format("tiers = {}\nundetermined = {}\nruns = [\n", toml_value(fit.tiers),
+                      toml_value(fit.undetermined));
   for (const Calibration::Run& run : fit.runs) {
     text += fmt::format("    {{ranks = {}, least = {}, most = {}}},\n", run.ranks,
-                        written(run.least), written(run.most));
+                        toml_value(run.least), toml_value(run.most));
   }
   return text + "]\n";
+}
+
+// What the first release did not have is written only where it is used, so that a topology keeps
+// its text, and the hash that results know it by.
+
+std::string device_text(const Device& device, Bytes memory) {
+  std::string text = fmt::format(
+      "\n[device]\ncompute = {}\ncompute_fp32 = {}\ncompute_fp8 = {}\nmemory = {}\n"
+      "memory_bandwidth = {}\n",
+      toml_value(device.compute), toml_value(device.compute_fp32), toml_value(device.compute_fp8),
+      toml_value(memory), toml_value(device.memory_bandwidth));
+  if (device.compute_fp4.value > 0)
+    text += fmt::format("compute_fp4 = {}\n", toml_value(device.compute_fp4));
+  if (device.multiprocessors != kUsualMultiprocessors)
+    text += fmt::format("multiprocessors = {}\n", device.multiprocessors);
+  if (!device.kernels.empty()) text += fmt::format("kernels = {}\n", toml_value(device.kernels));
+  return text;
+}
+
+std::string protocol_text(const LinkCost& link) {
+  std::string text;
+  if (link.lone_penalty > 0) text += fmt::format("lone_penalty = {}\n", link.lone_penalty);
+  if (link.small_message.value > 0) {
+    text += fmt::format("small_message = {}\nsmall_efficiency = {}\n",
+                        toml_value(link.small_message), link.small_efficiency);
+  }
+  return link.message_overlap ? text + "message_overlap = true\n" : text;
 }
 
 }  // namespace
 
 std::string to_toml(const Topology& topology) {
-  std::string text = fmt::format(
-      "name = {}\n\n[device]\ncompute = {}\ncompute_fp32 = {}\ncompute_fp8 = {}\nmemory = {}\n"
-      "memory_bandwidth = {}\n",
-      in_quotes(topology.name), written(topology.compute), written(topology.compute_fp32),
-      written(topology.compute_fp8), written(topology.memory), written(topology.memory_bandwidth));
+  std::string text = fmt::format("name = {}\n", toml_value(topology.name));
+  if (!topology.library.empty())
+    text += fmt::format("library = {}\n", toml_value(topology.library));
+  text += device_text(topology.device, topology.memory);
   for (const Tier& tier : topology.tiers) {
     const std::string sides = fmt::format("{}", fmt::join(tier.extents, ", "));
-    text += fmt::format("\n[[tier]]\nname = {}\nshape = \"{}\"\nsize = {}\n", in_quotes(tier.name),
+    text += fmt::format("\n[[tier]]\nname = {}\nshape = \"{}\"\nsize = {}\n", toml_value(tier.name),
                         shape_names()[static_cast<int>(tier.shape)],
                         tier.shape == Shape::torus ? "[" + sides + "]" : sides);
     if (tier.cube > 0) text += fmt::format("cube = {}\n", tier.cube);
@@ -78,12 +68,14 @@ std::string to_toml(const Topology& topology) {
     text += fmt::format(
         "links = {}\nbandwidth = {}\nlatency = {}\nprivate = {}\nefficiency = {}\n"
         "message_cost = {}\nramp = {}\nmultipath = \"{}\"\nrails = \"{}\"\n",
-        tier.links, written(tier.bandwidth), written(tier.latency), tier.is_private,
-        tier.efficiency, written(tier.message_cost), written(tier.ramp),
+        tier.links, toml_value(tier.bandwidth), toml_value(tier.latency), tier.is_private,
+        tier.efficiency, toml_value(tier.message_cost), toml_value(tier.ramp),
         multipath_names()[static_cast<int>(tier.multipath)],
         rails_names()[static_cast<int>(tier.rails)]);
+    text += protocol_text(tier);
   }
-  return topology.calibration ? text + written(*topology.calibration) : text;
+  text += to_toml(topology.device.own);
+  return topology.calibration ? text + calibration_text(*topology.calibration) : text;
 }
 
 }  // namespace switchyard

@@ -13,10 +13,15 @@ std::int32_t Tier::members() const {
   return std::reduce(extents.begin(), extents.end(), 1, std::multiplies());
 }
 
-double Tier::link_seconds(double bytes, double messages) const {
-  // Sent in the best number of pipelined pieces, a transfer takes longer by the root of its length.
+double LinkCost::link_seconds(double bytes, double messages) const {
   const double transfer = bytes / (bandwidth.value * efficiency);
-  return transfer + std::sqrt(transfer * ramp.count()) + messages * message_cost.count();
+  // Sent in the best number of pipelined pieces, a transfer takes longer by the root of its length.
+  const double moving = bytes <= messages * small_message.value
+                            ? transfer / small_efficiency
+                            : transfer + std::sqrt(transfer * ramp.count()) +
+                                  transfer * lone_penalty / std::max(messages, 1.0);
+  const double posting = messages * message_cost.count();
+  return message_overlap ? std::sqrt(moving * moving + posting * posting) : moving + posting;
 }
 
 std::vector<std::string> tier_names(const Topology& topology) {

@@ -8,6 +8,7 @@
 
 #include "core/ids.h"
 #include "core/units.h"
+#include "device/device.h"
 
 namespace switchyard {
 
@@ -24,27 +25,35 @@ enum class Multipath : std::uint8_t { fixed, spread, hash };
 /// rail changes over in the next tier out, or first inside its own member.
 enum class Rails : std::uint8_t { none, outer, inner };
 
+/// What decides how long one link is busy.
+struct LinkCost {
+  BytesPerSecond bandwidth;      ///< each direction
+  double efficiency = 1;         ///< the share of `bandwidth` that long transfers reach
+  Seconds message_cost{};        ///< a link's time for each message
+  Seconds ramp{};                ///< a transfer of this ideal length reaches half of the rate
+  double lone_penalty = 0;       ///< a transfer in m messages takes 1 + this/m times as long
+  Bytes small_message = {};      ///< messages up to this size use a low-latency protocol,
+  double small_efficiency = 1;   ///< which reaches this share of the rate, and has no ramp
+  bool message_overlap = false;  ///< the cost of messages is paid while bytes move
+
+  [[nodiscard]] double link_seconds(double bytes, double messages) const;
+};
+
 /// One level of a machine. It joins members (devices, or units of the tier before) into a unit.
-struct Tier {
+struct Tier : LinkCost {
   std::string name;
   Shape shape = Shape::switched;
   std::vector<std::int32_t> extents;               ///< one number, or a torus's sides
   std::vector<std::array<std::int32_t, 2>> edges;  ///< of a graph; repeated ones are parallel
   std::int32_t links = 1;                          ///< of each member
-  BytesPerSecond bandwidth;                        ///< of one link, each direction
   Seconds latency{};
   bool is_private = false;  ///< traffic that leaves the unit does not use its links
-  double efficiency = 1;    ///< the share of `bandwidth` that long transfers reach
-  Seconds message_cost{};   ///< a link's time for each message
-  Seconds ramp{};           ///< a transfer of this ideal length reaches half of the rate
   Multipath multipath = Multipath::fixed;
   Rails rails = Rails::none;
   std::int32_t devices = 1;  ///< in one unit
   std::int32_t cube = 0;     ///< the side of the cubes that a torus is switched together from, or 0
 
   [[nodiscard]] std::int32_t members() const;
-  /// How long one link is busy.
-  [[nodiscard]] double link_seconds(double bytes, double messages) const;
 };
 
 /// What a topology's parameters were fitted to.
@@ -60,14 +69,14 @@ struct Calibration {
   std::vector<std::string> tiers;         ///< that set the time of some run
   std::vector<std::string> undetermined;  ///< as "tier.key"
   double median_error = 0;                ///< of the fitted points
+  double spread = 0;  ///< holds 80% of the errors on points that were left out; 0 if unknown
 };
 
 struct Topology {
   std::string name;
-  FlopsPerSecond compute;  ///< in bf16
-  FlopsPerSecond compute_fp32, compute_fp8;
-  Bytes memory;
-  BytesPerSecond memory_bandwidth;
+  std::string library;  ///< the shipped one that moves its bytes unless another is chosen, or none
+  Device device;
+  Bytes memory;             ///< of a device
   std::vector<Tier> tiers;  ///< from the inside out; the innermost varies fastest in device numbers
   std::optional<Calibration> calibration;
 

@@ -27,8 +27,8 @@ def test_copies_in_units_of_unequal_size_still_use_several_links(switchyard):
     assert found["modelled_phase_seconds"]["gradient_sum"] == pytest.approx(expected, rel=1e-6)
 
 
-def test_a_run_that_mostly_sums_gradients_is_not_called_calibrated(switchyard):
-    settings = {"topology": "dgx-h100", "devices": 64, "model.d_model": 4096, "model.d_ff": 4096}
+def test_a_run_that_mostly_sums_gradients_on_more_ranks_than_measured_is_extrapolated(switchyard):
+    settings = {"topology": "dgx-h100", "devices": 512, "model.d_model": 4096, "model.d_ff": 4096}
     assert figures(switchyard, settings)["modelled_basis"] == "calibrated"
     backward = figures(switchyard, settings | {"execute.backward": True})
     assert backward["modelled_basis"] == "extrapolated"
@@ -71,7 +71,7 @@ def test_padding_tokens_are_no_throughput(switchyard):
 
 def test_a_chunk_reads_only_the_experts_that_it_has_rows_for(switchyard):
     # Eight rows for eight experts: one expert a chunk, so the same bytes in all.
-    settings = switchyard.trace(np.arange(8).reshape(1, 8, 1))
+    settings = switchyard.trace(np.arange(8).reshape(1, 8, 1)) | {"cost.kernels": "roofline"}
     whole, chunked = (
         figures(switchyard, settings | {"cost.chunks": n})["modelled_phase_seconds"] for n in (1, 8)
     )

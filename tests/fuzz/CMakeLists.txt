@@ -1,6 +1,6 @@
 # Without libFuzzer it is only compiled, so that it keeps up with the parsers.
 add_library(parser_fuzz_target OBJECT parsers.cpp)
-target_link_libraries(parser_fuzz_target PUBLIC switchyard_evaluation)
+target_link_libraries(parser_fuzz_target PUBLIC switchyard_validation)
 switchyard_optimise_less(parser_fuzz_target -O0)
 if(SWITCHYARD_FUZZ)
   add_executable(fuzz_parsers)

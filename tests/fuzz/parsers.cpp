@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <map>
 
@@ -23,6 +24,7 @@
 #include "network/outliers.h"
 #include "timings/measurements.h"
 #include "topology/file.h"
+#include "validation/cases.h"
 
 namespace switchyard {
 namespace {
@@ -98,8 +100,23 @@ void fuzz_measurements(const fs::path& file, std::string_view /*text*/) {
   std::ignore = lone_outliers(read_measurements(file, 0, notes));
 }
 
+/// A row that asks for much work is read, but not predicted.
+void fuzz_tables(const fs::path& file, std::string_view /*text*/) {
+  static CaseMaker maker({}, {});
+  std::ignore = is_benchmark_table(file);
+  for (BenchmarkRow& row : read_benchmark_table(file)) {
+    const auto* exchange = std::get_if<ExchangeBenchmark>(&row.what);
+    if (topology_for_gpu(row.gpu).empty() || (exchange != nullptr && exchange->job.gpus > 32))
+      continue;
+    const Case found = maker.predict(std::move(row));
+    if (!found.skipped() && !(found.predicted.low() > 0 && std::isfinite(found.predicted.high())))
+      std::abort();
+  }
+}
+
 void fuzz_settings(const fs::path& /*file*/, std::string_view text) {
   attempt([&] { std::ignore = to_toml(UnresolvedConfig::parse(text, "", {}).settings()); });
+  attempt([&] { std::ignore = to_toml(parse_library(text, "library")); });
   std::ignore = to_toml(parse_topology(text, "machine"));
 }
 
@@ -114,7 +131,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
       {"released", fuzz_released}, {"tokenizer", fuzz_tokenizer},
       {"tasks", fuzz_tasks},       {"slurm", fuzz_slurm},
       {"astra", fuzz_astra},       {"measurements", fuzz_measurements},
-      {"settings", fuzz_settings}};
+      {"tables", fuzz_tables},     {"settings", fuzz_settings}};
   static const char* const name = std::getenv("FUZZ_PARSER");
   static const auto parser = parsers.at(name == nullptr ? "" : name);
   static const int memory = memfd_create("input", 0);

@@ -129,6 +129,20 @@ TEXTS = {
         "topology: [Ring, FullyConnected, Switch]\nnpus_count: [2, 8, 4]\n"
         "bandwidth: [200.0, 100, 50]\nlatency:\n  - 50\n  - 500\n  - 2000\n"
     ],
+    "tables": [
+        "gpu,dtype,gated,hidden,expert_hidden,experts,top_k,ep,tp,tokens,load,seconds,suspect\n"
+        "h100,bf16,1,64,32,8,2,2,1,16,power_1.2,3e-5,0\nb200,fp4,0,64,32,9,4,2,2,1,balanced,,\n",
+        "source;gpu;dtype;m;n;k;seconds\na;a100;fp16;1;256;512;3,4e-6\n",
+        "gpu,phase,kv_dtype,q_heads,kv_heads,head_dim,batch,sequence_tokens,window\n"
+        "h200,decode,fp8,8,1,128,1,16,4\ngpu,phase,kv_dtype,heads,batch,sequence_tokens\n"
+        "gb300,prefill,bf16,4,1,512\n",
+        "gpu,library,mode,nodes,gpus,tokens_per_gpu,hidden,top_k,experts,max_nodes_per_token,sms,"
+        "dispatch_dtype,dispatch_seconds,combine_seconds\n"
+        "h800,deepep,normal,4,16,8,64,2,32,2,8,fp8,1e-4,2e-4\n",
+        "library,gpu,gpus,tokens_per_gpu,hidden,top_k,phase,dtype,link,published_gb_per_s\n"
+        "hybrid_ep,gb200,8,64,128,2,combine,bf16,nvlink,500\n",
+        "gpu,collective,nodes,gpus,bytes_per_gpu,seconds\nh100,all_reduce,2,4,512,1e-5\n",
+    ],
     "measurements": [
         ",0,1\n0,0,1e3\n1,5,0\n",
         "series,ranks,bytes_per_rank,time_us,nodes\na,8,1024,12.5,1\n",
@@ -153,8 +167,11 @@ def main(root):
     np.save(root / "arrays/ids.npy", values.astype("<i2"))
     np.save(root / "arrays/logits.npy", np.asfortranarray(values.astype(">f2")))
     save_file({"a": values.astype("f4"), "b": values[0].astype("u1")}, root / "arrays/tensors")
-    for path in [*CHECKOUT.glob("topologies/*.toml"), *CHECKOUT.glob("experiments/*.toml")]:
-        shutil.copy(path, root / "settings")
+    for folder in ("topologies", "libraries", "experiments"):
+        for path in CHECKOUT.glob(f"{folder}/*.toml"):
+            shutil.copy(path, root / "settings")
+    fitted = [CHECKOUT / "topologies/dgx-a100.toml", CHECKOUT / "devices/a100.toml"]
+    (root / "settings/fitted.toml").write_text("".join(path.read_text() for path in fitted))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,9 @@ def test_an_experiment_runs_on_its_topology_trace_and_placement(stored):
 
 def test_a_checkpoint_trains_on_with_its_optimiser_and_corpus(stored):
     stored("run", "training.toml", "-o", "training.h5", "--set=steps=4", "--resume")
-    stored("run", "training.toml", "-o", "unbroken.h5", "--set=steps=4")
+    # A resumed run keeps the model of time that it began with.
+    roofline = "--set=cost.kernels=roofline"
+    stored("run", "training.toml", "-o", "unbroken.h5", "--set=steps=4", roofline)
     resumed = stored.read("training.h5")
     assert resumed.attrs["first_step"] == 2
     # The first steps' gradient all-reduce is taken out of `network` afterwards, so it rounds apart.
@@ -80,7 +82,9 @@ def test_a_fresh_estimate_is_what_a_new_run_stores(switchyard):
     for name in ("replay.h5", "training.h5", "t5.h5"):
         switchyard("run", name, "-o", "again.h5", "--force")
         old, new = (switchyard.figures(path)["modelled_whole"] for path in (name, "again.h5"))
-        assert old == pytest.approx(new, 1e-9)
+        ranges = {key for key in old if "low_" in key or "high_" in key}
+        assert [old.pop(key) for key in ranges] == [None] * 4
+        assert old == pytest.approx({key: new[key] for key in old}, 1e-9)
 
 
 class TestAPresetOfFormat1:

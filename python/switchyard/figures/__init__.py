@@ -20,6 +20,7 @@ from switchyard.figures._time import (
 )
 from switchyard.figures._traffic import bytes_by_tier, expert_load, traffic_matrix
 from switchyard.figures._training import domain_load, loss, specialisation, subsets
+from switchyard.figures._validation import validation
 
 __all__ = [
     "NoData",
@@ -39,4 +40,5 @@ __all__ = [
     "specialisation",
     "subsets",
     "traffic_matrix",
+    "validation",
 ]

@@ -11,6 +11,7 @@ from switchyard.figures._drawing import (
     NoData,
     having,
     new_figure,
+    note_model_range,
     note_seeds,
     plain,
     ranges,
@@ -95,7 +96,7 @@ def drops_against_time(source: Source) -> Any:
     groups = points_of(runs, [FACTOR])
     for number, series in enumerate(groups if len(groups) <= MOST_SERIES else [Point("", runs)]):
         points = [point for point in everything if point.runs[0] in series.runs]
-        x, across = ranges([point.spread("modelled_step_seconds") for point in points], 1 / size)
+        x, across = ranges([point.modelled_step() for point in points], 1 / size)
         y, upward = ranges([point.spread("drop_rate") for point in points], 100)
         figure.add_scatter(
             x=x,
@@ -124,4 +125,5 @@ def drops_against_time(source: Source) -> Any:
     if len(front) <= 12:
         subtitle(figure, "the front is labelled with capacity factors")
     note_seeds(figure, everything)
+    note_model_range(figure, runs)
     return figure

@@ -85,6 +85,11 @@ def note_seeds(figure: Any, points: list[Point]) -> None:
         subtitle(figure, "the mean of the seeds, with their range")
 
 
+def note_model_range(figure: Any, runs: list[Run]) -> None:
+    if any(run.number("modelled_step_low_seconds") > 0 for run in runs):
+        subtitle(figure, "a bar on a time is its 80% range")
+
+
 def style(number: int) -> dict[str, Any]:
     colour = COLOURS[number % len(COLOURS)]
     return {
@@ -110,10 +115,14 @@ def stacked_bars(
     units: Sequence[tuple[str, float]],
     pattern: str = "",
     timed: bool = False,
+    total_of: Callable[[Point], Spread] | None = None,
 ) -> Any:
     figure = new_figure(title, "", "")
     points = thinned(figure, points_of(runs, timed=timed), MOST_BARS)
-    totals = [point.spread(lambda run: sum(parts_of(run).values())) for point in points]
+    totals = [
+        total_of(point) if total_of else point.spread(lambda run: sum(parts_of(run).values()))
+        for point in points
+    ]
     unit, size = unit_for(max(total[0] for total in totals), units)
     rows = np.arange(len(points))
     for number, name in enumerate(dict.fromkeys(name for run in runs for name in parts_of(run))):

@@ -1,5 +1,6 @@
 """What drops, or a changed gate, cost a trained model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from switchyard.figures._drawing import (
     MOST_SERIES,
     TIMES,
     NoData,
+    Spread,
     having,
     heatmap,
     new_figure,
+    note_model_range,
     note_seeds,
     plain,
     ranges,
@@ -42,14 +45,14 @@ def _compared(source: Source) -> list[Run]:
     return runs
 
 
-def _curves(figure: Any, runs: list[Run], key: str, scale: float) -> Any:
+def _curves(figure: Any, runs: list[Run], x_of: Callable[[Point], Spread], scale: float) -> Any:
     """A line joins the points that differ only in their capacity factor."""
     if len(points_of(runs)) < 2:
         raise NoData("the results have only one setting")
     groups = thinned(figure, points_of(runs, [FACTOR]), MOST_SERIES)
     for number, series in enumerate(groups):
         points = points_of(series.runs)
-        x, across = ranges([point.spread(key) for point in points], scale)
+        x, across = ranges([x_of(point) for point in points], scale)
         y, upward = ranges([point.spread(added_loss) for point in points])
         figure.add_scatter(
             x=x,
@@ -72,7 +75,7 @@ def _curves(figure: Any, runs: list[Run], key: str, scale: float) -> Any:
 
 def quality_against_drops(source: Source) -> Any:
     figure = new_figure("Quality against drops", "assignments dropped (%)", ADDED)
-    return _curves(figure, _compared(source), "drop_rate", 100)
+    return _curves(figure, _compared(source), lambda point: point.spread("drop_rate"), 100)
 
 
 def quality_against_time(source: Source) -> Any:
@@ -82,7 +85,9 @@ def quality_against_time(source: Source) -> Any:
     figure = new_figure(
         "Quality against modelled step time", f"modelled step of the MoE layers ({unit})", ADDED
     )
-    return _curves(figure, runs, "modelled_step_seconds", 1 / size)
+    _curves(figure, runs, Point.modelled_step, 1 / size)
+    note_model_range(figure, runs)
+    return figure
 
 
 def quality_by_domain(source: Source) -> Any:

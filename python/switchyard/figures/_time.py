@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from switchyard._runs import Run, Source
+from switchyard._runs import Point, Run, Source
 from switchyard.figures._drawing import (
     TIMES,
     binned,
     having,
     heatmap,
     new_figure,
+    note_model_range,
     stacked_bars,
     subtitle,
     unit_for,
@@ -27,14 +28,18 @@ KINDS["plan"] = KINDS["admit"]
 
 def modelled_time(source: Source) -> Any:
     """A step of the MoE layers on the topology, by cause."""
-    return stacked_bars(
-        having(source, lambda run: True, "a finished step"),
+    runs = having(source, lambda run: True, "a finished step")
+    figure = stacked_bars(
+        runs,
         lambda run: run.figures["modelled_part_seconds"],
         "Modelled: where a step's time goes on the topology",
         "modelled step of the MoE layers",
         TIMES,
         "/",
+        total_of=Point.modelled_step,
     )
+    note_model_range(figure, runs)
+    return figure
 
 
 def measured_parts(run: Run) -> dict[str, float]:

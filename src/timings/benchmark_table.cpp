@@ -1,0 +1,309 @@
+#include "timings/benchmark_table.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "routing/assignments.h"
+#include "timings/columns.h"
+
+namespace switchyard {
+namespace {
+
+constexpr std::size_t kMaxBenchmarkRows = 50'000;
+constexpr std::int32_t kMostSize = 1 << 24;
+
+/// One row's cells, each checked as it is read.
+class RowReader {
+ public:
+  RowReader(const Columns& columns, const Cells& cells, const std::string& where)
+      : columns_(columns), cells_(cells), where_(where) {}
+
+  [[nodiscard]] std::string text(const char* name) const { return columns_.text(cells_, name); }
+  [[nodiscard]] bool has(const char* name) const { return !text(name).empty(); }
+
+  [[nodiscard]] std::string word(const char* name) const {
+    check(has(name), fmt::format("{} is empty", name));
+    return text(name);
+  }
+  [[nodiscard]] std::size_t choice(const char* name, const std::vector<std::string>& known) const {
+    return find_name(word(name), known, where_, name);
+  }
+  [[nodiscard]] std::int32_t count(const char* name, std::int32_t most = kMostSize) const {
+    return static_cast<std::int32_t>(columns_.number(cells_, name, where_, 1, most, true));
+  }
+  [[nodiscard]] std::int32_t count_or(std::int32_t otherwise, const char* name,
+                                      std::int32_t most = kMostSize) const {
+    return has(name) ? count(name, most) : otherwise;
+  }
+  [[nodiscard]] bool flag(const char* name) const {
+    const std::string value = folded(text(name));
+    if (value == "true" || value == "false") return value == "true";
+    return columns_.number(cells_, name, where_, 0, 1, true) == 1;
+  }
+  [[nodiscard]] double number(const char* name, double least, double most) const {
+    return columns_.number(cells_, name, where_, least, most, false);
+  }
+  /// NaN if the cell is empty.
+  [[nodiscard]] double seconds(const char* name, double least = 1e-9) const {
+    return has(name) ? number(name, least, 1e6) : kNaN;
+  }
+  [[nodiscard]] Precision precision(const char* name) const {
+    std::vector<std::string> names = precision_names();
+    names.insert(names.end(), {"fp16", "nvfp4"});
+    const std::size_t found = choice(name, names);
+    if (names[found] == "fp16") return Precision::bf16;
+    return names[found] == "nvfp4" ? Precision::fp4 : Precision(found);
+  }
+  void check(bool holds, const std::string& fault) const {
+    if (!holds) refuse("{}: {}", where_, fault);
+  }
+
+ private:
+  const Columns& columns_;
+  const Cells& cells_;
+  const std::string& where_;
+};
+
+double skew_in(const RowReader& in) {
+  const std::string load = folded(in.word("load"));
+  if (load == "balanced") return 0;
+  constexpr std::string_view kPower = "power-";
+  double skew = 0;
+  const char* const end = load.data() + load.size();
+  const bool read = load.starts_with(kPower) &&
+                    std::from_chars(load.data() + kPower.size(), end, skew).ptr == end;
+  in.check(read && skew > 0 && skew <= 10,
+           fmt::format("load is \"{}\"; write balanced, or power_1.2 with an exponent up to 10",
+                       abridged(in.text("load"), 60)));
+  return skew;
+}
+
+void check_top_k(const RowReader& in, std::int32_t top_k, std::int32_t experts) {
+  in.check(top_k <= experts, fmt::format("top_k is {}, but a token can choose among only {}", top_k,
+                                         counted(experts, "expert")));
+}
+
+void read_experts(const RowReader& in, BenchmarkRow& row) {
+  const ExpertsBenchmark e{in.precision("dtype"),
+                           in.flag("gated"),
+                           in.count("hidden"),
+                           in.count("expert_hidden"),
+                           in.count("experts", kMaxExperts),
+                           in.count("top_k", kMaxTopK),
+                           in.count("ep"),
+                           in.count("tp"),
+                           in.count("tokens"),
+                           skew_in(in)};
+  check_top_k(in, e.top_k, e.experts);
+  in.check(e.ep <= e.experts,
+           fmt::format("ep is {}, more than the {}", e.ep, counted(e.experts, "expert")));
+  in.check(e.tp <= e.expert_hidden, "tp is more than expert_hidden");
+  row.what = e;
+}
+
+void read_gemm(const RowReader& in, BenchmarkRow& row) {
+  row.what =
+      Gemm{1.0 * in.count("m"), 1.0 * in.count("n"), 1.0 * in.count("k"), in.precision("dtype")};
+}
+
+void read_grouped_gemm(const RowReader& in, BenchmarkRow& row) {
+  row.what = Gemm{1.0 * in.count("m_per_group"), 1.0 * in.count("n"),      1.0 * in.count("k"),
+                  in.precision("dtype"),         1.0 * in.count("groups"), false};
+  if (in.has("derived_seconds")) row.seconds = in.seconds("derived_seconds");
+}
+
+AttentionBenchmark attention_in(const RowReader& in, const char* heads) {
+  const bool decode = in.choice("phase", {"prefill", "decode"}) == 1;
+  const double tokens = in.count("sequence_tokens");
+  return {{.sequences = 1.0 * in.count("batch"),
+           .queries = decode ? 1 : tokens,
+           .keys = tokens,
+           .heads = 1.0 * in.count(heads),
+           .window = 1.0 * in.count_or(0, "window"),
+           .precision = in.precision("kv_dtype")},
+          decode};
+}
+
+void read_grouped_query(const RowReader& in, BenchmarkRow& row) {
+  AttentionBenchmark found = attention_in(in, "q_heads");
+  found.attention.kv_heads = in.count("kv_heads");
+  found.attention.key_width = found.attention.value_width = in.count("head_dim");
+  in.check(in.count("q_heads") % in.count("kv_heads") == 0, "kv_heads must divide q_heads");
+  row.what = found;
+}
+
+/// DeepSeek's sizes: a latent of 512, and heads of 128 with 64 more for RoPE.
+void read_latent(const RowReader& in, BenchmarkRow& row) {
+  AttentionBenchmark found = attention_in(in, "heads");
+  AttentionCall& a = found.attention;
+  a.latent = true;
+  a.kv_heads = found.decode ? 1 : a.heads;
+  a.value_width = found.decode ? 512 : 128;
+  a.key_width = a.value_width + 64;
+  row.what = found;
+}
+
+GpuCount job_in(const RowReader& in) {
+  const GpuCount job{in.count("gpus", kMaxDevices), in.count_or(0, "nodes", kMaxDevices)};
+  in.check(job.nodes == 0 || job.gpus % job.nodes == 0,
+           fmt::format("{} cannot be split evenly over {}", counted(job.gpus, "GPU"),
+                       counted(job.nodes, "node")));
+  return job;
+}
+
+/// Where the experts are not stated, there are `usual`, or the next number that the GPUs divide.
+ExchangeBenchmark exchange_in(const RowReader& in, const char* dtype, std::int32_t usual) {
+  const GpuCount job = job_in(in);
+  const auto experts = std::min<std::int64_t>(divide_up(usual, job.gpus) * job.gpus, kMaxExperts);
+  ExchangeBenchmark e{folded(in.word("library")),
+                      job,
+                      in.count("tokens_per_gpu"),
+                      in.count("hidden"),
+                      in.count("top_k", kMaxTopK),
+                      in.count_or(static_cast<std::int32_t>(experts), "experts", kMaxExperts),
+                      in.count_or(0, "max_nodes_per_token"),
+                      in.count_or(0, "sms", kMaxMultiprocessors),
+                      in.precision(dtype)};
+  check_top_k(in, e.top_k, e.experts);
+  return e;
+}
+
+void read_exchange(const RowReader& in, BenchmarkRow& row) {
+  ExchangeBenchmark e = exchange_in(in, "dispatch_dtype", 256);
+  if (e.library == "deepep" && in.choice("mode", {"normal", "low-latency"}) == 1)
+    e.library += "-low-latency";
+  row.what = e;
+  row.seconds = in.seconds("dispatch_seconds") + in.seconds("combine_seconds");
+  for (const char* setup : {"dispatch_setup_seconds", "combine_setup_seconds"})
+    row.seconds += in.has(setup) ? in.seconds(setup, 0) : 0;
+}
+
+/// The tests of DeepEP have 256 experts, 24 multiprocessors and at most 4 nodes a token.
+/// HybridEP's have 8 experts a GPU.
+void read_exchange_rate(const RowReader& in, BenchmarkRow& row) {
+  const bool hybrid = folded(in.text("library")) == "hybrid-ep";
+  ExchangeBenchmark e = exchange_in(in, "dtype", hybrid ? 8 * in.count("gpus", kMaxDevices) : 256);
+  if (e.library == "deepep-v1") {
+    e.library = "deepep";
+    if (e.most_nodes == 0) e.most_nodes = 4;
+    if (e.sms == 0) e.sms = 24;
+  }
+  e.rate = {in.choice("phase", {"dispatch", "combine"}) == 1,
+            in.choice("link", {"nvlink", "rdma"}) == 1,
+            in.has("published_gb_per_s") ? 1e9 * in.number("published_gb_per_s", 1e-6, 1e9) : kNaN};
+  row.what = e;
+  if (folded(in.text("timing")) == "kernel") row.skipped = "it times a kernel, not the whole call";
+}
+
+void read_collective(const RowReader& in, BenchmarkRow& row) {
+  // Also as nccl-tests names its programs.
+  std::vector<std::string> names = collective_names();
+  names.insert(names.end(), {"alltoall", "allreduce", "allgather", "reducescatter", "sendrecv"});
+  row.what = CollectiveBenchmark{Collective(in.choice("collective", names) % (names.size() / 2)),
+                                 job_in(in), in.number("bytes_per_gpu", 1, 1e15)};
+}
+
+struct TableKind {
+  /// The first tells this kind from those after it.
+  std::vector<std::string> columns;
+  void (*read)(const RowReader&, BenchmarkRow&);
+};
+
+const std::vector<TableKind>& table_kinds() {
+  static const std::vector<TableKind> all = {
+      {{"collective", "gpu", "gpus", "bytes_per_gpu"}, read_collective},
+      {{"link", "gpu", "library", "gpus", "tokens_per_gpu", "hidden", "top_k", "phase", "dtype"},
+       read_exchange_rate},
+      {{"tokens_per_gpu", "gpu", "library", "mode", "gpus", "hidden", "top_k", "dispatch_dtype"},
+       read_exchange},
+      {{"expert_hidden", "gpu", "dtype", "gated", "hidden", "experts", "top_k", "ep", "tp",
+        "tokens", "load"},
+       read_experts},
+      {{"q_heads", "gpu", "phase", "kv_dtype", "kv_heads", "head_dim", "batch", "sequence_tokens"},
+       read_grouped_query},
+      {{"sequence_tokens", "gpu", "phase", "kv_dtype", "heads", "batch"}, read_latent},
+      {{"m_per_group", "gpu", "dtype", "groups", "n", "k"}, read_grouped_gemm},
+      {{"k", "gpu", "dtype", "m", "n"}, read_gemm}};
+  return all;
+}
+
+/// Null unless the line is a header: it has a kind's first column and half of its others.
+const TableKind* kind_of(const Columns& header) {
+  for (const TableKind& kind : table_kinds()) {
+    const auto present = std::ranges::count_if(
+        kind.columns, [&](const std::string& name) { return header.has(name); });
+    if (header.has(kind.columns.front()) && 2 * present > std::ssize(kind.columns)) return &kind;
+  }
+  return nullptr;
+}
+
+void check_header(const TableKind& kind, const Columns& header, const std::string& where) {
+  for (const std::string& name : kind.columns) {
+    if (!header.has(name))
+      refuse("{}: the header lacks \"{}\"; it needs {}", where, name, joined(kind.columns, ", "));
+    if (header.has_twice(name)) refuse("{}: two columns are named \"{}\"", where, name);
+  }
+  if (header.has_twice("seconds")) refuse("{}: two columns are named \"seconds\"", where);
+}
+
+bool may_be_header(std::string_view line) { return line.size() <= 1 << 16; }
+
+}  // namespace
+
+bool is_benchmark_table(const std::filesystem::path& file) {
+  return std::ranges::any_of(
+      first_lines(file, 20, ZeroBytes::end_a_line), [](const std::string& line) {
+        return may_be_header(line) && kind_of(Columns(Cells(line))) != nullptr;
+      });
+}
+
+std::vector<BenchmarkRow> read_benchmark_table(const std::filesystem::path& file) {
+  std::vector<BenchmarkRow> rows;
+  const TableKind* kind = nullptr;
+  std::optional<Columns> columns;
+  for_each_line(file, [&](std::string_view line, std::int64_t number) {
+    const std::string where = fmt::format("{}:{}", file.string(), number);
+    // A header may come again, where files were joined.
+    if (may_be_header(line)) {
+      const Columns header{Cells(line)};
+      if (const TableKind* const found = kind_of(header)) {
+        check_header(*found, header, where);
+        kind = found;
+        columns = header;
+        return;
+      }
+    }
+    if (!columns || trimmed(line).starts_with('#')) return;
+    const Cells cells(line, columns->separator());
+    if (cells.text.empty()) return;
+    const RowReader in(*columns, cells, where);
+    in.check(cells.text.size() <= columns->size(),
+             "has more cells than the header; write numbers without commas");
+    in.check(cells.text.size() > 1,
+             fmt::format("is no row of the table; put # before a remark, and \"{}\" between cells",
+                         columns->separator()));
+    in.check(rows.size() < kMaxBenchmarkRows,
+             fmt::format("the table passes the limit of {}", counted(kMaxBenchmarkRows, "row")));
+    BenchmarkRow& row = rows.emplace_back(where, number);
+    row.series = in.has("series")   ? in.text("series")
+                 : in.has("source") ? in.text("source")
+                                    : file.stem().string();
+    row.gpu = in.word("gpu");
+    row.seconds = in.seconds("seconds");
+    row.suspect =
+        (in.has("suspect") && in.flag("suspect")) || folded(row.series).ends_with("-suspect");
+    kind->read(in, row);
+  });
+  if (kind == nullptr) {
+    refuse(
+        "{}: has no header of a known table, such as gpu,dtype,m,n,k,seconds; "
+        "docs/reference/benchmark-tables.md lists them",
+        file.string());
+  }
+  if (rows.empty()) refuse("{}: has a header, but no rows", file.string());
+  return rows;
+}
+
+}  // namespace switchyard

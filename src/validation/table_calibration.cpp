@@ -1,0 +1,175 @@
+#include "validation/table_calibration.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "formats/file_notes.h"
+#include "topology/file.h"
+#include "validation/kernel_calibration.h"
+#include "validation/library_calibration.h"
+
+namespace switchyard {
+namespace {
+
+using Rows = std::vector<BenchmarkRow>;
+
+bool is_kernel(const BenchmarkRow& row) {
+  return !std::holds_alternative<ExchangeBenchmark>(row.what) &&
+         !std::holds_alternative<CollectiveBenchmark>(row.what);
+}
+
+std::vector<std::string> series_of(const Rows& rows) {
+  std::vector<std::string> series;
+  for (const BenchmarkRow& row : rows) series.push_back(row.series);
+  return series;
+}
+
+void keep_series(Rows& rows, const CalibrationRequest& request) {
+  if (request.series.empty()) return;
+  const std::vector<bool> named = named_by(request.series, "--series", series_of(rows));
+  Rows kept;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (named[i]) kept.push_back(std::move(rows[i]));
+  }
+  rows = std::move(kept);
+}
+
+/// Keeps the rows whose label `is_ours`. If none's is, and all have the same, they are all ours.
+template <class Label, class IsOurs>
+void keep_own(Rows& rows, const Label& label, const IsOurs& is_ours, const std::string& ours,
+              std::vector<std::string>& notes) {
+  std::set<std::string> others;
+  std::int64_t own = 0;
+  for (const BenchmarkRow& row : rows)
+    is_ours(label(row)) ? void(++own) : void(others.insert(label(row)));
+  const std::string named = abridged(joined(std::vector(others.begin(), others.end()), ", "), 200);
+  if (own == 0 && others.size() > 1) {
+    refuse("{}: the rows are of {}, and none of {}; keep those of one, or choose with --series",
+           rows.front().where, named, ours);
+  }
+  if (own == 0)
+    return notes.push_back(fmt::format("the rows of {} were taken as those of {}", named, ours));
+  if (others.empty()) return;
+  notes.push_back(
+      fmt::format("{} of {} were left out", counted(std::ssize(rows) - own, "row"), named));
+  std::erase_if(rows, [&](const BenchmarkRow& row) { return !is_ours(label(row)); });
+}
+
+void keep_own_machine(Rows& rows, const Topology& topology, std::vector<std::string>& notes) {
+  keep_own(
+      rows, [](const BenchmarkRow& row) { return folded(row.gpu); },
+      [&](const std::string& gpu) {
+        return gpu == folded(topology.name) || topology_for_gpu(gpu) == topology.name ||
+               gpu == topology.device.kernels;
+      },
+      topology.name, notes);
+}
+
+/// Fills `cases`, and a point for each that can be fitted or held out.
+void make_points(CaseMaker maker, Rows rows, const CalibrationRequest& request,
+                 TableCalibration& out) {
+  const std::vector<bool> held = named_by(request.hold_out, "--hold-out", series_of(rows));
+  for (BenchmarkRow& row : rows) out.cases.push_back(maker.predict(std::move(row)));
+  FileNotes notes;
+  for (std::size_t i = 0; i < out.cases.size(); ++i) {
+    const Case& one = out.cases[i];
+    if (one.is_evidence()) {
+      out.report.points.push_back({&one, held[i]});
+    } else {
+      notes.add(one.row.where, "not fitted: " + (one.skipped()     ? one.row.skipped
+                                                 : one.row.suspect ? "it is marked as suspect"
+                                                                   : "it has no measured time"));
+    }
+  }
+  const std::vector<std::string> lines = notes.lines();
+  if (out.report.points.empty()) refuse("no row can be fitted. {}", lines.front());
+  if (std::ranges::all_of(out.report.points, &FittedPoint::held_out))
+    refuse("--hold-out names every series; leave some to fit");
+  out.report.notes.insert(out.report.notes.end(), lines.begin(), lines.end());
+}
+
+void note_poor_fit(ConstantsReport& report) {
+  std::vector<double> errors;
+  for (const FittedPoint& point : report.points) errors.push_back(point.fitted_error);
+  if (error_at(errors, 0.5) > kPoorFit) {
+    report.notes.emplace_back(
+        "the fit is poor; check that the times are in seconds, and the topology's rates");
+  }
+}
+
+}  // namespace
+
+TableCalibration calibrate_device(const std::optional<Topology>& topology, Rows rows,
+                                  const CalibrationRequest& request) {
+  if (const auto other = std::ranges::find_if_not(rows, is_kernel); other != rows.end()) {
+    refuse("{}: times a library, not a kernel; say which to start from, as in --library {}",
+           other->where,
+           std::holds_alternative<ExchangeBenchmark>(other->what) ? "deepep" : "nccl");
+  }
+  TableCalibration out;
+  keep_series(rows, request);
+  if (topology) keep_own_machine(rows, *topology, out.report.notes);
+  make_points({topology, {}}, std::move(rows), request, out);
+  KernelFits fits = calibrate_kernels(out.report, !topology);
+  note_poor_fit(out.report);
+  if (!topology) {
+    out.toml = to_toml(fits).substr(1);
+    return out;
+  }
+  Topology fitted = *topology;
+  fits.merge(fitted.device.own);
+  fitted.device.own = std::move(fits);
+  out.toml = to_toml(fitted);
+  return out;
+}
+
+TableCalibration calibrate_library(const Library& start, const std::string& name,
+                                   const std::optional<Topology>& topology, Rows rows,
+                                   const CalibrationRequest& request) {
+  if (const auto other = std::ranges::find_if(rows, is_kernel); other != rows.end())
+    refuse("{}: times a kernel, not a library; fit it apart, without --library", other->where);
+  TableCalibration out;
+  keep_series(rows, request);
+  keep_own(
+      rows,
+      [](const BenchmarkRow& row) {
+        const auto* exchange = std::get_if<ExchangeBenchmark>(&row.what);
+        return exchange != nullptr ? exchange->library : "nccl";
+      },
+      [&](const std::string& library) { return library == folded(start.name); }, start.name,
+      out.report.notes);
+  if (topology) keep_own_machine(rows, *topology, out.report.notes);
+  for (const BenchmarkRow& row : rows) {
+    const auto* collective = std::get_if<CollectiveBenchmark>(&row.what);
+    if (collective != nullptr && uses_rings(collective->collective) && !start.collectives)
+      refuse("{}: {} has no [collectives] to fit; start from --library nccl", row.where,
+             start.name);
+  }
+  Library renamed = start;
+  renamed.name = name;
+  make_points({topology, renamed}, std::move(rows), request, out);
+  out.toml = to_toml(calibrate_library(renamed, out.report));
+  note_poor_fit(out.report);
+  return out;
+}
+
+std::vector<BenchmarkRow> as_rows(std::span<const Measurement> points, const Topology& topology) {
+  Rows rows;
+  for (const Measurement& point : points) {
+    const bool in_order = point.per_node == topology.node_size() || point.ranks <= point.per_node;
+    if (!in_order && point.ranks % point.per_node != 0) {
+      refuse("{}: {} do not fill nodes of {} evenly", point.where, counted(point.ranks, "rank"),
+             point.per_node);
+    }
+    rows.push_back({point.where, 0, point.series, topology.name,
+                    CollectiveBenchmark{Collective::all_to_all,
+                                        {point.ranks, in_order ? 0 : point.ranks / point.per_node},
+                                        point.bytes},
+                    point.seconds});
+  }
+  return rows;
+}
+
+}  // namespace switchyard
