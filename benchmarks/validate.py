@@ -1,20 +1,34 @@
-"""Prints the tables of docs/reference/validation.md: predictions beside published measurements.
+"""Rewrites the tables of docs/reference/validation.md, from `calibrate` and `validate`.
 
-The CSV file has the published nccl-tests series that the page names, with the columns series,
-gpus_per_node, ranks, bytes_per_rank and time_us. Without it, only the papers' figures are compared.
+The folder has the published measurements, as for fit.py.
 """
 
+import itertools
 import math
 import re
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from driving import json_of, output_of, parser_for, print_table, write_experiment, write_topology
+import numpy as np
+import papers
+from driving import json_of, output_of, parser_for, write_topology
+from fit import CHECKOUT, DEVICES, STARTS, Fits
 
 Row = list[object]
+PAGE = CHECKOUT / "docs/reference/validation.md"
+FAMILIES = {
+    "experts": ("experts",),
+    "dense GEMM": ("gemm",),
+    "latent attention": ("latent-prefill", "latent-decode"),
+    "grouped-query attention": ("prefill", "decode"),
+    "… in prefill": ("prefill",),
+    "… in decoding": ("decode",),
+}
+SIZES = ["under 1 MiB", "1 to 64 MiB", "over 64 MiB"]
+FIGURES = ["rows", "median", "90th percentile", "in range"]
 
 
 class Trial(NamedTuple):
@@ -30,156 +44,176 @@ TRIALS = [
     *(Trial("dgx-h100", H100[:n], H100[n:]) for n in (5, 4, 3, 2)),
     Trial("dgx-h100", [H100[0], H100[2]], [H100[1], *H100[3:]]),
     *(Trial("polaris", POLARIS[:n], POLARIS[n:]) for n in (2, 1)),
-    Trial("gb200-nvl72", ["gb300_2n8_oci"], ["gb300_16n64_oci"]),
+    Trial("gb300-nvl72", ["gb300_2n8_oci"], ["gb300_16n64_oci"]),
     Trial("gb200-nvl72", ["gb200_16n64_oci"], ["gb200_32n128_oci"]),
     Trial("dgx-a100", ["a100_1n8_aic"], ["a100_2n16_sophia"]),
 ]
-SHIPPED = {
-    "dgx-a100": ["a100_1n8_aic", "a100_2n16_sophia"],
-    "dgx-h100": ["h100_*"],
-    "gb200-nvl72": ["gb*"],
-}
-DEEP_EP = {  # µs for dispatch and combine, by devices
-    8: (77, 114),
-    16: (118, 195),
-    32: (155, 273),
-    64: (173, 314),
-    128: (192, 369),
-    256: (194, 360),
-}
-SWITCH = {1.0: (1000, 860), 1.25: (910, 790), 2.0: (860, 840)}  # examples a second: Top-1, Top-2
 
 
-class Study:
-    def __init__(self, program: Path, folder: Path) -> None:
-        self.program, self.folder = program, folder
-
-    def data_sheet(self, machine: str) -> Path:
-        """The machine without anything that was fitted, so that no held-out point leaks in."""
-        path = self.folder / "sheet.toml"
-        if machine == "polaris":
-            return write_topology(
-                path,
-                'name = "node", size = 4, bandwidth = "300 GB/s", latency = "2 us", private = true',
-                'name = "fabric", size = 560, links = 2, bandwidth = "200 Gb/s", latency = "5 us"',
-            )
-        text = output_of(self.program, "list", machine).split("[calibration]")[0]
-        assumed = iter(["2 us", "5 us"])  # inside a node, and between nodes
-        text = re.sub(r"(?m)^latency.*# fitted$", lambda _: f"latency = {next(assumed)!r}", text)
-        path.write_text(re.sub(r"(?m)^.*# fitted$", "", text))
-        return path
-
-    def calibrate(self, data: Path, trial: Trial) -> Any:
-        options = [f"--series={name}" for name in trial.fitted + trial.held_out]
-        options += [f"--hold-out={name}" for name in trial.held_out]
-        options += ["--per-node=64"] if trial.machine == "gb200-nvl72" else []
-        output = ["-o", self.folder / "fitted.toml", "--force"]
-        topology = ["--topology", self.data_sheet(trial.machine)]
-        return json_of(self.program, "calibrate", *topology, data, *options, *output)["points"]
-
-    def run(self, settings: dict[str, object]) -> Any:
-        base = {"mode": "plan", "steps": 5, "model.layers": 1, "routing.source": "uniform"}
-        experiment = write_experiment(self.folder / "run.toml", base | settings)
-        output_of(self.program, "run", experiment, "-o", self.folder / "run.h5", "--force")
-        return json_of(self.program, "show", self.folder / "run.h5")[0]
+def size_at(points: Iterable[Any], share: float, key: str = "left_out_error") -> str:
+    errors = [abs(point[key]) for point in points if point[key] is not None]
+    return f"{np.quantile(errors, share):.1%}" if errors else ""
 
 
-def errors(points: list[Any], key: str) -> Row:
-    worst = max(points, key=lambda point: abs(point[key]))
-    power = min(3, int(math.log(1.01 * worst["bytes_per_rank"], 1024)))
-    size = f"{worst['bytes_per_rank'] / 1024**power:.0f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
-    where = f"{worst['ranks']:,} ranks, {size}"
-    median = statistics.median(abs(point[key]) for point in points)
-    return [len(points), f"{median:.1%}", f"{worst[key]:+.0%} at {where}"]
+def figures(points: list[Any]) -> Row:
+    """Under FIGURES, of the points that some fit left out."""
+    points = [point for point in points if point["left_out_error"] is not None]
+    held = statistics.mean(point["left_out_in_range"] for point in points)
+    return [f"{len(points):,}", size_at(points, 0.5), size_at(points, 0.9), f"{held:.0%}"]
 
 
-def ranks_of(points: list[Any]) -> str:
-    return ", ".join(map(str, sorted({point["ranks"] for point in points})))
+def of_family(points: list[Any], family: str) -> list[Any]:
+    kernels = FAMILIES[family]
+    return [p for p in points if p["group"].split(".")[0] in kernels and not p["held_out"]]
 
 
-def held_out(study: Study, data: Path) -> Iterator[Row]:
-    for trial in TRIALS:
-        points = study.calibrate(data, trial)
-        seen = [point for point in points if point["left_out_error"] is None]
-        unseen = [point for point in points if point["left_out_error"] is not None]
-        name = trial.fitted[0].split("_")[0].upper() if trial.machine != "polaris" else "Polaris"
-        yield [name, ranks_of(seen), ranks_of(unseen), *errors(unseen, "left_out_error")]
+def kernels(points: list[Any]) -> Iterator[Row]:
+    yield ["kernel", *FIGURES, "roofline with a floor", "its 90th percentile", "plain roofline"]
+    for family in FAMILIES:
+        own = of_family(points, family)
+        baseline = [size_at(own, share, "floor_roofline_error") for share in (0.5, 0.9)]
+        yield [family, *figures(own), *baseline, size_at(own, 0.5, "roofline_error")]
 
 
-def shipped(study: Study, data: Path) -> Iterator[Row]:
-    for machine, series in SHIPPED.items():
-        points = study.calibrate(data, Trial(machine, series, []))
-        yield [f"`{machine}`", ranks_of(points), *errors(points, "fitted_error")]
+def devices(points: dict[str, list[Any]]) -> Iterator[Row]:
+    families = list(FAMILIES)[:4]
+    yield ["constants", *families]
+    for name, own in points.items():
+        label = "general, each GPU from the others" if name == "general" else name.upper()
+        yield [label, *(size_at(of_family(own, family), 0.5) for family in families)]
 
 
-def deep_ep(study: Study) -> Iterator[Row]:
-    for devices, published in DEEP_EP.items():
-        settings = {"topology": "h800", "devices": devices, "model.preset": "deepseek-v3"}
-        settings |= {"batch.tokens_per_device": 128, "capacity.factor": "dropless"}
-        settings |= {"routing.expert_groups": 1}
-        phases = study.run({**settings, "exchange.dispatch_precision": "fp8"})
-        row: Row = [devices]
-        for phase, theirs in zip(("dispatch", "combine"), published, strict=True):
-            ours = 1e6 * phases["modelled_phase_seconds"][phase]
-            row += [theirs, f"{ours:.0f} ({ours / theirs - 1:+.0%})"]
-        yield row
-
-
-def gshard(study: Study) -> Iterator[Row]:
-    sides = {16: "[4, 2]", 128: "[8, 8]", 2048: "[32, 32]"}
-    pod = output_of(study.program, "list", "tpu-v3-pod")
-    for name in ("slices of the pod", "a whole torus at each size"):
-        seconds, share = {}, {}
-        for devices, size in sides.items():
-            topology = study.folder / "pod.toml"
-            topology.write_text(pod if "slices" in name else pod.replace("[32, 32]", size))
-            settings = {"topology": str(topology), "devices": devices, "model.preset": "gshard"}
-            settings |= {"model.experts": devices, "batch.tokens_per_device": 2048, "steps": 1}
-            settings |= {
-                "capacity.factor": 1,
-                "exchange.dispatch_format": "padded",
-                "whole.vocabulary": 0,
-            }
-            run = study.run({**settings, "batch.sequence_length": 128})
-            seconds[devices] = run["modelled_phase_seconds"]["dispatch"]
-            share[devices] = run["modelled_whole"]["all_to_all_share"]
-        growth = (f"{seconds[2048] / seconds[small]:.2f}" for small in (16, 128))
-        yield [name, *growth, f"{share[128]:.0%}", f"{share[2048]:.0%}"]
-
-
-def switch(study: Study) -> Iterator[Row]:
-    def speed(top_k: int, factor: float, rule: str) -> float:
-        settings = {"topology": "tpu-v3-pod", "devices": 32, "model.preset": "switch-base"}
-        settings |= {"batch.tokens_per_device": 2048, "batch.sequence_length": 512}
-        settings |= {"routing.top_k": top_k, "capacity.factor": factor, "capacity.rule": rule}
-        run = study.run(
-            {**settings, "exchange.dispatch_format": "padded", "execute.backward": True}
+def other_programs(fits: Fits, points: list[Any]) -> Iterator[Row]:
+    yield ["GEMMs of", *FIGURES]
+    yield ["Vidur, on A100 and H100", *figures([point for point in points if point["held_out"]])]
+    rows = json_of(fits.program, "validate", fits.table("grouped_gemm_deepgemm"))
+    for row in rows:
+        row["left_out_error"] = row["predicted_seconds"] / row["measured_seconds"] - 1
+        row["left_out_in_range"] = (
+            row["low_seconds"] <= row["measured_seconds"] <= row["high_seconds"]
         )
-        return float(run["modelled_whole"]["tokens_per_second"])
+    yield ["DeepGEMM, on H800", *figures(rows)]
 
-    for factor, (top_1, top_2) in SWITCH.items():
-        own = speed(1, factor, "switch")
-        ratios = [top_2 / top_1, *(speed(2, factor, rule) / own for rule in ("switch", "standard"))]
-        ratios += [top_1 / SWITCH[1.0][0], own / speed(1, 1.0, "switch")]
-        yield [factor, *(f"{ratio:.2f}" for ratio in ratios)]
+
+def libraries(points: dict[str, list[Any]]) -> Iterator[Row]:
+    yield ["library", "rows of", *FIGURES]
+    deep_ep = points["deepep"] + points["deepep-low-latency"]
+    yield ["DeepEP, both kinds", "all", *figures(deep_ep)]
+    for name in ("deepep", "deepep-low-latency", "hybrid-ep"):
+        for reach in ("in a node", "across nodes"):
+            own = [point for point in points[name] if point["group"].endswith(reach)]
+            yield [f"`{name}`", reach, *figures(own)]
+    for name in ("all-reduce", "all-gather", "reduce-scatter", "all-to-all"):
+        yield ["`nccl`", name, *figures([p for p in points["nccl"] if p["group"].startswith(name)])]
+
+
+def sizes(points: list[Any]) -> Iterator[Row]:
+    yield ["bytes a rank", *FIGURES]
+    for size in SIZES:
+        own = [p for p in points if p["group"].startswith("all-to-all") and p["size_class"] == size]
+        yield [size, *figures(own)]
+
+
+def data_sheet(fits: Fits, machine: str) -> Path:
+    """The machine without anything that was fitted, so that no held-out point leaks in."""
+    path = fits.folder / "sheet.toml"
+    if machine == "polaris":
+        return write_topology(
+            path,
+            'name = "node", size = 4, bandwidth = "300 GB/s", latency = "2 us", private = true',
+            'name = "fabric", size = 560, links = 2, bandwidth = "200 Gb/s", latency = "5 us"',
+        )
+    text = output_of(fits.program, "list", machine).replace('"6 us"', '"2 us"')
+    path.write_text(re.sub(r"(?m)^library.*", "", text))
+    return path
+
+
+def fit_links(fits: Fits, trial: Trial) -> list[Any]:
+    options = [f"--series={name}" for name in trial.fitted + trial.held_out]
+    options += [f"--hold-out={name}" for name in trial.held_out]
+    options += ["--per-node=64"] if trial.machine.endswith("nvl72") else []
+    topology = ["--topology", data_sheet(fits, trial.machine)]
+    return fits.calibrate("links", *topology, fits.data / "alltoall.csv", *options)[1]
+
+
+def clusters(fits: Fits) -> Iterator[Row]:
+    yield ["machine", "fitted on ranks", "predicted", "all sizes", SIZES[1], "the same by `nccl`"]
+    for trial in TRIALS:
+        points = fit_links(fits, trial)
+        ranks = [
+            ", ".join(map(str, sorted({p["ranks"] for p in points if (p[key] is not None)})))
+            for key in ("fitted_error", "left_out_error")
+        ]
+        middle = [point for point in points if 0.99 * 2**20 <= point["bytes_per_rank"] <= 2**26]
+        by_library = []
+        if trial.machine != "polaris":
+            held = fits.library("nccl", *(f"--hold-out={name}" for name in trial.held_out))[1]
+            by_library = [p for p in held if p["held_out"] and p["size_class"] == SIZES[1]]
+        name = "Polaris" if trial.machine == "polaris" else trial.fitted[0].split("_")[0].upper()
+        yield [name, *ranks, *(size_at(own, 0.5) for own in (points, middle, by_library))]
+
+
+def correlations(points: dict[str, list[Any]]) -> Iterator[Row]:
+    """Of the left-out errors of two rows of one shape, by the ratio of their modelled times."""
+    edges = [1, 1.1, 1.5, 3, 10]
+    bands = list(itertools.pairwise(edges))
+    yield ["ratio of the two times", *(f"{low} to {high}" for low, high in bands)]
+    yield ["assumed", *(f"{1 / (1 + math.log(a * b) / 2 / 0.2):.2f}" for a, b in bands)]
+    for name, own in points.items():
+        shapes: dict[object, list[Any]] = {}
+        for p in own:
+            error = math.log1p(p["left_out_error"])
+            row = (math.log(p["measured_seconds"]) + error, np.clip(error, -0.3, 0.3))
+            shapes.setdefault((p["topology"], p["group"], p["shape"]), []).append(row)
+        pairs = np.array(
+            [(*a, *b) for rows in shapes.values() for a, b in itertools.permutations(rows, 2)]
+        )
+        ratios = np.exp(abs(pairs[:, 0] - pairs[:, 2]))
+        within = [pairs[(low <= ratios) & (ratios < high)] for low, high in bands]
+        yield [name, *(f"{np.corrcoef(some[:, 1], some[:, 3])[0, 1]:.2f}" for some in within)]
+
+
+def tables(fits: Fits) -> dict[str, Callable[[], Iterable[Row]]]:
+    by_device = {name: fits.device(name)[1] for name in [*DEVICES, "general"]}
+    by_library = {name: fits.library(name)[1] for name in STARTS}
+    of_kernels = [point for name in DEVICES for point in by_device[name]]
+    related = {name: of_family(of_kernels, name) for name in ("experts", "dense GEMM")}
+    related |= {f"`{name}`": by_library[name] for name in ("nccl", "deepep")}
+    study = papers.Papers(fits.program, fits.folder)
+    growth = ["", "2,048 over 16", "2,048 over 128", "share at 128", "share at 2,048"]
+    speeds = ["factor", "Top-2 / Top-1", "modelled", "with rule `standard`"]
+    return {
+        "kernels": lambda: kernels(of_kernels),
+        "devices": lambda: devices(by_device),
+        "other programs": lambda: other_programs(fits, of_kernels),
+        "libraries": lambda: libraries(by_library),
+        "sizes": lambda: sizes(by_library["nccl"]),
+        "clusters": lambda: clusters(fits),
+        "correlations": lambda: correlations(related),
+        "gshard": lambda: [[*growth], *papers.gshard(study)],
+        "switch": lambda: [[*speeds, "Top-1 / Top-1 at 1", "modelled"], *papers.switch(study)],
+    }
+
+
+def markdown(rows: Iterable[Row]) -> str:
+    heading, *rest = rows
+    lines = [f"| {' | '.join(map(str, row))} |\n" for row in (heading, *rest)]
+    return "".join([lines[0], "|---" * len(heading) + "|\n", *lines[1:]])
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("data", type=Path, nargs="?", metavar="MEASUREMENTS.csv")
+    parser.add_argument("data", type=Path, metavar="FOLDER")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        study = Study(options.program, Path(name))
-        figures = ["points", "median error", "worst"]
-        if options.data:
-            heading = ["machine", "fitted on ranks", "predicted ranks", *figures]
-            print_table(heading, held_out(study, options.data))
-            print_table(["topology", "ranks", *figures], shipped(study, options.data))
-        print_table(["devices", "dispatch", "modelled", "combine", "modelled"], deep_ep(study))
-        heading = ["", "2,048 over 16", "2,048 over 128", "share at 128", "share at 2,048"]
-        print_table(heading, gshard(study))
-        heading = ["factor", "Top-2 / Top-1", "modelled", "with rule `standard`"]
-        print_table([*heading, "Top-1 / Top-1 at 1", "modelled"], switch(study))
+    with tempfile.TemporaryDirectory() as folder:
+        made = tables(Fits(options.program, options.data, Path(folder)))
+        text = re.sub(
+            r"(<!-- table: (.+) -->\n)(\|.*\n)*",
+            lambda found: found[1] + markdown(made[found[2]]()),
+            PAGE.read_text(),
+        )
+    PAGE.write_text(text)
+    print(f"{PAGE} has the tables; check the text around them.")
 
 
 if __name__ == "__main__":

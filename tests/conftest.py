@@ -2,7 +2,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "language")
 
-from harness import PROGRAM, Switchyard  # noqa: E402
+from fit import Fits  # noqa: E402
+from harness import CHECKOUT, PROGRAM, Switchyard  # noqa: E402
 from language import TINY, write_corpus  # noqa: E402
 
 
@@ -26,3 +27,12 @@ def corpus(tmp_path_factory):
 def tiny(corpus):
     """The settings of a tiny training run."""
     return TINY | {"batch.corpus": str(corpus)}
+
+
+@pytest.fixture
+def published(tmp_path):
+    """Fits to the published measurements, where a copy of them lies beside the checkout."""
+    data = CHECKOUT.parent / "shared/data"
+    if not (data / "kernels").exists():
+        pytest.skip("the published measurements are missing")
+    return Fits(PROGRAM, data, tmp_path)

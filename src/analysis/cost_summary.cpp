@@ -121,20 +121,21 @@ Estimate Modelled::phase(const Named& one) const {
 }
 
 std::vector<Estimate> steps_over_fastest(std::span<const Summary> runs) {
-  std::vector<std::optional<Contender>> all;
-  const Contender* fastest = nullptr;
-  all.reserve(runs.size());
-  for (const Summary& run : runs) {
-    std::optional<Contender>& own = all.emplace_back();
-    if (!run.modelled || std::isnan(run.modelled->budget.total().value)) continue;
-    own = contender(run.settings, run.topology, run.modelled->budget);
-    if (fastest == nullptr || own->budget.total().value < fastest->budget.total().value)
-      fastest = &*own;
+  const auto seconds = [](const Summary& run) {
+    return run.modelled ? run.modelled->step_seconds : std::numeric_limits<double>::infinity();
+  };
+  std::vector<Estimate> ratios(runs.size(), {kNaN, Spread::even(kNaN)});
+  const auto fastest = std::ranges::min_element(runs, {}, seconds);
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    const std::optional<Modelled>& own = runs[i].modelled;
+    const std::optional<Modelled>& best = fastest->modelled;
+    if (!own || !best) continue;
+    ratios[i].value = own->step_seconds / best->step_seconds;
+    if (std::isnan(own->step().low()) || std::isnan(best->step().low())) continue;
+    ratios[i].spread = time_ratio(contender(runs[i].settings, runs[i].topology, own->budget),
+                                  contender(fastest->settings, fastest->topology, best->budget))
+                           .spread;
   }
-  std::vector<Estimate> ratios;
-  ratios.reserve(all.size());
-  for (const std::optional<Contender>& own : all)
-    ratios.push_back(own ? time_ratio(*own, *fastest) : Estimate{kNaN, Spread::even(kNaN)});
   return ratios;
 }
 

@@ -212,7 +212,7 @@ std::string ranking_json(std::span<const Summary> runs) {
                     {"modelled_step_over_fastest", ratio.value},
                     {"low", ratio.low()},
                     {"high", ratio.high()},
-                    {"told_apart", std::isnan(ratio.value) ? Json() : Json(tells_apart(ratio))}});
+                    {"told_apart", std::isnan(ratio.low()) ? Json() : Json(tells_apart(ratio))}});
   }
   return dump(list, 2) + '\n';
 }

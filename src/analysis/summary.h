@@ -132,7 +132,7 @@ struct Summary {
 
 [[nodiscard]] Summary summarize(const std::filesystem::path& result);
 
-/// Each run's modelled step over that of the fastest. NaN for a run that has no range.
+/// Each run's modelled step over that of the fastest. The spread is NaN if either has no range.
 [[nodiscard]] std::vector<Estimate> steps_over_fastest(std::span<const Summary> runs);
 
 /// Of each result in a folder, in the order of their settings. Other files are passed over.

@@ -166,9 +166,6 @@ std::string parameters_text(const Fit& fit) {
              : (finding.determined ? "kept: the data agree" : "kept: not determined by the data")});
   }
   for (const Tier& tier : fit.topology.tiers) {
-    if (tier.message_overlap)
-      rows.push_back(
-          {tier.name + ".message_overlap", "true", "", "messages are posted while bytes move"});
     if (tier.small_message.value == 0) continue;
     rows.push_back({tier.name + ".small_efficiency", fmt::format("{:.3f}", tier.small_efficiency),
                     "", "of that rate, for messages of up to " + bytes(tier.small_message.value)});

@@ -182,6 +182,7 @@ UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   unresolved.derived_ = derived_keys(result);
   unresolved.keeps_shape_ = true;
   unresolved.recorded_ = unresolved.settings();
+  unresolved.recorded_kernels_ = unresolved.settings().cost.kernels;
   const std::set<std::string> chosen = given_keys(result);
   for (const auto& [key, value] : unresolved.given_) {
     if (!chosen.contains(key) && !unresolved.derived_.contains(key))
@@ -270,16 +271,18 @@ void UnresolvedConfig::set(const Node& value) {
   given_.insert_or_assign(key, value);
 }
 
+void UnresolvedConfig::keep_times_of(const Result& result) {
+  const Settings recorded = settings_of(result);
+  if (!recorded_kernels_) recorded_kernels_ = recorded.cost.kernels;
+  if (!names_a_file(recorded.topology))
+    earlier_topologies_.try_emplace(recorded.topology, stored_topology(result).input);
+}
+
 void UnresolvedConfig::keep_shape_of(const Result& result) {
   const UnresolvedConfig recorded = stored_experiment(result);
   keeps_shape_ = true;
   recorded_ = recorded.settings();
-  // A shipped topology may have been corrected since.
-  const auto topology = given_.find("topology");
-  const bool varied = std::ranges::count(sweep_, "topology", &SweepAxis::key) > 0;
-  if (topology != given_.end() && !varied && topology->second.text() == recorded_->topology &&
-      !names_a_file(recorded_->topology))
-    stored_["topology"] = stored_topology(result);
+  keep_times_of(result);
   for (const std::string& key : derived_keys(result)) {
     if (!shapes_the_model(key) && !is_among(kWholeShapeKeys, key)) continue;
     if (recorded.given_.contains(key) && given_.emplace(key, recorded.given_.at(key)).second)

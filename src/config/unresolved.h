@@ -43,7 +43,9 @@ class UnresolvedConfig {
   void vary(std::string_view assignment);
   /// Overrides one key with a value that `sweep` holds.
   void set(const Node& value);
-  /// To continue a result: takes the shape that a preset or other keys then gave its model.
+  /// To continue a result: takes its model of kernels, and its shipped topology as it then was.
+  void keep_times_of(const Result& result);
+  /// The same, and also the shape that a preset or other keys then gave its model.
   void keep_shape_of(const Result& result);
   /// Leaves a key to its default.
   void unset(const std::string& key) { given_.erase(released_name(key)); }
@@ -71,8 +73,15 @@ class UnresolvedConfig {
   /// Those of the result that is repeated or resumed, unless its model or its routing source is
   /// changed.
   [[nodiscard]] const std::optional<Settings>& recorded() const { return recorded_; }
+  [[nodiscard]] std::optional<KernelTimes> recorded_kernels() const { return recorded_kernels_; }
+  /// By name: shipped topologies as the results that are continued hold them.
+  [[nodiscard]] const std::map<std::string, Input>& earlier_topologies() const {
+    return earlier_topologies_;
+  }
 
  private:
+  std::optional<KernelTimes> recorded_kernels_;
+  std::map<std::string, Input> earlier_topologies_;
   static UnresolvedConfig repeat(const Result& result);
   void add_entries(const Node& table, const std::filesystem::path& folder);
   void add_axes(const Node& table, const std::filesystem::path& folder);

@@ -8,7 +8,8 @@ namespace switchyard {
 namespace {
 
 /// The errors of one model at two times correlate by 1 / (1 + |ln of their ratio| / this).
-constexpr double kCorrelationLength = 0.7;
+/// docs/reference/validation.md holds that against measurements.
+constexpr double kCorrelationLength = 0.2;
 
 /// What the range of one part does to the total.
 Spread effect_of(const Estimate& part, double total) {

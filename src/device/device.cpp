@@ -1,6 +1,7 @@
 #include "device/device.h"
 
-#include "core/text.h"
+#include <algorithm>
+#include <functional>
 
 namespace switchyard {
 namespace {
@@ -41,7 +42,6 @@ KernelFit widened(KernelFit fit, double more) {
 KernelFit general_fit(KernelKey key) {
   const KernelFits& general = shipped_device("general").fits;
   if (const auto found = general.find(key); found != general.end()) return found->second;
-  key.second = std::max(key.second, Precision::bf16);
   return widened(std::prev(general.upper_bound(key))->second, kOtherDtype);
 }
 
@@ -54,9 +54,14 @@ Peaks Device::peaks(Precision precision) const {
 
 KernelModel::KernelModel(const Device& device) {
   const ShippedDevice& shipped = shipped_device(device.kernels);
-  const auto choose = [&](KernelKey key) -> Entry {
+  const std::function<Entry(KernelKey)> choose = [&](KernelKey key) -> Entry {
     for (const KernelFits* fits : {&device.own, &shipped.fits}) {
       if (fits->contains(key)) return {fits->at(key), Origin::fitted};
+    }
+    // A dtype without faster arithmetic of its own runs like the device's bf16.
+    if (key.second != Precision::bf16 && device.peaks(key.second).flops <= device.compute.value) {
+      const Entry usual = choose({key.first, Precision::bf16});
+      return {widened(usual.fit, kOtherDtype), std::max(usual.origin, Origin::borrowed)};
     }
     for (const ShippedDevice* like = &shipped; !like->like.empty();) {
       like = &shipped_device(like->like);

@@ -5,14 +5,12 @@
 namespace switchyard {
 namespace {
 
-void derive_kernels(Experiment& x, const std::optional<Settings>& recorded) {
+void derive_kernels(Experiment& x, std::optional<KernelTimes> recorded) {
   Settings& s = x.settings;
   const bool tuned =
       x.was_given("cost.compute_efficiency") || x.was_given("cost.memory_efficiency");
   x.derive("cost.kernels", s.cost.kernels,
-           tuned      ? KernelTimes::roofline
-           : recorded ? recorded->cost.kernels
-                      : KernelTimes::fitted);
+           tuned ? KernelTimes::roofline : recorded.value_or(KernelTimes::fitted));
   if (tuned && s.cost.kernels == KernelTimes::fitted) {
     x.notes.emplace_back(
         "cost.compute_efficiency and cost.memory_efficiency do nothing, because cost.kernels is "
@@ -45,12 +43,16 @@ void derive_library(Experiment& x) {
     x.derive("exchange.library", exchange.library, x.topology.library);
   const std::optional<Library>& library = x.libraries.exchange;
   if (!library) {
-    if (exchange.sms > 0) x.notes.emplace_back("exchange.sms does nothing without a library");
+    if (exchange.sms > 0)
+      x.notes.emplace_back(
+          "exchange.sms does nothing, because the topology's own figures are used");
     return;
   }
   follow_library(x, "exchange.wire", exchange.format, library->format);
   follow_library(x, "exchange.algorithm", exchange.algorithm, library->algorithm);
   const std::int32_t all = x.topology.device.multiprocessors;
+  if (exchange.sms > all)
+    refuse("{}, but a device of {} has only {}", x.cite("exchange.sms"), x.topology.name, all);
   if (x.settings.cost.chunks > 1 && library->sms >= all) {
     refuse("{}, but {} keeps {} of the device's {} multiprocessors; lower exchange.sms",
            x.cite("cost.chunks"), library->name, library->sms, all);
@@ -59,13 +61,11 @@ void derive_library(Experiment& x) {
 
 }  // namespace
 
-void derive_cost_settings(Experiment& x, const std::optional<Settings>& recorded) {
+void derive_cost_settings(Experiment& x, std::optional<KernelTimes> recorded) {
   derive_kernels(x, recorded);
   derive_library(x);
   Settings& s = x.settings;
-  const bool fused = x.libraries.exchange && x.libraries.exchange->fused;
-  const Precision sent =
-      fused && s.model.precision == Precision::fp8 ? Precision::fp8_block : s.model.precision;
+  const Precision sent = x.libraries.exchange.value_or(Library()).sends(s.model.precision);
   x.derive("exchange.dispatch_precision", s.exchange.dispatch_precision, sent);
   x.derive("exchange.combine_precision", s.exchange.combine_precision,
            sent > Precision::fp8 ? Precision::bf16 : sent);

@@ -6,8 +6,8 @@
 
 namespace switchyard {
 
-/// `recorded` are those of a result that is repeated or resumed.
-void derive_cost_settings(Experiment& experiment, const std::optional<Settings>& recorded);
+/// `recorded` is that of a result that is repeated or resumed.
+void derive_cost_settings(Experiment& experiment, std::optional<KernelTimes> recorded);
 
 /// Reads the library that the user chose, if any, and gives it `sms` unless that is 0.
 [[nodiscard]] Libraries libraries_on(const Topology& topology, const std::optional<Input>& chosen,

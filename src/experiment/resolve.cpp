@@ -79,7 +79,7 @@ class Resolver {
     derive("batch.sequence_length", s_.batch.sequence_length,
            s_.corrupts_spans() ? largest_divisor(s_.batch.tokens_per_device, kT5Length)
                                : s_.batch.tokens_per_device);
-    derive_cost_settings(experiment_, unresolved_.recorded());
+    derive_cost_settings(experiment_, unresolved_.recorded_kernels());
     if (named_ && !has_own_weights_ && !unresolved_.keeps_shape())
       fit_named_shape(experiment_, *named_);
     if (s_.has_model() || saved) derive_model(experiment_, saved ? &*saved : nullptr);
@@ -130,8 +130,10 @@ class Resolver {
       refuse("{}: topology is missing; add topology = \"NAME\", with a path or one of {}",
              unresolved_.origin(), joined(names_of(shipped_topologies()), ", "));
     }
-    if (unresolved_.stored().contains("topology") || names_a_file(s_.topology)) {
-      const Input file = input("topology", s_.topology);
+    const auto& earlier = unresolved_.earlier_topologies();
+    const bool is_input = unresolved_.stored().contains("topology") || names_a_file(s_.topology);
+    if (is_input || earlier.contains(s_.topology)) {
+      const Input file = is_input ? input("topology", s_.topology) : earlier.at(s_.topology);
       experiment_.topology = parse_topology(file.contents(kTomlLimit), file.name());
     } else {
       experiment_.topology = parse_topology(

@@ -84,10 +84,7 @@ class Calibrator::Search {
       try_without_ramp(tier, false);
       try_without_ramp(tier, true);
     }
-    for (const auto& [tier, indices] : limited_by_) {
-      try_message_overlap(tier);
-      try_small_protocol(tier);
-    }
+    for (const auto& [tier, indices] : limited_by_) try_small_protocol(tier);
     for (const Key& key : Keys(best_.free)) keep_if_needless(key);
     for (const auto& [tier, indices] : limited_by_) split_fixed_cost(tier, indices);
   }
@@ -255,14 +252,6 @@ class Calibrator::Search {
     if (trial.loss < 0.8 * best_.loss) best_ = trial;
   }
 
-  void try_message_overlap(int tier) {
-    if (!best_.free.contains({tier, FitParameter::message_cost})) return;
-    Trial trial = best_;
-    trial.tiers[tier].message_overlap = !trial.tiers[tier].message_overlap;
-    trial = refit(trial);
-    if (clearly_better(trial, best_, tier)) best_ = trial;
-  }
-
   /// NCCL 2.22 to 2.28 sends messages of up to 16 KiB a channel by its LL protocol, at a fraction
   /// of the rate. The channels are a power of two, up to 64.
   void try_small_protocol(int tier) {
@@ -355,7 +344,6 @@ Fit Calibrator::fit(std::span<const Measurement> points) {
   Calibration record;
   for (int t = 0; t < std::ssize(machine_.tiers); ++t) {
     Tier& tier = fit.topology.tiers[t];
-    tier.message_overlap = search.tiers()[t].message_overlap;
     tier.small_message = search.tiers()[t].small_message;
     tier.small_efficiency = four_digits(search.tiers()[t].small_efficiency);
     for (std::size_t k = 0; k < kFitParameterNames.size(); ++k) {

@@ -54,25 +54,30 @@ std::vector<std::pair<std::string, Evidence*>> evidence_in(Library::Calibration&
 
 Evidence read_evidence(const Node& table) {
   const char* example = R"({spread = 0.1, ranks = 8, least = "1 kB", most = "1 GB"})";
-  table.allow_only(std::vector<std::string>{"spread", "ranks", "least", "most"});
-  return {table.require("spread", example).number(0, 100),
-          static_cast<std::int32_t>(table.require("ranks", example).integer(1, kMaxDevices)),
-          quantity(table.require("least", example), parse_bytes),
-          quantity(table.require("most", example), parse_bytes)};
+  table.allow_only(
+      std::vector<std::string>{"spread", "ranks", "least", "most", "machines", "nodes"});
+  Evidence evidence{
+      table.require("spread", example).number(0, 100),
+      static_cast<std::int32_t>(table.require("ranks", example).integer(1, kMaxDevices)),
+      quantity(table.require("least", example), parse_bytes),
+      quantity(table.require("most", example), parse_bytes)};
+  if (const Node* machines = table.find("machines")) {
+    for (const Node& name : machines->list()) evidence.machines.push_back(name.text());
+  }
+  if (const Node* nodes = table.find("nodes"))
+    evidence.nodes = static_cast<std::int32_t>(nodes->integer(1, kMaxDevices));
+  return evidence;
 }
 
 void read_library_fit(const Node& table, Library& library) {
   Library::Calibration& fit = library.calibration;
-  std::vector<std::string> keys = {"source", "machines", "undetermined"};
+  std::vector<std::string> keys = {"source", "undetermined"};
   for (const auto& [key, evidence] : evidence_in(fit)) keys.push_back(key);
   table.allow_only(keys);
   for (const auto& [key, evidence] : evidence_in(fit)) {
     if (const Node* node = table.find(key)) *evidence = read_evidence(*node);
   }
   if (const Node* source = table.find("source")) fit.source = source->text();
-  if (const Node* machines = table.find("machines")) {
-    for (const Node& name : machines->list()) fit.machines.push_back(name.text());
-  }
   if (const Node* undetermined = table.find("undetermined")) {
     std::vector<std::string> known;
     for (const Constant& constant : library.constants()) known.push_back(constant.key);
@@ -87,14 +92,15 @@ std::string library_fit_text(Library::Calibration& fit) {
   std::string text;
   for (const auto& [key, evidence] : evidence_in(fit)) {
     if (evidence->ranks == 0) continue;
-    text += fmt::format("{} = {{spread = {}, ranks = {}, least = {}, most = {}}}\n", key,
-                        evidence->spread, evidence->ranks, toml_value(evidence->least),
-                        toml_value(evidence->most));
+    text += fmt::format(
+        "\n[calibration.{}]\nspread = {}\nmachines = {}\nranks = {}\nleast = {}\nmost = {}\n", key,
+        evidence->spread, toml_value(evidence->machines), evidence->ranks,
+        toml_value(evidence->least), toml_value(evidence->most));
+    if (evidence->nodes > 0) text += fmt::format("nodes = {}\n", evidence->nodes);
   }
   if (text.empty()) return text;
-  return fmt::format("\n[calibration]\nsource = {}\nmachines = {}\nundetermined = {}\n{}",
-                     toml_value(fit.source), toml_value(fit.machines), toml_value(fit.undetermined),
-                     text);
+  return fmt::format("\n[calibration]\nsource = {}\nundetermined = {}\n{}", toml_value(fit.source),
+                     toml_value(fit.undetermined), text);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/constants.h"
+#include "device/precision.h"
 #include "network/exchange.h"
 
 namespace switchyard {
@@ -36,15 +37,16 @@ struct RingCosts {
 
 /// The measurements behind some of a library's constants.
 struct Evidence {
-  double spread = 0;       ///< holds 80% of the cross-validated errors
-  std::int32_t ranks = 0;  ///< the most; 0 if nothing was measured
-  Bytes least, most;       ///< a rank
+  double spread = 0;                       ///< holds 80% of the cross-validated errors
+  std::int32_t ranks = 0;                  ///< the most; 0 if nothing was measured
+  Bytes least, most;                       ///< a rank
+  std::vector<std::string> machines = {};  ///< the topologies that were measured
+  std::int32_t nodes = 0;                  ///< of collectives, if all were on one number of nodes
 };
 
 struct Library {
   struct Calibration {
     std::string source;
-    std::vector<std::string> machines;               ///< the topologies that were measured
     std::vector<std::string> undetermined;           ///< keys of constants
     std::array<Evidence, 2> exchanges, collectives;  ///< by `Reach`
   };
@@ -66,6 +68,10 @@ struct Library {
   std::optional<RingCosts> collectives;
   Calibration calibration;
 
+  /// The dtype in which it dispatches tokens of this one.
+  [[nodiscard]] Precision sends(Precision precision) const {
+    return fused && precision == Precision::fp8 ? Precision::fp8_block : precision;
+  }
   /// By their dotted keys.
   [[nodiscard]] std::vector<Constant> constants();
 };

@@ -79,8 +79,12 @@ double RingLoad::seconds(const Topology& topology, const RingCosts& costs,
   for (std::size_t t = 1; t < busiest.size(); ++t)
     moving = std::max(moving, transfer(t, costs.network_efficiency));
 
+  // Up to 8 members were measured in a node. Beyond, its switches reduce and multicast, and a step
+  // more is assumed for each doubling.
+  const int in_turn = std::max(in_a_node - 1, 1);
+  const double taken = std::min(1.0, (4.0 + std::bit_width(std::uint32_t(in_turn))) / in_turn);
   const auto steps = [&](double inside, double between) {
-    return passes * (inside * costs.node_step * start_up + between * costs.network_step);
+    return passes * (taken * inside * costs.node_step * start_up + between * costs.network_step);
   };
   const double ring = moving + steps(members - nodes, nodes - 1);
   // NCCL has trees for all-reduce, and for the others only where a node has one member.

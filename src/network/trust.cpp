@@ -90,17 +90,25 @@ const Evidence* evidence_for(const std::optional<Library>& library, const Extent
 Gaps gaps_in(const Topology& topology, const Library& library, const Evidence& evidence,
              const Extent& extent) {
   Gaps gaps;
-  const std::string fitted = fmt::format("{} was fitted {}on", library.name,
-                                         extent.reach() == Reach::node ? "inside a node " : "");
+  const std::string fitted =
+      fmt::format("{} was fitted {}on", library.name,
+                  extent.reach() == Reach::node ? "inside a node " : "across nodes ");
   if (extent.ranks > evidence.ranks) {
     gaps.add(fmt::format("{} up to {}, not {}", fitted, counted(evidence.ranks, "rank"),
                          with_commas(extent.ranks)),
              kExchangeDoubling * doublings_beyond(evidence.ranks, extent.ranks));
   }
   gaps.add_size(fitted, evidence.least.value, evidence.most.value, extent.bytes, 2);
-  if (std::ranges::count(library.calibration.machines, topology.name) == 0)
-    gaps.add(fmt::format("{} was never measured on {}", library.name, topology.name),
+  if (evidence.nodes > 0 && extent.nodes > 0 && extent.nodes != evidence.nodes) {
+    gaps.add(fmt::format("{} {} alone, not {}", fitted, counted(evidence.nodes, "node"),
+                         with_commas(extent.nodes)),
              kOtherMachine);
+  }
+  if (std::ranges::count(evidence.machines, topology.name) == 0) {
+    gaps.add(
+        fmt::format("{} {}, not on {}", fitted, joined(evidence.machines, ", "), topology.name),
+        kOtherMachine);
+  }
   return gaps;
 }
 
@@ -197,7 +205,13 @@ Spread library_spread(const Topology& topology, std::optional<Library> library,
   }
   // Link arithmetic is near a lower bound, so the range reaches up past what NCCL would take.
   const double with_nccl = seconds_under(topology, shipped_library("nccl"));
-  return {kBelowUnfitted, std::max(0.0, logarithm(with_nccl / seconds)) + kOtherMachine};
+  Library bare;
+  bare.overlap = true;
+  bare.latencies = 0;
+  bare.collectives = {.latencies = 0};
+  const double to_wire = logarithm(seconds / seconds_under(topology, bare));
+  return {std::clamp(to_wire, 0.0, kBelowUnfitted),
+          std::max(0.0, logarithm(with_nccl / seconds)) + kOtherMachine};
 }
 
 }  // namespace
@@ -241,7 +255,7 @@ double ExchangePattern::seconds(const Topology& topology,
 Extent extent_of(const RingLoad& load) {
   std::vector<double> tier_bytes = {0};
   tier_bytes.insert(tier_bytes.end(), load.busiest.begin(), load.busiest.end());
-  return {load.members, load.bytes, outermost_of(tier_bytes), true};
+  return {load.members, load.bytes, outermost_of(tier_bytes), true, load.nodes};
 }
 
 Spread spread_of(const Topology& topology, const std::optional<Library>& library,

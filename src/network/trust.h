@@ -18,6 +18,7 @@ struct Extent {
   double bytes = 0;           ///< a rank
   std::size_t outermost = 0;  ///< as `Topology::distance`
   bool rings = false;
+  std::int32_t nodes = 0;  ///< of rings, if known
 
   [[nodiscard]] Reach reach() const { return outermost > 1 ? Reach::network : Reach::node; }
 };

@@ -58,12 +58,16 @@ Basis basis_of_run(const Settings& s, const Topology& topology, const Libraries&
   Basis basis =
       basis_of(topology, libraries.exchange, {s.placement.ep_size, size, outermost_of(tier_bytes)});
   if (basis.kind == "data sheet" || !(all_reduce_share > kNotable)) return basis;
-  const Basis gradients = basis_of(
-      topology, libraries.collectives,
-      {s.devices / (s.placement.ep_size < s.devices ? s.placement.ep_size : 1),
-       costed_layer(s).network_weights() * activation_bytes(s.model.precision) * s.model.experts /
-           s.placement.ep_size,
-       static_cast<std::size_t>(topology.distance(DeviceId{0}, DeviceId{s.devices - 1})), true});
+  const std::int32_t copies =
+      s.devices / (s.placement.ep_size < s.devices ? s.placement.ep_size : 1);
+  const auto nodes = static_cast<std::int32_t>(divide_up(s.devices, topology.node_size()));
+  const Basis gradients =
+      basis_of(topology, libraries.collectives,
+               {copies,
+                costed_layer(s).network_weights() * activation_bytes(s.model.precision) *
+                    s.model.experts / s.placement.ep_size,
+                static_cast<std::size_t>(topology.distance(DeviceId{0}, DeviceId{s.devices - 1})),
+                true, std::min(copies, nodes)});
   if (gradients.kind == "calibrated") return basis;
   const std::string doubt = fmt::format("{:.0f}% of the step is the gradient all-reduce, and {}",
                                         100 * all_reduce_share, gradients.reason);
@@ -83,7 +87,8 @@ Basis compute_basis(const Settings& s, const Topology& topology) {
     case KernelModel::Origin::fitted:
       return {"calibrated", fmt::format("fitted to this device's forward kernels in {}", dtype)};
     case KernelModel::Origin::borrowed:
-      return {"extrapolated", fmt::format("fitted to a similar device's kernels in {}", dtype)};
+      return {"extrapolated",
+              fmt::format("fitted to similar kernels, not to this device's in {}", dtype)};
     case KernelModel::Origin::general: break;
   }
   return {

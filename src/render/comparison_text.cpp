@@ -109,8 +109,7 @@ Labelled modelled_cells(const Summary& run, const Estimate& ratio) {
   if (!run.modelled) return {};
   Labelled cells = {{"step", seconds(run.modelled->step_seconds)},
                     {"80% range", range_text(run.modelled->step(), seconds)},
-                    {"over the fastest",
-                     ratio.value == 1 && ratio.high() == 1 ? "fastest" : over_fastest(ratio)}};
+                    {"over the fastest", over_fastest(ratio)}};
   for (const Named& part : run.modelled->part_seconds) {
     if ((part.name != "moving" || run.settings.placement.every > 0) &&
         (part.name != "gradients" || run.settings.execute.backward))
@@ -200,8 +199,8 @@ std::string compare_runs(Runs runs) {
       table_of(runs, labels, [&](const Summary& run) {
         return modelled_cells(run, ratios[&run - runs.data()]);
       }));
-  if (std::ranges::any_of(
-          ratios, [](const Estimate& ratio) { return ratio.value > 1 && !tells_apart(ratio); }))
+  if (std::ranges::any_of(ratios,
+                          [](const Estimate& ratio) { return ratio.value > 1 && ratio.holds(1); }))
     text += kTieLegend;
   if (std::ranges::any_of(runs, [](const Summary& run) { return run.timing.has_value(); })) {
     text += fmt::format("\nMeasured time a step, {}\n{}", kNotModelled,

@@ -103,8 +103,8 @@ std::string with_range(const Estimate& estimate, std::string (*format)(double)) 
 }
 
 std::string over_fastest(const Estimate& ratio) {
-  if (std::isnan(ratio.value)) return "-";
-  return (tells_apart(ratio) ? "" : "= ") + times(ratio.value);
+  if (ratio.value == 1) return "fastest";
+  return (ratio.holds(1) ? "= " : "") + times(ratio.value);
 }
 
 std::string passes_text(const Settings& s) {

@@ -113,37 +113,58 @@ Sweep::Status Sweep::status_of(const Point& point, const Experiment& experiment)
   return status;
 }
 
-void Sweep::keep_recorded_shape() {
+void Sweep::keep_recorded_models() {
+  enum Keep : std::uint8_t { nothing, times, shape };
   // One file speaks for those of the other shards.
   bool seen_one = false;
-  const auto needs_it = [&](const Point& point) {
-    if (seen_one && !owns(point)) return false;
-    if (!std::filesystem::exists(file(point))) return false;
+  const auto needed_for = [&](const Point& point) {
+    if ((seen_one && !owns(point)) || !std::filesystem::exists(file(point))) return nothing;
     seen_one = true;
-    if (inspect(point, point.resolve(unresolved_)).status != Status::foreign) return false;
+    if (inspect(point, point.resolve(unresolved_)).status != Status::foreign) return nothing;
     try {
       UnresolvedConfig kept = point.applied_to(unresolved_);
-      kept.keep_shape_of(Result(file(point)));
-      return inspect(point, resolve(kept)).status != Status::foreign;
+      const Result result(file(point));
+      kept.keep_times_of(result);
+      if (inspect(point, resolve(kept)).status != Status::foreign)
+        return replace_ ? nothing : times;
+      kept.keep_shape_of(result);
+      return inspect(point, resolve(kept)).status != Status::foreign ? shape : nothing;
     } catch (const Error& error) {
       if (error.cause() != Cause::bad_input) throw;
-      return false;  // `status_of` says what is wrong with the file
+      return nothing;  // `status_of` says what is wrong with the file
     }
   };
-  const auto first =
-      job_.transport.is_root() ? std::ranges::find_if(points_, needs_it) : points_.end();
-  const std::int64_t found = broadcast(job_.transport, first - points_.begin());
-  if (found == std::ssize(points_)) return;
-
-  const auto axis = std::ranges::find_if(unresolved_.sweep(), reshapes, &SweepAxis::released_key);
-  if (axis == unresolved_.sweep().end())
-    return unresolved_.keep_shape_of(Result(file(points_[found])));
-  if (replace_) return;
-  refuse(
-      "{} is from a release in which its model had another shape, and new points "
-      "over {} would not be comparable. Its results still open, repeat and resume with `switchyard "
-      "run`; name another folder with -o for a new sweep",
-      file(points_[found]).string(), axis->key);
+  for (std::int64_t at = 0;; ++at) {
+    Keep keep = nothing;
+    while (job_.transport.is_root() && at < std::ssize(points_) &&
+           (keep = needed_for(points_[at])) == nothing)
+      ++at;
+    keep = Keep(broadcast(job_.transport, std::int64_t{keep}));
+    if (keep == nothing) break;
+    at = broadcast(job_.transport, at);
+    const Result result(file(points_[at]));
+    const auto axis = std::ranges::find_if(unresolved_.sweep(), reshapes, &SweepAxis::released_key);
+    if (keep == times) {
+      unresolved_.keep_times_of(result);
+    } else if (axis == unresolved_.sweep().end()) {
+      unresolved_.keep_shape_of(result);
+    } else if (!replace_) {
+      refuse(
+          "{} is from a release in which its model had another shape, and new points over {} would "
+          "not be comparable. Its results still open, repeat and resume with `switchyard run`; "
+          "name "
+          "another folder with -o for a new sweep",
+          result.name(), axis->key);
+    }
+  }
+  const auto topologies = std::ranges::find(unresolved_.sweep(), "topology", &SweepAxis::key);
+  const std::size_t earlier = unresolved_.earlier_topologies().size();
+  if (job_.transport.is_root() && topologies != unresolved_.sweep().end() && earlier > 0 &&
+      earlier < topologies->values.size()) {
+    fmt::print(stderr,
+               "warning: some points keep a topology of an earlier release, and others may get "
+               "today's; before you compare their modelled times, run them again with --force\n");
+  }
 }
 
 void Sweep::claim_folder(const SweepTerms& terms) {
@@ -158,7 +179,7 @@ std::int64_t Sweep::prepare(Shard shard, bool replace) {
   Transport& transport = job_.transport;
   replace_ = replace;
   shard_ = shard;
-  keep_recorded_shape();
+  keep_recorded_models();
   const Experiment first = points_.front().resolve(unresolved_);
   SweepTerms terms{{}, {first.given.begin(), first.given.end()}, first.settings};
   for (const SweepAxis& axis : unresolved_.sweep()) terms.axes.insert(axis.released_key());

@@ -64,8 +64,9 @@ class Sweep {
     std::string reason = {};  ///< why it diverged, or is foreign
   };
 
-  /// Collective. A sweep that began when its preset gave another shape goes on with that shape.
-  void keep_recorded_shape();
+  /// Collective. A sweep that began with another shape of its preset, or another model of time,
+  /// goes on with that.
+  void keep_recorded_models();
   void claim_folder(const SweepTerms& terms);
   [[nodiscard]] Found inspect(const Point& point, const Experiment& experiment);
   /// Collective. Refuses a foreign file that may not be replaced.

@@ -101,14 +101,12 @@ void read_link_cost(const Node& table, LinkCost& link) {
     std::ignore = table.require("small_message", "small_message = \"512 KiB\"");
     link.small_efficiency = share->number(1e-9, 1);
   }
-  if (const Node* overlap = table.find("message_overlap")) link.message_overlap = overlap->flag();
 }
 
 Tier read_tier(const Node& table, std::int32_t member_devices) {
   table.allow_only(Names{"name", "shape", "size", "edges", "links", "bandwidth", "latency",
                          "private", "efficiency", "message_cost", "ramp", "multipath", "rails",
-                         "cube", "lone_penalty", "small_message", "small_efficiency",
-                         "message_overlap"});
+                         "cube", "lone_penalty", "small_message", "small_efficiency"});
   Tier tier;
   tier.name = table.require("name", "name = \"node\"").text();
   if (const Node* shape = table.find("shape")) tier.shape = Shape(shape->choice(shape_names()));

@@ -44,7 +44,7 @@ std::string protocol_text(const LinkCost& link) {
     text += fmt::format("small_message = {}\nsmall_efficiency = {}\n",
                         toml_value(link.small_message), link.small_efficiency);
   }
-  return link.message_overlap ? text + "message_overlap = true\n" : text;
+  return text;
 }
 
 }  // namespace

@@ -20,8 +20,7 @@ double LinkCost::link_seconds(double bytes, double messages) const {
                             ? transfer / small_efficiency
                             : transfer + std::sqrt(transfer * ramp.count()) +
                                   transfer * lone_penalty / std::max(messages, 1.0);
-  const double posting = messages * message_cost.count();
-  return message_overlap ? std::sqrt(moving * moving + posting * posting) : moving + posting;
+  return moving + messages * message_cost.count();
 }
 
 std::vector<std::string> tier_names(const Topology& topology) {

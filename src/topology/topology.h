@@ -27,14 +27,13 @@ enum class Rails : std::uint8_t { none, outer, inner };
 
 /// What decides how long one link is busy.
 struct LinkCost {
-  BytesPerSecond bandwidth;      ///< each direction
-  double efficiency = 1;         ///< the share of `bandwidth` that long transfers reach
-  Seconds message_cost{};        ///< a link's time for each message
-  Seconds ramp{};                ///< a transfer of this ideal length reaches half of the rate
-  double lone_penalty = 0;       ///< a transfer in m messages takes 1 + this/m times as long
-  Bytes small_message = {};      ///< messages up to this size use a low-latency protocol,
-  double small_efficiency = 1;   ///< which reaches this share of the rate, and has no ramp
-  bool message_overlap = false;  ///< the cost of messages is paid while bytes move
+  BytesPerSecond bandwidth;     ///< each direction
+  double efficiency = 1;        ///< the share of `bandwidth` that long transfers reach
+  Seconds message_cost{};       ///< a link's time for each message
+  Seconds ramp{};               ///< a transfer of this ideal length reaches half of the rate
+  double lone_penalty = 0;      ///< a transfer in m messages takes 1 + this/m times as long
+  Bytes small_message = {};     ///< messages up to this size use a low-latency protocol,
+  double small_efficiency = 1;  ///< which reaches this share of the rate, and has no ramp
 
   [[nodiscard]] double link_seconds(double bytes, double messages) const;
 };

@@ -149,7 +149,7 @@ void CaseMaker::fill(const ExchangeBenchmark& b, Case& out) {
   ExchangePattern& pattern = sampled.pattern;
   if (b.rate) {
     pattern.legs.erase(pattern.legs.begin() + (b.rate->combine ? 0 : 1));
-    const Precision sent = b.precision == Precision::fp8 ? Precision::fp8_block : b.precision;
+    const Precision sent = shipped_library("deepep").sends(b.precision);  // as its tests count
     out.row.seconds = (b.rate->by_node ? sampled.nodes_a_token : sampled.gpus_a_token) * b.tokens *
                       static_cast<double>(row_bytes(sent, b.hidden)) / b.rate->bytes_per_second;
   }

@@ -58,9 +58,11 @@ class LibraryFit {
   /// Once the points have their left-out errors.
   void record_evidence() {
     Library::Calibration& fit = library().calibration;
-    std::set<std::string> series, machines;
+    std::set<std::string> series;
     for (const auto& [kind, points] : by_evidence(points_)) {
       Evidence evidence{left_out_spread(points), 0, {1e300}, {0}};
+      std::set<std::string> machines;
+      std::set<std::int32_t> nodes;
       for (const FittedPoint* point : points) {
         const Extent extent = extent_in(*point->measured);
         evidence.ranks = std::max(evidence.ranks, extent.ranks);
@@ -68,11 +70,13 @@ class LibraryFit {
         evidence.most = std::max(evidence.most, Bytes{std::ceil(extent.bytes)});
         series.insert(point->measured->row.series);
         machines.insert(point->measured->machine->topology.name);
+        nodes.insert(extent.nodes);
       }
+      evidence.machines.assign(machines.begin(), machines.end());
+      if (nodes.size() == 1 && *nodes.begin() > 1) evidence.nodes = *nodes.begin();
       (kind.first ? fit.collectives : fit.exchanges)[static_cast<int>(kind.second)] = evidence;
     }
     fit.source = joined(std::vector(series.begin(), series.end()), ", ");
-    fit.machines.assign(machines.begin(), machines.end());
   }
 
   /// After `record_evidence`.
@@ -135,6 +139,12 @@ Library calibrate_library(const Library& start, ConstantsReport& report) {
     report.notes.emplace_back(
         "only one shape and job size was measured, so nothing tests the fit, and its range is "
         "assumed");
+  }
+  if (const std::string& source = start.calibration.source;
+      !source.empty() && source == all.result().calibration.source) {
+    report.notes.emplace_back(
+        "the library that the fit starts from has seen these series, which flatters the errors of "
+        "what is left out");
   }
   report.constants = all.found;
   return all.result();

@@ -14,8 +14,7 @@ CostSpec spec_of(const ExchangeBenchmark& b, const Network& network, const Libra
   CostSpec spec;
   spec.top_k = b.top_k;
   spec.shape = {.d_model = b.hidden, .experts = b.experts};
-  spec.dispatch_precision =
-      library.fused && b.precision == Precision::fp8 ? Precision::fp8_block : b.precision;
+  spec.dispatch_precision = library.sends(b.precision);
   // No capacity is stated, so nothing is padded.
   spec.exchange = {library.format == DispatchFormat::per_device ? DispatchFormat::per_device
                                                                 : DispatchFormat::exact,

@@ -59,6 +59,8 @@ def test_a_checkpoint_trains_on_with_its_optimiser_and_corpus(stored):
     # The first steps' gradient all-reduce is taken out of `network` afterwards, so it rounds apart.
     unbroken = stored.read("unbroken.h5")
     assert_close(resumed.pop("modelled/part_seconds"), unbroken.pop("modelled/part_seconds"), 1e-12)
+    for name in [name for name in unbroken if "range_" in name]:  # which the first steps lack
+        assert_close(resumed.pop(name)[2:], unbroken.pop(name)[2:], 1e-12)
     assert_same_training(resumed, unbroken)
 
 
@@ -156,3 +158,22 @@ def test_a_result_of_a_misread_config_keeps_its_model_and_says_so(switchyard):
     switchyard("compare", "hybrid.h5", "again.h5")
     for experiment, steps in (("hybrid.toml", 2), ("hybrid.h5", 3)):
         switchyard("run", experiment, "-o", "hybrid.h5", f"--set=steps={steps}", "--resume")
+
+
+@pytest.mark.parametrize("axis", ["topology=dgx-h100,h800", "model.d_model=7168,1024"])
+def test_a_sweep_goes_on_with_the_model_of_time_that_it_began_with(switchyard, axis):
+    old = bring(switchyard, "1-groups").read("groups.h5")
+    key, values = axis.split("=")
+    first = values.split(",")[0]
+    shutil.copy(old.path, switchyard.write(f"sweep/{key}={first}.h5", ""))
+    words = ["sweep", "groups.toml", "--vary", axis, "-o", "sweep"]
+    words += [
+        "--set=routing.expert_groups=1",
+        "--set=routing.groups_kept=1",
+        "--set=placement.expert_groups=8",
+    ]
+    done = switchyard(*words)
+    assert ("earlier release" in done.stderr) == (key == "topology")
+    runs = json.loads(switchyard("show", "sweep", "--json").stdout)
+    assert [run["settings"]["cost.kernels"] for run in runs] == ["roofline"] * 2
+    assert sorted(run["modelled_step_low_seconds"] is None for run in runs) == [False, True]
