@@ -158,7 +158,9 @@ def correlations(points: dict[str, list[Any]]) -> Iterator[Row]:
     edges = [1, 1.1, 1.5, 3, 10]
     bands = list(itertools.pairwise(edges))
     yield ["ratio of the two times", *(f"{low} to {high}" for low, high in bands)]
-    yield ["assumed", *(f"{1 / (1 + math.log(a * b) / 2 / 0.2):.2f}" for a, b in bands)]
+    for name, length in {"kernels": 0.2, "libraries": 0.7}.items():
+        assumed = (1 / (1 + math.log(low * high) / 2 / length) for low, high in bands)
+        yield [f"assumed for {name}", *map("{:.2f}".format, assumed)]
     for name, own in points.items():
         shapes: dict[object, list[Any]] = {}
         for p in own:

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/blocks.h"
+#include "network/prediction.h"
 
 namespace switchyard {
 namespace {
@@ -79,6 +80,11 @@ std::vector<double> Collectives::small_all_to_all(std::int32_t block, double byt
     std::iota(all.begin(), all.end(), 1);
     std::ranges::transform(seconds, round(block, all, bytes_a_peer), seconds.begin(),
                            std::ranges::min);
+  } else if (block > kDirectUpTo && library_) {
+    // A library's floor makes every round dear. One block stands for all, to spare their messages.
+    const Network one(network_.topology(), {block});
+    const double direct = Predictor(one, library_).even({block * bytes_a_peer}).seconds.value;
+    for (double& own : seconds) own = std::min(own, direct);
   }
   return seconds;
 }

@@ -17,7 +17,8 @@ class Collectives {
               std::span<const DegradedLink> degraded = {});
 
   /// A few bytes between each two devices of each block: by Bruck's ⌈log₂ n⌉ rounds, or directly if
-  /// the block is small and that is faster. Returns each block's time.
+  /// that is faster. Without a library, only a small block sends directly. Returns each block's
+  /// time.
   [[nodiscard]] std::vector<double> small_all_to_all(std::int32_t block, double bytes_a_peer) const;
   /// A sum of a few bytes over each block; without a library, by recursive doubling. Returns each
   /// block's time.

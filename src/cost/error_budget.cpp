@@ -7,9 +7,11 @@
 namespace switchyard {
 namespace {
 
-/// The errors of one model at two times correlate by 1 / (1 + |ln of their ratio| / this).
-/// docs/reference/validation.md holds that against measurements.
-constexpr double kCorrelationLength = 0.2;
+/// By source: the errors of one model at two times correlate by 1 / (1 + |ln of their ratio| /
+/// this). Kernels change their tiles from one size to the next, and links do not.
+/// docs/reference/validation.md holds these against measurements.
+constexpr std::array<double, kErrorSourceNames.size()> kCorrelationLengths = {0.2, 0.2, 0.2, 0.7,
+                                                                              0.7};
 
 /// What the range of one part does to the total.
 Spread effect_of(const Estimate& part, double total) {
@@ -54,7 +56,7 @@ Estimate time_ratio(const Contender& a, const Contender& b) {
     }
     const double correlation =
         a.models[i] == b.models[i] && x * y > 0
-            ? 1 / (1 + std::abs(logarithm(ours.value / theirs.value)) / kCorrelationLength)
+            ? 1 / (1 + std::abs(logarithm(ours.value / theirs.value)) / kCorrelationLengths[i])
             : 0;
     variance += (x - y) * (x - y) + 2 * (1 - correlation) * x * y;
   }

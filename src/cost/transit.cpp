@@ -76,11 +76,16 @@ Transit transit_of(const Network& network, const CostSpec& spec, LayerTraffic& t
   const std::size_t hops = traffic.flows.size();
   const double chunks = spec.rule.chunks;
   double rows = 0;
-  for (const LayerTraffic::Device& device : traffic.devices)
-    rows += static_cast<double>(with_padding ? device.rows_out : device.useful_out);
+  std::int64_t most = 0;
+  for (const LayerTraffic::Device& device : traffic.devices) {
+    const std::int64_t sent = with_padding ? device.rows_out : device.useful_out;
+    rows += static_cast<double>(sent);
+    most = std::max({most, sent, device.rows_in});
+  }
   out.pattern = {spec.scope_on(network),
                  rows / network.devices() * spec.row_bytes(Direction::out) / chunks,
                  {}};
+  if (rows > 0) out.pattern.skew = static_cast<double>(most) * network.devices() / rows;
   for (const Direction direction : {Direction::out, Direction::back})
     out.pattern.legs.push_back(
         {{}, {spec.row_bytes(direction) / chunks, spec.row_bytes(direction)}});

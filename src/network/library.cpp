@@ -54,10 +54,12 @@ std::vector<std::pair<std::string, Evidence*>> evidence_in(Library::Calibration&
 
 Evidence read_evidence(const Node& table) {
   const char* example = R"({spread = 0.1, ranks = 8, least = "1 kB", most = "1 GB"})";
-  table.allow_only(
-      std::vector<std::string>{"spread", "ranks", "least", "most", "machines", "nodes"});
+  table.allow_only(std::vector<std::string>{"spread", "large_spread", "ranks", "least", "most",
+                                            "machines", "nodes"});
+  const double spread = table.require("spread", example).number(0, 100);
+  const Node* large = table.find("large_spread");
   Evidence evidence{
-      table.require("spread", example).number(0, 100),
+      spread, large != nullptr ? large->number(0, 100) : spread,
       static_cast<std::int32_t>(table.require("ranks", example).integer(1, kMaxDevices)),
       quantity(table.require("least", example), parse_bytes),
       quantity(table.require("most", example), parse_bytes)};
@@ -93,9 +95,10 @@ std::string library_fit_text(Library::Calibration& fit) {
   for (const auto& [key, evidence] : evidence_in(fit)) {
     if (evidence->ranks == 0) continue;
     text += fmt::format(
-        "\n[calibration.{}]\nspread = {}\nmachines = {}\nranks = {}\nleast = {}\nmost = {}\n", key,
-        evidence->spread, toml_value(evidence->machines), evidence->ranks,
-        toml_value(evidence->least), toml_value(evidence->most));
+        "\n[calibration.{}]\nspread = {}\nlarge_spread = {}\nmachines = {}\nranks = {}\nleast = "
+        "{}\nmost = {}\n",
+        key, evidence->spread, evidence->large_spread, toml_value(evidence->machines),
+        evidence->ranks, toml_value(evidence->least), toml_value(evidence->most));
     if (evidence->nodes > 0) text += fmt::format("nodes = {}\n", evidence->nodes);
   }
   if (text.empty()) return text;

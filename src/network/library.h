@@ -35,9 +35,13 @@ struct RingCosts {
   double network_step = 0;
 };
 
+/// Above so many bytes a rank, bandwidth alone sets a time, and errors are of another size.
+inline constexpr double kLargeBytes = 64 << 20;
+
 /// The measurements behind some of a library's constants.
 struct Evidence {
-  double spread = 0;                       ///< holds 80% of the cross-validated errors
+  /// Each holds 80% of the cross-validated errors: up to `kLargeBytes`, and above.
+  double spread = 0, large_spread = 0;
   std::int32_t ranks = 0;                  ///< the most; 0 if nothing was measured
   Bytes least, most;                       ///< a rank
   std::vector<std::string> machines = {};  ///< the topologies that were measured

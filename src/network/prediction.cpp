@@ -1,6 +1,7 @@
 #include "network/prediction.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/error.h"
@@ -75,6 +76,9 @@ void Predictor::time(std::span<const Hop> hops, double unit_bytes, std::int32_t 
                      Prediction& out) const {
   const Reach reach = outermost_of(out.tier_bytes) > 1 ? Reach::network : Reach::node;
   out.pattern = {{reach, ranks}, out.size, {{{}, {unit_bytes}}}};
+  if (const double all = std::accumulate(out.tier_bytes.begin(), out.tier_bytes.end(), 0.0);
+      all > 0)
+    out.pattern.skew = out.size * network_.devices() / all;
   Leg& leg = out.pattern.legs.front();
   const ExchangeCost cost(network_.topology(), library_, out.pattern.scope);
   HopTime all;

@@ -198,10 +198,12 @@ Spread library_spread(const Topology& topology, std::optional<Library> library,
                       const Extent& extent, double seconds, const SecondsUnder& seconds_under) {
   if (const Evidence* evidence = evidence_for(library, extent); library && evidence != nullptr) {
     const Gaps gaps = gaps_in(topology, *library, *evidence, extent);
-    if (gaps.reasons.empty()) return Spread::even(evidence->spread);
-    return gaps.spread.with(evidence->spread)
-        .with(doubt_in(library->constants(), library->calibration.undetermined,
-                       [&] { return seconds_under(topology, library); }));
+    const double large = std::min(1.0, doublings_beyond(kLargeBytes, extent.bytes));
+    const double usual = evidence->spread + large * (evidence->large_spread - evidence->spread);
+    if (gaps.reasons.empty()) return Spread::even(usual);
+    return gaps.spread.with(usual).with(doubt_in(library->constants(),
+                                                 library->calibration.undetermined,
+                                                 [&] { return seconds_under(topology, library); }));
   }
   // Link arithmetic is near a lower bound, so the range reaches up past what NCCL would take.
   const double with_nccl = seconds_under(topology, shipped_library("nccl"));
@@ -262,10 +264,14 @@ Spread spread_of(const Topology& topology, const std::optional<Library>& library
                  const ExchangePattern& pattern) {
   const double seconds = pattern.seconds(topology, library);
   if (seconds == 0) return {};
-  if (!library && topology.calibration)
-    return calibrated_spread(topology, *topology.calibration, pattern.extent(), pattern);
-  return library_spread(topology, library, pattern.extent(), seconds,
-                        std::bind_front(&ExchangePattern::seconds, &pattern));
+  const Spread if_even =
+      !library && topology.calibration
+          ? calibrated_spread(topology, *topology.calibration, pattern.extent(), pattern)
+          : library_spread(topology, library, pattern.extent(), seconds,
+                           std::bind_front(&ExchangePattern::seconds, &pattern));
+  // Only even exchanges were measured, and a hot link may lose more to congestion.
+  constexpr double kStillEven = 1.25;
+  return if_even.with(Spread{0, kExchangeDoubling * doublings_beyond(kStillEven, pattern.skew)});
 }
 
 Spread spread_of(const Topology& topology, const std::optional<Library>& library,

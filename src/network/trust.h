@@ -34,6 +34,7 @@ struct ExchangePattern {
   ExchangeScope scope;
   double bytes = 0;  ///< a rank
   std::vector<Leg> legs;
+  double skew = 1;  ///< the most that a device sends or receives, over the mean
 
   [[nodiscard]] Extent extent() const;
   [[nodiscard]] double seconds(const Topology& topology,

@@ -56,7 +56,7 @@ std::pair<int, std::string> Case::size_class() const {
   if (std::holds_alternative<CollectiveBenchmark>(row.what)) {
     // nccl-tests rounds its sizes down a little.
     if (size < 0.99 * 0x1p20) return {3, "under 1 MiB"};
-    return size <= 0x1p26 ? std::pair(4, "1 to 64 MiB") : std::pair(5, "over 64 MiB");
+    return size <= kLargeBytes ? std::pair(4, "1 to 64 MiB") : std::pair(5, "over 64 MiB");
   }
   if (size <= 32) return {0, "up to 32 tokens"};
   return size <= 1024 ? std::pair(1, "33 to 1,024 tokens") : std::pair(2, "over 1,024 tokens");

@@ -27,6 +27,16 @@ std::map<std::pair<bool, Reach>, Points> by_evidence(const Points& points) {
   return all;
 }
 
+/// Of the large points or of the others; if those are few, of all.
+double spread_among(const Points& points, bool large) {
+  constexpr std::size_t kEnough = 20;
+  Points some = points;
+  std::erase_if(some, [&](const FittedPoint* point) {
+    return (extent_in(*point->measured).bytes > kLargeBytes) != large;
+  });
+  return left_out_spread(some.size() < kEnough ? points : some);
+}
+
 /// A library whose constants are being moved.
 class LibraryFit {
  public:
@@ -60,7 +70,7 @@ class LibraryFit {
     Library::Calibration& fit = library().calibration;
     std::set<std::string> series;
     for (const auto& [kind, points] : by_evidence(points_)) {
-      Evidence evidence{left_out_spread(points), 0, {1e300}, {0}};
+      Evidence evidence{spread_among(points, false), spread_among(points, true), 0, {1e300}, {0}};
       std::set<std::string> machines;
       std::set<std::int32_t> nodes;
       for (const FittedPoint* point : points) {

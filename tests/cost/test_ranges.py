@@ -92,8 +92,8 @@ def test_shared_errors_cancel_in_a_ranking(switchyard):
     x, y = (np.mean(effects(result), 0) for result in (first, second))
     times = [budget(result)[0] for result in (first, second)]
     variance = sum(
-        u * u + v * v - 2 * u * v / (1 + abs(log(s / t)) / 0.2)
-        for u, v, s, t in zip(x, y, *times, strict=True)
+        u * u + v * v - 2 * u * v / (1 + abs(log(s / t)) / length)
+        for u, v, s, t, length in zip(x, y, *times, [0.2, 0.2, 0.2, 0.7, 0.7], strict=True)
         if s > 0
     )
     assert_close(

@@ -58,9 +58,9 @@ def blocks_of(page, language):
 
 
 def save_experiments(switchyard, page):
-    """Those whose first line is a comment with their name."""
-    for text in blocks_of(page, "toml"):
-        if name := re.match(r"# (\S+\.toml)\n", text):
+    """Those files whose first line is a comment with their name."""
+    for text in blocks_of(page, "toml") + blocks_of(page, "csv"):
+        if name := re.match(r"# (\S+\.(toml|csv))\n", text):
             switchyard.write(name[1], text)
 
 
@@ -95,6 +95,8 @@ def bring_files(switchyard, text):
     if "--topology ours.toml" in text:
         tiers = [f'name = "t{n}"\nsize = {n}\nbandwidth = "1 GB/s"' for n in (2, 256)]
         switchyard.write("ours.toml", topology_text(*tiers))
+    if "gemm.csv" in text:
+        save_experiments(switchyard, CHECKOUT / "docs/reference/benchmark-tables.md")
     if "out/trace.h5" in text:
         switchyard("import", "request-0.npy", "--config=config.json", "-o", "out/trace.h5")
     if "granite" in text:
@@ -178,12 +180,12 @@ def test_the_tutorials_figures_are_those_that_its_commands_print(switchyard):
         for block in blocks_of(page, "sh")[:3]
     )
     assert_says(run, *blocks_of(page, "text")[0].splitlines())
-    rows = re.findall(r"^\| (\S+) \| (\S+%) \| (.+) \|$", page.read_text(), re.M)
+    rows = re.findall(r"^\| (\S+) \| (\S+%) \| (.+) \| (.+) \|$", page.read_text(), re.M)
     assert len(rows) == 4
-    for factor, dropped, step in rows:
+    for factor, dropped, step, likely in rows:
         assert re.search(rf"^  {factor}(\.0)? +\S+ +{dropped} ", sweep, re.M)
-        assert re.search(rf"^  {factor}(\.0)? +{step} ", sweep, re.M)
-    assert re.search(r"the step +(.*)", tuned)[1] + ", with no drops" in page.read_text()
+        assert re.search(rf"^  {factor}(\.0)? +{step} +{likely} ", sweep, re.M)
+    assert re.search(r"the step +(\S+ \S+)", tuned)[1] + ", with no drops" in page.read_text()
 
 
 def test_the_readme_leads_to_every_page():

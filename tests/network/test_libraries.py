@@ -111,6 +111,14 @@ def test_a_fused_library_overlaps_its_hops_and_needs_no_sizes(switchyard):
     assert fused["permute"] < plain["permute"]
 
 
+def test_the_sizes_of_a_large_group_go_directly_where_rounds_would_each_pay_a_floor(switchyard):
+    switchyard.write("ours.toml", COSTS.replace('"3 us"', '"0.1 us"') + RINGS)
+    tiers = [TIERS[0], TIERS[1] | {"size": 32}]
+    settings = {"topology": write_topology(switchyard, tiers), "exchange.library": "ours.toml"}
+    result = switchyard.run(settings | {"mode": "plan", "devices": 128, "model.experts": 128})
+    assert_close(phases(result)["sizes"][0] / US, 50 + 124 * (0.1 + 4 / 8e3), 1e-9)
+
+
 def test_a_library_sets_format_route_and_dtypes_unless_the_user_does(switchyard):
     keys = ["dispatch_format", "algorithm", "dispatch_precision", "combine_precision"]
 
@@ -203,6 +211,17 @@ def test_a_range_widens_beyond_what_was_measured(switchyard):
     measured, larger, elsewhere = width("dgx-h100", 64), width("dgx-h100", 2048), width("h800", 64)
     assert [measured[1], larger[1], elsewhere[1]] == ["calibrated", "extrapolated", "extrapolated"]
     assert larger[0] > measured[0] < elsewhere[0]
+
+
+def test_skew_widens_the_range_upwards(switchyard):
+    hot = np.zeros((8, 8), int)
+    hot[:, 0] = MB  # eight times the mean
+    got = predict(switchyard, "dgx-h100", hot)
+    below, above = (
+        log(got["seconds"] / got["low_seconds"]),
+        log(got["high_seconds"] / got["seconds"]),
+    )
+    assert_close(above, np.hypot(below, 0.07 * np.log2(8 / 1.25)), 1e-9)
 
 
 def test_an_undetermined_constant_widens_the_range_by_what_it_can_do(switchyard):
