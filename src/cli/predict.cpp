@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/options.h"
 #include "core/error.h"
 #include "core/numbers.h"
@@ -48,6 +50,7 @@ struct Forecast {
   std::int32_t ranks;  ///< of a group
   Prediction time;
   Basis basis;
+  std::optional<RingLoad> rings = {};
 
   [[nodiscard]] double algbw() const { return ratio(time.size, time.seconds.value); }
   [[nodiscard]] double busbw() const {
@@ -84,7 +87,7 @@ std::string as_json(const Forecast& f) {
   Json all = {{"seconds", f.time.seconds.value},       {"low_seconds", f.time.seconds.low()},
               {"high_seconds", f.time.seconds.high()}, {"size_bytes", f.time.size},
               {"algbw_bytes_per_second", f.algbw()},   {"busbw_bytes_per_second", f.busbw()}};
-  if (!uses_rings(f.collective)) all.update(links_json(f));
+  if (!f.rings) all.update(links_json(f));
   all.update({{"topology", f.network.topology().name},
               {"library", f.library},
               {"collective", f.name()},
@@ -102,13 +105,20 @@ std::string as_text(const Forecast& f) {
       {"time", seconds(time.value),
        fmt::format("by the {} model; 80% range {}", f.model, range_text(time, seconds))},
       {"algbw", rate(f.algbw()),
-       bytes(f.time.size) + ", the most that a device sends or receives, over the time"},
+       fmt::format("{}, {}, over the time", bytes(f.time.size),
+                   f.rings ? "a member's buffer" : "the most that a device sends or receives")},
       {"busbw", rate(f.busbw()),
        f.collective == Collective::send         ? "algbw"
        : f.collective == Collective::all_reduce ? "algbw × 2(n − 1)/n"
                                                 : "algbw × (n − 1)/n"}};
+  if (f.rings && f.rings->rings < f.rings->in_a_node) {
+    figures.push_back(
+        {"rings", with_commas(f.rings->rings),
+         fmt::format("as many as the emptiest node has members; full nodes would have {}",
+                     f.rings->in_a_node)});
+  }
   std::string by_tier;
-  if (!uses_rings(f.collective)) {
+  if (!f.rings) {
     figures.push_back({"bottleneck", seconds(f.time.busiest.seconds),
                        time.value == 0
                            ? "no byte leaves its device"
@@ -150,10 +160,13 @@ std::vector<Communicator> groups_of(const Options& options, std::int32_t devices
 std::optional<Library> library_for(const Options& options, const Topology& topology,
                                    Collective collective) {
   Libraries all = Libraries::on(topology, options.loaded("library", load_library));
-  options.only_with({"sms"}, all.exchange && collective == Collective::all_to_all,
-                    "a library's all-to-all");
+  const bool limited =
+      all.exchange && std::ranges::any_of(all.exchange->costs, &ReachCosts::sm_bandwidth);
+  options.only_with({"sms"}, limited && collective == Collective::all_to_all,
+                    "the all-to-all of a library with an sm_bandwidth, such as deepep");
   if (all.exchange)
-    all.exchange->sms = count_of(options, "sms", kMaxMultiprocessors, all.exchange->sms);
+    all.exchange->sms =
+        count_of(options, "sms", topology.device.multiprocessors, all.exchange->sms);
   return collective == Collective::all_to_all ? all.exchange : all.collectives;
 }
 
@@ -210,7 +223,7 @@ int predict(Arguments arguments) {
     forecast.ranks = static_cast<std::int32_t>(groups.front().members.size());
     forecast.time.seconds = Collectives(network, library).among(groups, collective);
     forecast.time.size = groups.front().bytes;
-    extent = extent_of(RingLoad(network, groups));
+    extent = extent_of(forecast.rings.emplace(network, groups));
   } else {
     forecast.ranks = static_cast<std::int32_t>(groups.front().members.size());
     forecast.time = predictor.among(groups, collective);

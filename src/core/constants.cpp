@@ -69,9 +69,11 @@ std::string shown_value(const Constant& constant) {
   return text;
 }
 
-double four_digits(double value) {
-  return value >= 1e-2 ? std::stod(fmt::format("{:.3e}", value))
-                       : std::stod(fmt::format("{:.3e}", 1e6 * value)) / 1e6;
+double four_digits(double value) { return std::stod(fmt::format("{:.3e}", value)); }
+
+Seconds four_digits(Seconds time) {
+  return Seconds(time.count() >= 1e-2 ? four_digits(time.count())
+                                      : four_digits(1e6 * time.count()) / 1e6);
 }
 
 std::string toml_value(const std::string& text) { return Node{text}.toml(); }

@@ -27,8 +27,9 @@ void read_constants(const Node& table, std::span<const Constant> constants,
 /// For people.
 [[nodiscard]] std::string shown_value(const Constant& constant);
 
-/// To four digits, such that a time reads well in microseconds.
 [[nodiscard]] double four_digits(double value);
+/// Such that it reads well in microseconds.
+[[nodiscard]] Seconds four_digits(Seconds time);
 
 // TOML values that read back to the same number.
 [[nodiscard]] std::string toml_value(const std::string& text);

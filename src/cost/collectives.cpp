@@ -121,10 +121,10 @@ void Collectives::add_rings(const std::vector<DeviceId>& members, double bytes, 
     fewest = std::min(fewest, n);
     if (n == 1) continue;
     const auto size = static_cast<double>(n);
-    const std::int64_t each = std::llround(std::ceil((size - 1) / size * bytes));
-    for (std::size_t i = 0; i < n; ++i) {
-      stages[tier].flows.add({members[first + i], members[first + (i + 1) % n], each});
-    }
+    const auto ring = std::span(members).subspan(first, n);
+    for (const Flow& flow :
+         ring_flows(network_.topology(), tier, ring, std::ceil((size - 1) / size * bytes)))
+      stages[tier].flows.add(flow);
     stages[tier].longest = std::max(stages[tier].longest, n);
   }
   std::vector<DeviceId> onward(firsts.size());

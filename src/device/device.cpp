@@ -63,6 +63,10 @@ KernelModel::KernelModel(const Device& device) {
       const Entry usual = choose({key.first, Precision::bf16});
       return {widened(usual.fit, kOtherDtype), std::max(usual.origin, Origin::borrowed)};
     }
+    if (key.second == Precision::fp4) {
+      const Entry scaled = choose({key.first, Precision::fp8_block});
+      return {widened(scaled.fit, kOtherDtype), std::max(scaled.origin, Origin::borrowed)};
+    }
     for (const ShippedDevice* like = &shipped; !like->like.empty();) {
       like = &shipped_device(like->like);
       if (like->fits.contains(key))

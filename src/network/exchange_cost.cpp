@@ -107,10 +107,10 @@ Topology with_library_folded_in(Topology topology) {
   for (std::size_t t = 0; t < topology.tiers.size() && !topology.library.empty(); ++t) {
     Tier& tier = topology.tiers[t];
     static_cast<LinkCost&>(tier) = cost.links[t];
-    tier.ramp = Seconds(four_digits(tier.ramp.count()));
+    tier.ramp = four_digits(tier.ramp);
     // On a torus or a graph a latency is met at each hop, which a floor is not.
     const bool once = tier.shape == Shape::switched || tier.shape == Shape::full_mesh;
-    tier.latency = Seconds(four_digits(cost.latencies * tier.latency.count() +
+    tier.latency = four_digits(Seconds(cost.latencies * tier.latency.count() +
                                        (once && t < cost.floors.size() ? cost.floors[t] : 0)));
   }
   topology.library.clear();

@@ -55,7 +55,7 @@ std::vector<std::pair<std::string, Evidence*>> evidence_in(Library::Calibration&
 Evidence read_evidence(const Node& table) {
   const char* example = R"({spread = 0.1, ranks = 8, least = "1 kB", most = "1 GB"})";
   table.allow_only(std::vector<std::string>{"spread", "large_spread", "ranks", "least", "most",
-                                            "machines", "nodes"});
+                                            "machines", "nodes", "sends"});
   const double spread = table.require("spread", example).number(0, 100);
   const Node* large = table.find("large_spread");
   Evidence evidence{
@@ -68,6 +68,7 @@ Evidence read_evidence(const Node& table) {
   }
   if (const Node* nodes = table.find("nodes"))
     evidence.nodes = static_cast<std::int32_t>(nodes->integer(1, kMaxDevices));
+  if (const Node* sends = table.find("sends")) evidence.sends = sends->flag();
   return evidence;
 }
 
@@ -100,6 +101,7 @@ std::string library_fit_text(Library::Calibration& fit) {
         key, evidence->spread, evidence->large_spread, toml_value(evidence->machines),
         evidence->ranks, toml_value(evidence->least), toml_value(evidence->most));
     if (evidence->nodes > 0) text += fmt::format("nodes = {}\n", evidence->nodes);
+    if (evidence->sends) text += "sends = true\n";
   }
   if (text.empty()) return text;
   return fmt::format("\n[calibration]\nsource = {}\nundetermined = {}\n{}", toml_value(fit.source),

@@ -46,6 +46,7 @@ struct Evidence {
   Bytes least, most;                       ///< a rank
   std::vector<std::string> machines = {};  ///< the topologies that were measured
   std::int32_t nodes = 0;                  ///< of collectives, if all were on one number of nodes
+  bool sends = false;                      ///< some were sends
 };
 
 struct Library {

@@ -181,7 +181,11 @@ Prediction Predictor::among(std::span<const Communicator> groups, Collective col
         all.push_back({group.members[i], group.members[(i + ahead) % ranks], 1});
     }
   }
-  return flows(all, send ? bytes : bytes / ranks, send ? std::min(ranks, 2) : ranks);
+  if (!send) return flows(all, bytes / ranks, ranks);
+  Prediction out = flows(all, bytes, std::min(ranks, 2));
+  out.pattern.send = true;
+  out.seconds.spread = spread_of(network_.topology(), library_, out.pattern);
+  return out;
 }
 
 }  // namespace switchyard

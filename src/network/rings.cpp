@@ -27,6 +27,19 @@ std::vector<Communicator> strided_groups(std::int32_t devices, std::int32_t size
   return groups;
 }
 
+std::vector<Flow> ring_flows(const Topology& topology, std::size_t tier,
+                             std::span<const DeviceId> members, double amount) {
+  const std::size_t n = members.size();
+  const std::size_t orders = tier == 0 && topology.tiers[0].shape == Shape::full_mesh ? n - 1 : 1;
+  std::vector<Flow> flows;
+  for (std::size_t i = 0; i < n && n > 1; ++i) {
+    for (std::size_t ahead = 1; ahead <= orders; ++ahead)
+      flows.push_back(
+          {members[i], members[(i + ahead) % n], std::llround(amount / double(orders))});
+  }
+  return flows;
+}
+
 RingLoad::RingLoad(const Network& network, std::span<const Communicator> communicators,
                    std::span<const DegradedLink> degraded)
     : busiest(network.topology().tiers.size()) {
@@ -43,13 +56,14 @@ RingLoad::RingLoad(const Network& network, std::span<const Communicator> communi
     members = std::max(members, static_cast<std::int32_t>(one.members.size()));
     nodes = std::max(nodes, static_cast<std::int32_t>(parts.size()));
     in_a_node = std::max(in_a_node, static_cast<std::int32_t>(most.size()));
+    rings = std::min(rings, static_cast<std::int32_t>(fewest.size()));
     const double each = (1 - 1.0 / double(one.members.size())) * one.bytes / bytes / kUnit;
     for (std::size_t p = 0; p < parts.size(); ++p) {
       const std::size_t n = parts[p].size();
       // Across nodes, each ring leaves out one of the steps round a node.
       const double inside = parts.size() == 1 ? each : each * (1 - 1.0 / double(n));
-      for (std::size_t i = 0; i < n && n > 1; ++i)
-        flows.push_back({parts[p][i], parts[p][(i + 1) % n], std::llround(inside)});
+      std::ranges::copy(ring_flows(network.topology(), 0, parts[p], inside),
+                        std::back_inserter(flows));
       for (std::size_t ring = 0; ring < fewest.size() && parts.size() > 1; ++ring) {
         flows.push_back({parts[p][ring], parts[(p + 1) % parts.size()][ring],
                          std::llround(each / double(fewest.size()))});

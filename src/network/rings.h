@@ -27,6 +27,11 @@ struct Communicator {
 [[nodiscard]] std::vector<Communicator> strided_groups(std::int32_t devices, std::int32_t size,
                                                        std::int32_t stride, double bytes);
 
+/// Each of `members`, who share a unit of `tier`, sends `amount` to the next. In a node that is a
+/// full mesh, rings in several orders share that, so that all its links are used.
+[[nodiscard]] std::vector<Flow> ring_flows(const Topology& topology, std::size_t tier,
+                                           std::span<const DeviceId> members, double amount);
+
 /// What one pass round the rings of some communicators, all at once, asks of a machine.
 struct RingLoad {
   RingLoad(const Network& network, std::span<const Communicator> communicators,
@@ -40,6 +45,8 @@ struct RingLoad {
   // The most of any communicator.
   std::int32_t members = 1, nodes = 1, in_a_node = 1;
   double bytes = 0;
+  std::int32_t rings =
+      kMaxDevices;  ///< the fewest of any communicator: its emptiest node's members
 };
 
 }  // namespace switchyard

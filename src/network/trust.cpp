@@ -34,14 +34,16 @@ struct Gaps {
     const double doublings =
         doublings_beyond(slack * most, size) + doublings_beyond(slack * size, least);
     if (doublings == 0) return;
-    add(fmt::format("{} {} to {} a rank, not {}", fitted, format_bytes(least), format_bytes(most),
-                    format_bytes(size)),
+    const std::string sizes =
+        format_bytes(least) + (most > least ? " to " + format_bytes(most) : "");
+    add(fmt::format("{} {} a rank, not {}", fitted, sizes, format_bytes(size)),
         kExchangeDoubling * doublings);
   }
 };
 
 Gaps gaps_in(const Topology& topology, const Calibration& fit, const Extent& extent) {
   Gaps gaps;
+  if (extent.send) gaps.add("it was fitted on all-to-alls, and no send", kOtherMachine);
   // The runs on either side in rank count must both have such a size.
   std::int32_t below = 0;
   std::int32_t above = kMaxDevices + 1;
@@ -104,6 +106,7 @@ Gaps gaps_in(const Topology& topology, const Library& library, const Evidence& e
                          with_commas(extent.nodes)),
              kOtherMachine);
   }
+  if (extent.send && !evidence.sends) gaps.add(fitted + " all-to-alls, and no send", kOtherMachine);
   if (std::ranges::count(evidence.machines, topology.name) == 0) {
     gaps.add(
         fmt::format("{} {}, not on {}", fitted, joined(evidence.machines, ", "), topology.name),
@@ -237,7 +240,7 @@ Basis basis_of(const Topology& topology, const std::optional<Library>& library,
 }
 
 Extent ExchangePattern::extent() const {
-  Extent found{scope.ranks, bytes};
+  Extent found{.ranks = scope.ranks, .bytes = bytes, .send = send};
   for (const HopLoad& hop : legs.front().hops) {
     for (std::size_t t = 0; t < hop.busiest.size(); ++t) {
       if (hop.busiest[t].amount > 0) found.outermost = std::max(found.outermost, t + 1);

@@ -19,6 +19,7 @@ struct Extent {
   std::size_t outermost = 0;  ///< as `Topology::distance`
   bool rings = false;
   std::int32_t nodes = 0;  ///< of rings, if known
+  bool send = false;
 
   [[nodiscard]] Reach reach() const { return outermost > 1 ? Reach::network : Reach::node; }
 };
@@ -34,7 +35,8 @@ struct ExchangePattern {
   ExchangeScope scope;
   double bytes = 0;  ///< a rank
   std::vector<Leg> legs;
-  double skew = 1;  ///< the most that a device sends or receives, over the mean
+  double skew = 1;    ///< the most that a device sends or receives, over the mean
+  bool send = false;  ///< a ring of sends, and no all-to-all
 
   [[nodiscard]] Extent extent() const;
   [[nodiscard]] double seconds(const Topology& topology,

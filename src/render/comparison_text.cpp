@@ -43,6 +43,13 @@ std::vector<Row> labels_of(Runs runs) {
       return setting.codec.is_path ? std::filesystem::path(value).filename().string() : value;
     });
   }
+  // Libraries choose this, each in its own way.
+  const auto combine = [](const Summary& run) {
+    return shown_value(run.settings, "exchange.combine_precision");
+  };
+  const auto has = [&](const char* heading) { return std::ranges::count(rows[0], heading) > 0; };
+  if (has("exchange.library") && !has("exchange.combine_precision"))
+    add("exchange.combine_precision", combine);
   add("routing", [](const Summary& run) { return describe_source(run.settings); });
   add("ranks", ranks_text);
   if (std::set(rows.begin() + 1, rows.end()).size() < runs.size()) {

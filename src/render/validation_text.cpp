@@ -79,8 +79,10 @@ std::string unmeasured_text(const std::vector<Case>& cases) {
   constexpr std::size_t kMostShown = 20;
   std::vector<Row> rows = {{"line", "without a measurement", "predicted", "80% range"}};
   std::int64_t more = 0;
+  std::string_view wanted;
   for (const Case& one : cases) {
     if (one.skipped() || !std::isnan(one.row.seconds)) continue;
+    wanted = one.row.measured_in;
     if (rows.size() > kMostShown) {
       ++more;
       continue;
@@ -89,8 +91,9 @@ std::string unmeasured_text(const std::vector<Case>& cases) {
                     range_text(one.predicted, seconds)});
   }
   if (rows.size() == 1) return "";
-  return columns(rows, "rlr") +
-         (more > 0 ? fmt::format("  --json has {} more.\n", with_commas(more)) : "");
+  return fmt::format("{}  {}A measurement is read from {}.\n", columns(rows, "rlr"),
+                     more > 0 ? fmt::format("--json has {} more. ", with_commas(more)) : "",
+                     wanted);
 }
 
 Json json_of(const Case& one) {
@@ -128,8 +131,10 @@ std::string describe_validation(std::span<const ValidatedTable> tables) {
     for (const Case& one : cases) {
       if (one.skipped()) notes.add(one.row.where, "skipped: " + one.row.skipped);
     }
+    std::vector<std::string> lines = notes.lines();
+    if (const auto doubt = doubt_of_units(cases)) lines.push_back(*doubt);
     text += fmt::format("{}: {}\n{}{}{}\n", printable(name), counted(std::ssize(cases), "row"),
-                        errors_text(cases), unmeasured_text(cases), note_lines(notes.lines()));
+                        errors_text(cases), unmeasured_text(cases), note_lines(lines));
   }
   return text +
          "An error is the modelled time over the measured time, less one. The bias is their median "

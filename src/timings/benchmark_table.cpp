@@ -51,10 +51,10 @@ class RowReader {
   }
   [[nodiscard]] Precision precision(const char* name) const {
     std::vector<std::string> names = precision_names();
-    names.insert(names.end(), {"fp16", "nvfp4"});
+    const std::size_t own = names.size();
+    names.insert(names.end(), {"nvfp4", "fp16", "float16", "bfloat16"});
     const std::size_t found = choice(name, names);
-    if (names[found] == "fp16") return Precision::bf16;
-    return names[found] == "nvfp4" ? Precision::fp4 : Precision(found);
+    return found < own ? Precision(found) : found == own ? Precision::fp4 : Precision::bf16;
   }
   void check(bool holds, const std::string& fault) const {
     if (!holds) refuse("{}: {}", where_, fault);
@@ -174,6 +174,7 @@ void read_exchange(const RowReader& in, BenchmarkRow& row) {
   ExchangeBenchmark e = exchange_in(in, "dispatch_dtype", 256);
   if (e.library == "deepep" && in.choice("mode", {"normal", "low-latency"}) == 1)
     e.library += "-low-latency";
+  e.mode = folded(in.text("mode"));
   row.what = e;
   row.seconds = in.seconds("dispatch_seconds") + in.seconds("combine_seconds");
   for (const char* setup : {"dispatch_setup_seconds", "combine_setup_seconds"})
@@ -206,35 +207,44 @@ void read_collective(const RowReader& in, BenchmarkRow& row) {
 }
 
 struct TableKind {
-  /// The first tells this kind from those after it.
+  const char* mark;  ///< the column that tells this kind from those after it
   std::vector<std::string> columns;
   void (*read)(const RowReader&, BenchmarkRow&);
+  const char* measured_in = "seconds";
 };
 
 const std::vector<TableKind>& table_kinds() {
   static const std::vector<TableKind> all = {
-      {{"collective", "gpu", "gpus", "bytes_per_gpu"}, read_collective},
-      {{"link", "gpu", "library", "gpus", "tokens_per_gpu", "hidden", "top_k", "phase", "dtype"},
-       read_exchange_rate},
-      {{"tokens_per_gpu", "gpu", "library", "mode", "gpus", "hidden", "top_k", "dispatch_dtype"},
-       read_exchange},
-      {{"expert_hidden", "gpu", "dtype", "gated", "hidden", "experts", "top_k", "ep", "tp",
+      {"collective", {"gpu", "collective", "gpus", "bytes_per_gpu"}, read_collective},
+      {"link",
+       {"gpu", "library", "gpus", "tokens_per_gpu", "hidden", "top_k", "phase", "dtype", "link"},
+       read_exchange_rate,
+       "published_gb_per_s"},
+      {"tokens_per_gpu",
+       {"gpu", "library", "mode", "gpus", "tokens_per_gpu", "hidden", "top_k", "dispatch_dtype"},
+       read_exchange,
+       "dispatch_seconds and combine_seconds"},
+      {"expert_hidden",
+       {"gpu", "dtype", "gated", "hidden", "expert_hidden", "experts", "top_k", "ep", "tp",
         "tokens", "load"},
        read_experts},
-      {{"q_heads", "gpu", "phase", "kv_dtype", "kv_heads", "head_dim", "batch", "sequence_tokens"},
+      {"q_heads",
+       {"gpu", "phase", "kv_dtype", "q_heads", "kv_heads", "head_dim", "batch", "sequence_tokens"},
        read_grouped_query},
-      {{"sequence_tokens", "gpu", "phase", "kv_dtype", "heads", "batch"}, read_latent},
-      {{"m_per_group", "gpu", "dtype", "groups", "n", "k"}, read_grouped_gemm},
-      {{"k", "gpu", "dtype", "m", "n"}, read_gemm}};
+      {"sequence_tokens",
+       {"gpu", "phase", "kv_dtype", "heads", "batch", "sequence_tokens"},
+       read_latent},
+      {"m_per_group", {"gpu", "dtype", "groups", "m_per_group", "n", "k"}, read_grouped_gemm},
+      {"k", {"gpu", "dtype", "m", "n", "k"}, read_gemm}};
   return all;
 }
 
-/// Null unless the line is a header: it has a kind's first column and half of its others.
+/// Null unless the line is a header: it has a kind's mark and most of its columns.
 const TableKind* kind_of(const Columns& header) {
   for (const TableKind& kind : table_kinds()) {
     const auto present = std::ranges::count_if(
         kind.columns, [&](const std::string& name) { return header.has(name); });
-    if (header.has(kind.columns.front()) && 2 * present > std::ssize(kind.columns)) return &kind;
+    if (header.has(kind.mark) && 2 * present > std::ssize(kind.columns)) return &kind;
   }
   return nullptr;
 }
@@ -294,6 +304,7 @@ std::vector<BenchmarkRow> read_benchmark_table(const std::filesystem::path& file
     row.seconds = in.seconds("seconds");
     row.suspect =
         (in.has("suspect") && in.flag("suspect")) || folded(row.series).ends_with("-suspect");
+    row.measured_in = kind->measured_in;
     kind->read(in, row);
   });
   if (kind == nullptr) {

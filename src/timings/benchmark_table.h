@@ -46,6 +46,7 @@ struct ExchangeBenchmark {
   std::int32_t most_nodes = 0, sms = 0;  ///< 0 if not stated
   Precision precision = Precision::bf16;
   std::optional<Rate> rate = {};
+  std::string mode = {};
 };
 
 struct CollectiveBenchmark {
@@ -63,7 +64,8 @@ struct BenchmarkRow {
       what;
   double seconds = kNaN;  ///< measured
   bool suspect = false;
-  std::string skipped = {};  ///< why it is no measurement of what is modelled
+  std::string_view measured_in = {};  ///< the columns that give `seconds`
+  std::string skipped = {};           ///< why it is no measurement of what is modelled
 };
 
 /// Whether a file begins as one of these tables does.

@@ -215,8 +215,12 @@ Topology parse_topology(std::string_view text, const std::string& origin) {
   topology.device = read_device(device);
   topology.memory = quantity(device.require("memory", "memory = \"80 GiB\""), parse_bytes);
   if (const Node* kernels = root.find("kernels")) topology.device.own = read_kernel_fits(*kernels);
-  if (const Node* library = root.find("library"))
+  if (const Node* library = root.find("library")) {
+    if (library->text().ends_with(".toml"))
+      refuse("{} must be a shipped name; choose a file with exchange.library or --library",
+             library->subject());
     topology.library = shipped_name(*library, shipped_libraries());
+  }
 
   const Node& tiers = root.require("tier", "[[tier]], with name, shape, size and bandwidth");
   if (!tiers.is<Node::List>() || tiers.list().empty() || tiers.list().size() > kMaxTiers) {

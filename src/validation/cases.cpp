@@ -62,6 +62,20 @@ std::pair<int, std::string> Case::size_class() const {
   return size <= 1024 ? std::pair(1, "33 to 1,024 tokens") : std::pair(2, "over 1,024 tokens");
 }
 
+std::optional<std::string> doubt_of_units(std::span<const Case> cases) {
+  constexpr double kFarOff = 30;
+  std::vector<double> ratios;
+  for (const Case& one : cases) {
+    if (one.is_evidence()) ratios.push_back(one.row.seconds / one.predicted.value);
+  }
+  const double usual = quantile(ratios, 0.5);
+  if (!(usual > kFarOff || usual < 1 / kFarOff)) return std::nullopt;
+  return fmt::format(
+      "the measured times are about {:.0f} times as {} as the machine should take; check that they "
+      "are in seconds, and the topology's rates",
+      std::max(usual, 1 / usual), usual > 1 ? "long" : "short");
+}
+
 std::string topology_for_gpu(std::string_view gpu) {
   const std::string name = folded(gpu);
   for (const std::string& known : names_of(shipped_topologies())) {
@@ -91,8 +105,9 @@ Case CaseMaker::predict(BenchmarkRow row) {
   try {
     out.machine = machine_for(out.row.gpu);
     if (!out.machine) {
-      out.row.skipped = fmt::format("\"{}\" is no known GPU; name its machine with --topology",
-                                    abridged(out.row.gpu, 60));
+      out.row.skipped = fmt::format(
+          "\"{}\" is no known GPU, such as h100 or gb200; name its machine with --topology",
+          abridged(out.row.gpu, 60));
       return out;
     }
     std::visit([&](const auto& what) { fill(what, out); }, out.row.what);
@@ -128,9 +143,10 @@ void CaseMaker::fill(const AttentionBenchmark& b, Case& out) {
 
 void CaseMaker::fill(const ExchangeBenchmark& b, Case& out) {
   if (!library_ && std::ranges::count(names_of(shipped_libraries()), b.library) == 0) {
-    out.row.skipped =
-        fmt::format("\"{}\" is no shipped library; fit one, and name it with --library",
-                    abridged(b.library, 60));
+    out.row.skipped = fmt::format(
+        "\"{}\" is no shipped library; name one with --library, such as one that `calibrate "
+        "--library deepep` fits to such rows",
+        abridged(b.library, 60));
     return;
   }
   const auto allocation = allocation_of(b.job, out);
@@ -175,7 +191,8 @@ void CaseMaker::fill(const CollectiveBenchmark& b, Case& out) {
     out.predicted = Collectives(network, libraries.collectives).among(all, b.collective);
     out.model = RingCase{RingLoad(network, all), b.collective};
   } else {
-    Prediction found = Predictor(network, library_ ? libraries.exchange : libraries.collectives)
+    const bool chosen = library_ && b.collective == Collective::all_to_all;
+    Prediction found = Predictor(network, chosen ? libraries.exchange : libraries.collectives)
                            .among(all, b.collective);
     out.predicted = found.seconds;
     out.model = ExchangeCase{std::move(found.pattern)};

@@ -44,6 +44,9 @@ struct Case {
   [[nodiscard]] std::pair<int, std::string> size_class() const;
 };
 
+/// A warning, if the measurements are so far from the predictions that a unit is likely wrong.
+[[nodiscard]] std::optional<std::string> doubt_of_units(std::span<const Case> cases);
+
 /// The shipped topology that a table's `gpu` stands for, such as dgx-h100 for h100; or else empty.
 [[nodiscard]] std::string topology_for_gpu(std::string_view gpu);
 

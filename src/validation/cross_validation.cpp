@@ -32,6 +32,7 @@ double left_out_spread(const Points& points) {
   // No measurement repeats better than this.
   constexpr double kLeast = 0.02;
   constexpr double kUntested = 0.2;
+  constexpr std::size_t kFew = 10;
   std::vector<double> left_out, fitted;
   for (const FittedPoint* point : points) {
     left_out.push_back(point->left_out_error);
@@ -39,7 +40,7 @@ double left_out_spread(const Points& points) {
   }
   const double spread = spread_of(left_out);
   return std::isnan(spread) ? std::fmax(kUntested, 2 * spread_of(fitted))
-                            : std::max(kLeast, spread);
+                            : std::max(points.size() < kFew ? kUntested : kLeast, spread);
 }
 
 std::vector<FittedConstant> described(std::span<const Constant> constants,

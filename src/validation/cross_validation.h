@@ -37,7 +37,8 @@ using Points = std::vector<FittedPoint*>;
 /// The points that are not in `fold`.
 [[nodiscard]] Points without(const Points& points, const Points& fold);
 
-/// Holds 80% of the left-out errors. Without any, it is assumed from the fitted ones.
+/// Holds 80% of the left-out errors. Without any, it is assumed from the fitted ones, and a
+/// few that happen to be small do not make it narrow.
 [[nodiscard]] double left_out_spread(const Points& points);
 
 /// `standard_errors` are those of `fit_constants`.

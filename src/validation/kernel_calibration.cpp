@@ -43,7 +43,7 @@ KernelFit fitted_kernel(KernelKey key, const Points& points,
   if (found != nullptr)
     std::ranges::copy(described(constants, errors, name_of(key) + '.'), std::back_inserter(*found));
   for (const FittedPoint* point : points)
-    fit.longest = std::max(fit.longest, four_digits(point->measured->row.seconds));
+    fit.longest = std::max(fit.longest, four_digits(Seconds(point->measured->row.seconds)).count());
   return fit;
 }
 

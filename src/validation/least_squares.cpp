@@ -74,7 +74,9 @@ std::vector<double> fit_constants(std::span<const Constant> constants,
     // With nothing but the pull to hold it, the error is 1 / kPull.
     const bool untouched = errors[i] > 0.999 / kPull;
     if (constants[i].kind == Constant::Kind::share && !untouched) errors[i] *= 1 - value;
-    value = untouched && std::abs(x[i]) < 1e-6 ? fit.start[i] : four_digits(value);
+    value = untouched && std::abs(x[i]) < 1e-6          ? fit.start[i]
+            : constants[i].kind == Constant::Kind::time ? four_digits(Seconds(value)).count()
+                                                        : four_digits(value);
   }
   return errors;
 }

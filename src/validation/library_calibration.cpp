@@ -81,6 +81,7 @@ class LibraryFit {
         series.insert(point->measured->row.series);
         machines.insert(point->measured->machine->topology.name);
         nodes.insert(extent.nodes);
+        evidence.sends |= extent.send;
       }
       evidence.machines.assign(machines.begin(), machines.end());
       if (nodes.size() == 1 && *nodes.begin() > 1) evidence.nodes = *nodes.begin();

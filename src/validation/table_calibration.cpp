@@ -78,9 +78,11 @@ void make_points(CaseMaker maker, Rows rows, const CalibrationRequest& request,
     if (one.is_evidence()) {
       out.report.points.push_back({&one, held[i]});
     } else {
-      notes.add(one.row.where, "not fitted: " + (one.skipped()     ? one.row.skipped
-                                                 : one.row.suspect ? "it is marked as suspect"
-                                                                   : "it has no measured time"));
+      notes.add(one.row.where,
+                "not fitted: " + (one.skipped()     ? one.row.skipped
+                                  : one.row.suspect ? "it is marked as suspect"
+                                                    : fmt::format("it has no measured time in {}",
+                                                                  one.row.measured_in)));
     }
   }
   const std::vector<std::string> lines = notes.lines();
@@ -88,14 +90,15 @@ void make_points(CaseMaker maker, Rows rows, const CalibrationRequest& request,
   if (std::ranges::all_of(out.report.points, &FittedPoint::held_out))
     refuse("--hold-out names every series; leave some to fit");
   out.report.notes.insert(out.report.notes.end(), lines.begin(), lines.end());
+  if (const auto doubt = doubt_of_units(out.cases)) out.report.notes.push_back(*doubt);
 }
 
 void note_poor_fit(ConstantsReport& report) {
   std::vector<double> errors;
   for (const FittedPoint& point : report.points) errors.push_back(point.fitted_error);
-  if (error_at(errors, 0.5) > kPoorFit) {
+  if (error_at(errors, 0.5) > kPoorFit || error_at(errors, 0.9) > 1) {
     report.notes.emplace_back(
-        "the fit is poor; check that the times are in seconds, and the topology's rates");
+        "the fit is poor; check the topology's rates, and that all rows time the same software");
   }
 }
 
@@ -136,14 +139,21 @@ TableCalibration calibrate_library(const Library& start, const std::string& name
       rows,
       [](const BenchmarkRow& row) {
         const auto* exchange = std::get_if<ExchangeBenchmark>(&row.what);
-        return exchange != nullptr ? exchange->library : "nccl";
+        if (exchange == nullptr) return std::string("nccl");
+        // The modes of an unknown library may be different kernels, as DeepEP's are.
+        const bool known = std::ranges::count(names_of(shipped_libraries()), exchange->library) > 0;
+        return known || exchange->mode.empty() ? exchange->library
+                                               : exchange->library + ' ' + exchange->mode;
       },
-      [&](const std::string& library) { return library == folded(start.name); }, start.name,
-      out.report.notes);
+      [&](const std::string& library) {
+        return library == folded(start.name) || library.starts_with(folded(start.name) + ' ');
+      },
+      start.name, out.report.notes);
   if (topology) keep_own_machine(rows, *topology, out.report.notes);
   for (const BenchmarkRow& row : rows) {
     const auto* collective = std::get_if<CollectiveBenchmark>(&row.what);
-    if (collective != nullptr && uses_rings(collective->collective) && !start.collectives)
+    if (collective != nullptr && collective->collective != Collective::all_to_all &&
+        !start.collectives)
       refuse("{}: {} has no [collectives] to fit; start from --library nccl", row.where,
              start.name);
   }

@@ -122,6 +122,19 @@ def test_a_range_widens_with_the_distance_from_measurements(switchyard):
     assert general > fitted < huge
 
 
+@pytest.mark.parametrize("gpu", ["b200", "b300", "gb200", "gb300"])
+def test_fp4_experts_are_never_slower_than_fp8_by_block(switchyard, gpu):
+    fp8, fp4 = (
+        predicted(
+            switchyard,
+            EXPERTS,
+            [(gpu, dtype, 1, 7168, 2048, 256, 8, 32, 1, 8**n, "balanced") for n in range(7)],
+        )
+        for dtype in ("fp8-block", "fp4")
+    )
+    assert (np.array(fp4) < np.array(fp8)).all()
+
+
 def test_fp4_needs_a_machine_that_has_it_and_is_then_faster_and_less_sure(switchyard):
     rows = [(gpu, dtype, 4096, 8192, 8192) for gpu in ("h100", "gb200") for dtype in ("fp8", "fp4")]
     _, none, fp8, fp4 = validated(switchyard, GEMM, rows)

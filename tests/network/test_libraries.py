@@ -171,6 +171,41 @@ def test_groups_that_share_a_link_share_its_time(switchyard):
     assert_close(got, 10 + 4 * 30 * MB / (9 * GB) / US + 3 * 20, 1e-6)
 
 
+@pytest.mark.parametrize(("library", "start_up", "rate"), [(RINGS, 10 + 3, 50), (None, 2 * 2, 100)])
+def test_rings_use_every_link_of_a_full_mesh(switchyard, library, start_up, rate):
+    tiers = [tier(4, 100 * GB, latency=2 * US, shape="full-mesh")]
+    switchyard.write("ours.toml", library or "")
+    more = ["--library=ours.toml"] * bool(library)
+    got = predict(switchyard, tiers, 40 * MB, "--collective=all-gather", *more)
+    assert_close(got["seconds"], start_up * US + 30 * MB / 3 / (rate * GB), 1e-6)
+
+
+def test_a_short_last_node_is_named_as_the_limit_of_the_rings(switchyard):
+    words = ["predict", "--topology=dgx-h100", "--bytes-per-device=1GB", "--collective=all-reduce"]
+    assert "emptiest" not in switchyard(*words, "--devices=16").stdout
+    assert_says(switchyard(*words, "--devices=18").stdout, "2  as many as the emptiest node")
+
+
+def test_a_send_was_not_measured(switchyard):
+    exchange, send = (
+        predict(switchyard, "dgx-h100", GB, "--devices=2", "--collective", name)
+        for name in ("all-to-all", "send")
+    )
+    assert (exchange["basis"], send["basis"]) == ("calibrated", "extrapolated")
+    spreads = [log(got["high_seconds"] / got["seconds"]) for got in (exchange, send)]
+    assert spreads[1] >= np.hypot(spreads[0], 0.2)
+
+
+def test_a_sweep_over_libraries_shows_what_each_one_chose(switchyard):
+    experiment = switchyard.experiment({"model.precision": "fp8"})
+    text = switchyard(
+        "sweep", experiment, "-o", "all", "--vary=exchange.library=nccl,deepep"
+    ).stdout
+    assert ["deepep", "per-device", "hierarchical", "bf16"] in (
+        line.split()[:4] for line in text.splitlines()
+    )
+
+
 def test_a_small_all_reduce_takes_a_tree(switchyard):
     got = under(switchyard, RINGS, 16, "--collective=all-reduce")
     assert_close(got, 10 + 2 * (3 + 2 * 20), 1e-4)
@@ -280,7 +315,9 @@ def test_a_bad_library_is_refused(switchyard, text, words):
         (["--library=deep-ep"], ['did you mean "deepep"']),
         (["--devices=12", "--group-size=8"], ["do not fill 12 devices"]),
         (["--collective=all-reduce", "--solver=fluid"], ["all-to-all or a send"]),
-        (["--collective=all-reduce", "--sms=8"], ["--sms"]),
+        (["--collective=all-reduce", "--library=deepep", "--sms=8"], ["--sms"]),
+        (["--sms=8"], ["--sms", "such as deepep"]),
+        (["--library=deepep", "--sms=200"], ["--sms", "132"]),
     ],
 )
 def test_bad_options_are_refused(switchyard, options, words):

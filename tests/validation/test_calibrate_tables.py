@@ -98,8 +98,8 @@ def all_to_all(ranks, size):
     return 30 * US + (ranks - 4) * (size / ranks / (7 * GB) + 2 * US)
 
 
-def fit_library(switchyard, file, *more):
-    switchyard.write("start.toml", START)
+def fit_library(switchyard, file, *more, start=START):
+    switchyard.write("start.toml", start)
     words = ["--library=start.toml", "--topology", write_topology(switchyard, TIERS), file]
     return json.loads(switchyard("calibrate", *words, "-o", "ours.toml", "--json", *more).stdout)
 
@@ -124,6 +124,30 @@ def test_a_librarys_constants_are_recovered_and_predict_a_larger_job(switchyard,
     assert_says(got["basis_reason"], "ours was fitted across nodes on up to 32 ranks, not 64")
 
 
+def test_a_few_lucky_rows_give_no_narrow_range_and_measured_sends_count(switchyard):
+    rows = [("a", "x", "all_to_all", "", 4, 2**n, all_to_all(4, 2**n)) for n in range(10, 30)]
+    rows += [("a", "x", "all_to_all", "", 2, 2**n, all_to_all(2, 2**n)) for n in range(10, 30)]
+    rows += [("a", "x", "send", "", 2, 2**20, 12 * US + 2**20 / (60 * GB))]
+    # The start's own constants give this time exactly.
+    rows += [("a", "x", "all_to_all", "", 8, 8e6, 5 * US + 4 * (1e6 / (9 * GB) + US))]
+    fit_library(
+        switchyard, write_table(switchyard, COLLECTIVES, rows), start=START + "[collectives]"
+    )
+    fit = tomli.loads((switchyard.folder / "ours.toml").read_text())["calibration"]
+    assert (fit["network"]["spread"], fit["node"]["spread"]) == (0.2, 0.02)
+    got = predict(
+        switchyard, TIERS, 2**20, "--library=ours.toml", "--devices=2", "--collective=send"
+    )
+    assert got["basis"] == "calibrated"
+
+
+def test_times_in_milliseconds_are_pointed_out(switchyard):
+    assert not any("seconds" in note for note in fit_device(switchyard, gemms())["notes"])
+    notes = fit_device(switchyard, gemms(slower=lambda *shape: 1000))["notes"]
+    assert_says(" ".join(notes), "times as long", "in seconds")
+    assert_says(switchyard("validate", "table.csv", "--topology=ours.toml").stdout, "in seconds")
+
+
 def test_one_job_size_cannot_tell_a_floor_from_a_cost_a_message(switchyard):
     rows = [("a", "x", "all_to_all", "", 8, 2**n, all_to_all(8, 2**n)) for n in range(10, 30)]
     found = fit_library(switchyard, write_table(switchyard, COLLECTIVES, rows))["parameters"]
@@ -136,7 +160,13 @@ def test_one_job_size_cannot_tell_a_floor_from_a_cost_a_message(switchyard):
         (GEMM, ["h100,bf16,1,1,1,1e-5"], ["--library=nccl"], ["table.csv:2", "without --library"]),
         (COLLECTIVES, ["a,h100,all_reduce,1,8,8,1e-5"], [], ["table.csv:2", "--library nccl"]),
         (COLLECTIVES, ["a,h100,all_reduce,1,8,8,1e-5"], ["--library=deepep"], ["[collectives]"]),
-        (GEMM, ["h100,bf16,1,1,1,"], [], ["no row can be fitted", "no measured time"]),
+        (GEMM, ["h100,bf16,1,1,1,"], [], ["no row can be fitted", "no measured time in seconds"]),
+        (
+            EXCHANGE,
+            [f"a,h100,mine,{mode},1,8,8,8,1,8,,,fp8,1,1" for mode in ("push", "pull")],
+            ["--library=deepep"],
+            ["mine pull, mine push"],
+        ),
         (GEMM, ["x,bf16,1,1,1,1", "y,bf16,1,1,1,1"], ["--topology=h800"], ["x, y", "none of h800"]),
         (GEMM, ["h100,bf16,1,1,1,1"], ["--hold-out=table"], ["every series"]),
         (
