@@ -77,7 +77,7 @@ double KernelFit::seconds(const Work& work, Peaks peaks) const {
          key_time * work.serial_keys;
 }
 
-std::string name_of(KernelKey key) {
+std::string kernel_name(KernelKey key) {
   return kernel_names()[static_cast<int>(key.first)] + '.' +
          precision_names()[static_cast<int>(key.second)];
 }
@@ -103,8 +103,8 @@ KernelFits read_kernel_fits(const Node& kernels) {
 std::string to_toml(const KernelFits& fits) {
   std::string text;
   for (auto [key, fit] : fits) {
-    text += fmt::format("\n[kernels.{}]\n{}{}", name_of(key), to_toml(stored_constants(fit, key)),
-                        fit.spread == 0 ? "spread = 0\n" : "");
+    text += fmt::format("\n[kernels.{}]\n{}{}", kernel_name(key),
+                        to_toml(stored_constants(fit, key)), fit.spread == 0 ? "spread = 0\n" : "");
   }
   return text;
 }

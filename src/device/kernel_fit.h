@@ -36,7 +36,7 @@ using KernelKey = std::pair<Kernel, Precision>;
 using KernelFits = std::map<KernelKey, KernelFit>;
 
 /// "experts.bf16".
-[[nodiscard]] std::string name_of(KernelKey key);
+[[nodiscard]] std::string kernel_name(KernelKey key);
 /// The tables under `[kernels]`.
 [[nodiscard]] KernelFits read_kernel_fits(const Node& kernels);
 [[nodiscard]] std::string to_toml(const KernelFits& fits);

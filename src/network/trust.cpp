@@ -170,6 +170,7 @@ Spread calibrated_spread(Topology topology, const Calibration& fit, const Extent
     double latency, message_cost, ramp;
   };
   std::vector<Times> times;
+  times.reserve(topology.tiers.size());
   for (const Tier& tier : topology.tiers)
     times.push_back({tier.latency.count(), tier.message_cost.count(), tier.ramp.count()});
   std::vector<Constant> constants;

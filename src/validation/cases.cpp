@@ -24,7 +24,7 @@ void set_work(const Work& work, double size, std::string shape, Case& out) {
   }
   out.model = work;
   out.predicted = out.machine->kernels.time(work);
-  out.group = name_of({work.kernel, work.precision});
+  out.group = kernel_name({work.kernel, work.precision});
   out.shape = std::move(shape);
   out.size = size;
 }

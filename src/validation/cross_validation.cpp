@@ -7,7 +7,7 @@
 
 namespace switchyard {
 
-std::vector<Points> folds_of(const Points& points, bool by_machine) {
+std::vector<FittedPoints> folds_of(const FittedPoints& points, bool by_machine) {
   constexpr std::size_t kMostFolds = 24;
   const auto key_of = [&](const FittedPoint* point) {
     return by_machine ? point->measured->machine->topology.name : point->measured->shape;
@@ -16,19 +16,19 @@ std::vector<Points> folds_of(const Points& points, bool by_machine) {
   for (const FittedPoint* point : points) fold_of.emplace(key_of(point), 0);
   if (fold_of.size() < 2) return {};
   for (std::size_t next = 0; auto& [key, fold] : fold_of) fold = next++ % kMostFolds;
-  std::vector<Points> folds(std::min(fold_of.size(), kMostFolds));
+  std::vector<FittedPoints> folds(std::min(fold_of.size(), kMostFolds));
   for (FittedPoint* point : points) folds[fold_of.at(key_of(point))].push_back(point);
   return folds;
 }
 
-Points without(const Points& points, const Points& fold) {
+FittedPoints without(const FittedPoints& points, const FittedPoints& fold) {
   // All point into one list, and are in its order.
-  Points rest;
+  FittedPoints rest;
   std::ranges::set_difference(points, fold, std::back_inserter(rest));
   return rest;
 }
 
-double left_out_spread(const Points& points) {
+double left_out_spread(const FittedPoints& points) {
   // No measurement repeats better than this.
   constexpr double kLeast = 0.02;
   constexpr double kUntested = 0.2;

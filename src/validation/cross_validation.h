@@ -30,16 +30,17 @@ struct ConstantsReport {
   std::vector<std::string> notes;
 };
 
-using Points = std::vector<FittedPoint*>;
+using FittedPoints = std::vector<FittedPoint*>;
 
 /// Deals the points into folds, all of one shape into the same. None if there is only one shape.
-[[nodiscard]] std::vector<Points> folds_of(const Points& points, bool by_machine = false);
+[[nodiscard]] std::vector<FittedPoints> folds_of(const FittedPoints& points,
+                                                 bool by_machine = false);
 /// The points that are not in `fold`.
-[[nodiscard]] Points without(const Points& points, const Points& fold);
+[[nodiscard]] FittedPoints without(const FittedPoints& points, const FittedPoints& fold);
 
 /// Holds 80% of the left-out errors. Without any, it is assumed from the fitted ones, and a
 /// few that happen to be small do not make it narrow.
-[[nodiscard]] double left_out_spread(const Points& points);
+[[nodiscard]] double left_out_spread(const FittedPoints& points);
 
 /// `standard_errors` are those of `fit_constants`.
 [[nodiscard]] std::vector<FittedConstant> described(std::span<const Constant> constants,

@@ -26,7 +26,7 @@ double error_of(const KernelFit& fit, const FittedPoint* point, bool plain = fal
   return seconds_of(fit, point, plain) / point->measured->row.seconds - 1;
 }
 
-std::vector<double> fit_to(const Points& points, const KernelFit& fit,
+std::vector<double> fit_to(const FittedPoints& points, const KernelFit& fit,
                            std::span<const Constant> constants, bool plain) {
   check_interrupt();
   std::vector<double> measured;
@@ -35,19 +35,20 @@ std::vector<double> fit_to(const Points& points, const KernelFit& fit,
                        [&](std::size_t i) { return seconds_of(fit, points[i], plain); });
 }
 
-KernelFit fitted_kernel(KernelKey key, const Points& points,
+KernelFit fitted_kernel(KernelKey key, const FittedPoints& points,
                         std::vector<FittedConstant>* found = nullptr) {
   KernelFit fit = KernelFit::first_guess(key.first, key.second);
   const std::vector<Constant> constants = fit.constants(key.first, key.second);
   const std::vector<double> errors = fit_to(points, fit, constants, false);
   if (found != nullptr)
-    std::ranges::copy(described(constants, errors, name_of(key) + '.'), std::back_inserter(*found));
+    std::ranges::copy(described(constants, errors, kernel_name(key) + '.'),
+                      std::back_inserter(*found));
   for (const FittedPoint* point : points)
     fit.longest = std::max(fit.longest, four_digits(Seconds(point->measured->row.seconds)).count());
   return fit;
 }
 
-KernelFit fitted_roofline(const Points& points) {
+KernelFit fitted_roofline(const FittedPoints& points) {
   KernelFit fit{.floor = 1e-5, .compute_efficiency = 0.6, .memory_efficiency = 0.8};
   // A GEMM's first three constants are these.
   const std::vector<Constant> constants = fit.constants(Kernel::gemm, Precision::bf16);
@@ -56,7 +57,7 @@ KernelFit fitted_roofline(const Points& points) {
 }
 
 /// Predicts `unseen` from `seen`.
-void predict_unseen(KernelKey key, const Points& seen, const Points& unseen) {
+void predict_unseen(KernelKey key, const FittedPoints& seen, const FittedPoints& unseen) {
   const KernelFit fit = fitted_kernel(key, seen);
   const KernelFit baseline = fitted_roofline(seen);
   for (FittedPoint* point : unseen) {
@@ -65,7 +66,7 @@ void predict_unseen(KernelKey key, const Points& seen, const Points& unseen) {
   }
 }
 
-void hold_against(double spread, const Points& unseen) {
+void hold_against(double spread, const FittedPoints& unseen) {
   for (FittedPoint* point : unseen)
     point->in_range = std::abs(std::log1p(point->left_out_error)) <= spread;
 }
@@ -76,7 +77,7 @@ KernelFits calibrate_kernels(ConstantsReport& report, bool across_machines) {
   const CostRule usual;
   const KernelFit sheet{.compute_efficiency = usual.compute_efficiency,
                         .memory_efficiency = usual.memory_efficiency};
-  std::map<KernelKey, Points> seen, held_out;
+  std::map<KernelKey, FittedPoints> seen, held_out;
   for (FittedPoint& point : report.points) {
     const Work& work = work_in(&point);
     (point.held_out ? held_out : seen)[{work.kernel, work.precision}].push_back(&point);
@@ -88,9 +89,10 @@ KernelFits calibrate_kernels(ConstantsReport& report, bool across_machines) {
   for (const auto& [key, points] : seen) {
     KernelFit& fit = fits[key] = fitted_kernel(key, points, &report.constants);
     for (FittedPoint* point : points) point->fitted_error = error_of(fit, point);
-    const std::vector<Points> folds = folds_of(points, across_machines);
-    for (const Points& fold : folds) predict_unseen(key, without(points, fold), fold);
-    for (const Points& fold : folds) hold_against(left_out_spread(without(points, fold)), fold);
+    const std::vector<FittedPoints> folds = folds_of(points, across_machines);
+    for (const FittedPoints& fold : folds) predict_unseen(key, without(points, fold), fold);
+    for (const FittedPoints& fold : folds)
+      hold_against(left_out_spread(without(points, fold)), fold);
     fit.spread = left_out_spread(points);
     if (folds.empty()) untested.push_back(key);
     if (!held_out.contains(key)) continue;
@@ -104,7 +106,7 @@ KernelFits calibrate_kernels(ConstantsReport& report, bool across_machines) {
     }
     report.notes.push_back(
         fmt::format("{} was measured on one {} only, so nothing tests it, and its range is assumed",
-                    name_of(key), across_machines ? "machine" : "shape"));
+                    kernel_name(key), across_machines ? "machine" : "shape"));
   }
   return fits;
 }

@@ -18,8 +18,8 @@ Extent extent_in(const Case& measured) {
 }
 
 /// The points by the `Evidence` that they are.
-std::map<std::pair<bool, Reach>, Points> by_evidence(const Points& points) {
-  std::map<std::pair<bool, Reach>, Points> all;
+std::map<std::pair<bool, Reach>, FittedPoints> by_evidence(const FittedPoints& points) {
+  std::map<std::pair<bool, Reach>, FittedPoints> all;
   for (FittedPoint* point : points) {
     const Extent extent = extent_in(*point->measured);
     all[{extent.rings, extent.reach()}].push_back(point);
@@ -28,9 +28,9 @@ std::map<std::pair<bool, Reach>, Points> by_evidence(const Points& points) {
 }
 
 /// Of the large points or of the others; if those are few, of all.
-double spread_among(const Points& points, bool large) {
+double spread_among(const FittedPoints& points, bool large) {
   constexpr std::size_t kEnough = 20;
-  Points some = points;
+  FittedPoints some = points;
   std::erase_if(some, [&](const FittedPoint* point) {
     return (extent_in(*point->measured).bytes > kLargeBytes) != large;
   });
@@ -40,7 +40,7 @@ double spread_among(const Points& points, bool large) {
 /// A library whose constants are being moved.
 class LibraryFit {
  public:
-  LibraryFit(const Library& start, Points points)
+  LibraryFit(const Library& start, FittedPoints points)
       : library_(start), sms_(start.sms), points_(std::move(points)) {
     check_interrupt();
     std::vector<Constant> constants = library().constants();
@@ -120,20 +120,20 @@ class LibraryFit {
 
   std::optional<Library> library_;  ///< in the form that the cost model takes
   std::int32_t sms_;
-  Points points_;
+  FittedPoints points_;
 };
 
 }  // namespace
 
 Library calibrate_library(const Library& start, ConstantsReport& report) {
-  Points seen, held_out;
+  FittedPoints seen, held_out;
   for (FittedPoint& point : report.points) (point.held_out ? held_out : seen).push_back(&point);
 
   LibraryFit all(start, seen);
   for (FittedPoint* point : seen) point->fitted_error = all.error(point);
-  const std::vector<Points> folds = folds_of(seen);
+  const std::vector<FittedPoints> folds = folds_of(seen);
   std::vector<LibraryFit> trials;
-  for (const Points& fold : folds) {
+  for (const FittedPoints& fold : folds) {
     LibraryFit& trial = trials.emplace_back(start, without(seen, fold));
     for (FittedPoint* point : fold) point->left_out_error = trial.error(point);
   }

@@ -95,6 +95,7 @@ void make_points(CaseMaker maker, Rows rows, const CalibrationRequest& request,
 
 void note_poor_fit(ConstantsReport& report) {
   std::vector<double> errors;
+  errors.reserve(report.points.size());
   for (const FittedPoint& point : report.points) errors.push_back(point.fitted_error);
   if (error_at(errors, 0.5) > kPoorFit || error_at(errors, 0.9) > 1) {
     report.notes.emplace_back(
