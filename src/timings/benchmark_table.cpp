@@ -210,7 +210,7 @@ struct TableKind {
   const char* mark;  ///< the column that tells this kind from those after it
   std::vector<std::string> columns;
   void (*read)(const RowReader&, BenchmarkRow&);
-  const char* measured_in = "seconds";
+  const char* measured_in = "the column seconds";
 };
 
 const std::vector<TableKind>& table_kinds() {
@@ -219,11 +219,11 @@ const std::vector<TableKind>& table_kinds() {
       {"link",
        {"gpu", "library", "gpus", "tokens_per_gpu", "hidden", "top_k", "phase", "dtype", "link"},
        read_exchange_rate,
-       "published_gb_per_s"},
+       "the column published_gb_per_s"},
       {"tokens_per_gpu",
        {"gpu", "library", "mode", "gpus", "tokens_per_gpu", "hidden", "top_k", "dispatch_dtype"},
        read_exchange,
-       "dispatch_seconds and combine_seconds"},
+       "the columns dispatch_seconds and combine_seconds"},
       {"expert_hidden",
        {"gpu", "dtype", "gated", "hidden", "expert_hidden", "experts", "top_k", "ep", "tp",
         "tokens", "load"},

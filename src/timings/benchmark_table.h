@@ -64,7 +64,7 @@ struct BenchmarkRow {
       what;
   double seconds = kNaN;  ///< measured
   bool suspect = false;
-  std::string_view measured_in = {};  ///< the columns that give `seconds`
+  std::string_view measured_in = {};  ///< in words, the columns that give `seconds`
   std::string skipped = {};           ///< why it is no measurement of what is modelled
 };
 

@@ -160,7 +160,7 @@ def test_one_job_size_cannot_tell_a_floor_from_a_cost_a_message(switchyard):
         (GEMM, ["h100,bf16,1,1,1,1e-5"], ["--library=nccl"], ["table.csv:2", "without --library"]),
         (COLLECTIVES, ["a,h100,all_reduce,1,8,8,1e-5"], [], ["table.csv:2", "--library nccl"]),
         (COLLECTIVES, ["a,h100,all_reduce,1,8,8,1e-5"], ["--library=deepep"], ["[collectives]"]),
-        (GEMM, ["h100,bf16,1,1,1,"], [], ["no row can be fitted", "no measured time in seconds"]),
+        (GEMM, ["h100,bf16,1,1,1,"], [], ["no row can be fitted", "the column seconds"]),
         (
             EXCHANGE,
             [f"a,h100,mine,{mode},1,8,8,8,1,8,,,fp8,1,1" for mode in ("push", "pull")],
