@@ -54,5 +54,7 @@ foreach(ranks 2 3 4)
   switchyard_add_test(ranks_${ranks} ${MPIEXEC_EXECUTABLE} -n ${ranks} --oversubscribe
     --bind-to none --mca mpi_yield_when_idle 1 $<TARGET_FILE:rank_tests>)
 endforeach()
+# An MPI job that ends removes the folder that it shares with others, even while one is starting.
+set_tests_properties(ranks_1 ranks_2 ranks_3 ranks_4 PROPERTIES RESOURCE_LOCK mpi)
 
 add_subdirectory(fuzz)

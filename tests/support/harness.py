@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,7 +20,10 @@ TIMEOUT = 120  # seconds; only a hang comes near it
 # Tests start more ranks than a small machine has cores, so a rank that waits must not spin.
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 MPIRUN += ["--mca", "mpi_yield_when_idle", "1"]
+# An mpirun that ends removes the folder that it shares with others, even while one is starting.
+MPI_FOLDER = tempfile.TemporaryDirectory(prefix="mpi", ignore_cleanup_errors=True)
 ENVIRONMENT = os.environ | {
+    "OMPI_MCA_orte_tmpdir_base": MPI_FOLDER.name,
     "SWITCHYARD_PYTHON": sys.executable,
     "OMP_WAIT_POLICY": "passive",
     # Open MPI otherwise probes for network cards, and waits a second after a rank fails.
