@@ -6,7 +6,7 @@ import json
 import platform
 import re
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +56,14 @@ def keep_freed_memory() -> None:
     libc.mallopt(trim_threshold, -1)
 
 
-def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown, a row at a time."""
-    print(f"| {' | '.join(heading)} |\n{'|---' * len(heading)}|")
+def markdown(heading: Sequence[object], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    yield f"| {' | '.join(map(str, heading))} |\n{'|---' * len(heading)}|\n"
     for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        yield f"| {' | '.join(map(str, row))} |\n"
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A row at a time."""
+    for line in markdown(heading, rows):
+        print(line, end="", flush=True)
     print()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import papers
-from driving import json_of, output_of, parser_for, write_topology
+from driving import json_of, markdown, output_of, parser_for, write_topology
 from fit import CHECKOUT, DEVICES, STARTS, Fits
 
 Row = list[object]
@@ -197,10 +197,9 @@ def tables(fits: Fits) -> dict[str, Callable[[], Iterable[Row]]]:
     }
 
 
-def markdown(rows: Iterable[Row]) -> str:
+def table_text(rows: Iterable[Row]) -> str:
     heading, *rest = rows
-    lines = [f"| {' | '.join(map(str, row))} |\n" for row in (heading, *rest)]
-    return "".join([lines[0], "|---" * len(heading) + "|\n", *lines[1:]])
+    return "".join(markdown(heading, rest))
 
 
 def main() -> None:
@@ -211,7 +210,7 @@ def main() -> None:
         made = tables(Fits(options.program, options.data, Path(folder)))
         text = re.sub(
             r"(<!-- table: (.+) -->\n)(\|.*\n)*",
-            lambda found: found[1] + markdown(made[found[2]]()),
+            lambda found: found[1] + table_text(made[found[2]]()),
             PAGE.read_text(),
         )
     PAGE.write_text(text)

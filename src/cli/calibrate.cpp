@@ -230,7 +230,9 @@ Fitted fit_constants_of(const Options& options, std::span<const std::string> tab
       refuse("{} is no table like {}, and one command fits one thing; calibrate them in turn",
              logs.front(), tables.front());
     }
-    const Topology machine = load_topology(options.required("topology", "dgx-h100"));
+    // Without one, `required` refuses.
+    const Topology machine =
+        topology ? *topology : load_topology(options.required("topology", "dgx-h100"));
     FileNotes on_files;
     std::vector<Measurement> points = measurements_of(options, logs, machine, on_files);
     notes = on_files.lines();

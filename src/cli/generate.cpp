@@ -44,8 +44,7 @@ Sampling sampling_of(const Options& options) {
   const bool limited = options.has("top-k") || options.has("top-p");
   const Sampling sampling{
       options.value("temperature", limited ? "1" : "0").number(0, 1e6),
-      options.has("top-k") ? options.value("top-k", "").integer(1, 1 << 24) : 0,
-      options.value("top-p", "1").number(0, 1),
+      options.count("top-k", 1 << 24), options.value("top-p", "1").number(0, 1),
       static_cast<std::uint64_t>(
           options.value("seed", "0").integer(0, std::numeric_limits<std::int64_t>::max()))};
   options.only_with({"seed"}, limited || options.has("temperature"), "--temperature");

@@ -70,18 +70,15 @@ GivenFields given_fields(const Options& options) {
 }
 
 ImportRequest request_of(const Options& options) {
-  const auto count = [&](const char* name, std::int64_t most) {
-    return options.has(name) ? options.value(name, "").integer(1, most) : 0;
-  };
   ImportRequest request{options.operands(1, SIZE_MAX), options.required("output", "trace.h5"),
                         options.has("force")};
   if (options.has("as")) request.kind = FileKind(options.value("as", "").choice(kFileKindNames));
 
   request.config = options.text("config");
-  request.experts = count("experts", kMaxExperts);
-  request.top_k = count("top-k", kMaxTopK);
-  request.document_tokens = count("document-tokens", std::int64_t{1} << 40);
-  request.layers = count("layers", 4096);
+  request.experts = options.count("experts", kMaxExperts);
+  request.top_k = options.count("top-k", kMaxTopK);
+  request.document_tokens = options.count("document-tokens", std::int64_t{1} << 40);
+  request.layers = options.count("layers", 4096);
   request.skip_warmup = options.has("skip-warmup");
   request.skip_repeats = options.has("skip-repeats");
   request.fields = given_fields(options);
@@ -92,7 +89,7 @@ ImportRequest request_of(const Options& options) {
         options.value("each", "").choice(std::vector<std::string>{"document", "layer"}));
   }
 
-  request.devices = static_cast<std::int32_t>(count("devices", 1 << 20));
+  request.devices = static_cast<std::int32_t>(options.count("devices", 1 << 20));
   if (options.has("dense-layers")) {
     request.dense_layers = folded(options.text("dense-layers")) == "none"
                                ? std::vector<std::int64_t>()
@@ -101,8 +98,8 @@ ImportRequest request_of(const Options& options) {
 
   request.like = options.text("like");
   request.topology = options.text("topology");
-  request.per_node = static_cast<std::int32_t>(count("per-node", 1024));
-  request.links = static_cast<std::int32_t>(count("links", 1024));
+  request.per_node = static_cast<std::int32_t>(options.count("per-node", 1024));
+  request.links = static_cast<std::int32_t>(options.count("links", 1024));
   if (options.has("bandwidth"))
     request.bandwidth = parse_bandwidth(options.text("bandwidth"), "--bandwidth");
   if (options.has("oversubscription"))

@@ -138,9 +138,7 @@ std::vector<std::int64_t> Options::numbers(const std::string& name) const {
   return {all.begin(), all.end()};
 }
 
-std::int32_t Options::threads() const {
-  return has("threads") ? static_cast<std::int32_t>(value("threads", "").integer(1, 1024)) : 0;
-}
+std::int32_t Options::threads() const { return count("threads", 1024); }
 
 void Options::exclude(const std::string& a, const std::string& b) const {
   if (has(a) && has(b)) refuse("{}: --{} and --{} exclude each other; give one", command_, a, b);

@@ -48,6 +48,11 @@ class Options {
   /// For `integer` and `number`, which check its range.
   [[nodiscard]] Node value(const std::string& name, const std::string& fallback) const;
   [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
+  /// A whole number from 1 to `most`; `otherwise` if it is not given.
+  template <class Int>
+  [[nodiscard]] Int count(const std::string& name, Int most, Int otherwise = 0) const {
+    return has(name) ? static_cast<Int>(value(name, "").integer(1, most)) : otherwise;
+  }
   /// What `load` makes of its value; none if it is not given.
   template <class T>
   [[nodiscard]] std::optional<T> loaded(const std::string& name,

@@ -172,8 +172,7 @@ int place(Arguments arguments) {
   const std::string output = options.required("output", "placement.json");
   check_output(output, options.has("force"));
   const std::int32_t all = load_topology(topology).devices();
-  if (options.has("devices"))
-    request.devices = static_cast<std::int32_t>(options.value("devices", "").integer(1, all));
+  if (options.has("devices")) request.devices = options.count("devices", all);
   request.unresolved.set("topology=" + Node{topology}.toml());
   for (const std::string& assignment : options.all("set")) request.unresolved.set(assignment);
   if (options.has("replica"))

@@ -138,15 +138,9 @@ std::string as_text(const Forecast& f) {
                      columns(figures, "lrl"), by_tier, f.basis.kind, printable(f.basis.reason));
 }
 
-std::int32_t count_of(const Options& options, const char* name, std::int32_t most,
-                      std::int32_t otherwise = 0) {
-  return options.has(name) ? static_cast<std::int32_t>(options.value(name, "").integer(1, most))
-                           : otherwise;
-}
-
 std::vector<Communicator> groups_of(const Options& options, std::int32_t devices) {
-  const std::int32_t stride = count_of(options, "stride", devices, 1);
-  const std::int32_t size = count_of(options, "group-size", devices, devices / stride);
+  const std::int32_t stride = options.count("stride", devices, 1);
+  const std::int32_t size = options.count("group-size", devices, devices / stride);
   if (devices % (std::int64_t{size} * stride) != 0) {
     refuse(
         "switchyard predict: groups of {} with a stride of {} do not fill {}; their product must "
@@ -165,8 +159,7 @@ std::optional<Library> library_for(const Options& options, const Topology& topol
   options.only_with({"sms"}, limited && collective == Collective::all_to_all,
                     "the all-to-all of a library with an sm_bandwidth, such as deepep");
   if (all.exchange)
-    all.exchange->sms =
-        count_of(options, "sms", topology.device.multiprocessors, all.exchange->sms);
+    all.exchange->sms = options.count("sms", topology.device.multiprocessors, all.exchange->sms);
   return collective == Collective::all_to_all ? all.exchange : all.collectives;
 }
 
@@ -194,8 +187,7 @@ int predict(Arguments arguments) {
   const std::optional<Library> library = library_for(options, topology, collective);
 
   Allocation allocation{
-      count_of(options, "devices", topology.devices()),
-      count_of(options, "per-node", topology.node_size()),
+      options.count("devices", topology.devices()), options.count("per-node", topology.node_size()),
       static_cast<std::uint64_t>(options.value("seed", "0").integer(0, INT64_MAX))};
   ByteMatrix matrix;
   if (options.has("matrix")) {

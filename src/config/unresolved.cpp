@@ -95,17 +95,12 @@ bool reshapes(const std::string& key) {
   return shapes_the_model(key) || is_among(kSources, key);
 }
 
-Input library_input(const std::string& name) {
-  if (names_a_file(name)) return {name};
-  const auto all = shipped_libraries();
-  // A result keeps a copy of it, since a later release may fit it anew.
-  return {name, std::make_shared<const std::string>(
-                    all[find_name(name, names_of(all), "--library", "library")].text)};
-}
-
 Input input_named(const std::string& key, const std::string& value) {
-  if (key == "exchange.library") return library_input(value);
-  return key == "routing.trace" ? trace_input(value) : Input{value};
+  if (key == "routing.trace") return trace_input(value);
+  if (key != "exchange.library" || names_a_file(value)) return {value};
+  // A result keeps a copy of a shipped library, since a later release may fit it anew.
+  return {value, std::make_shared<const std::string>(
+                     shipped_text(shipped_libraries(), value, "--library", "library"))};
 }
 
 bool names_a_file(const std::string& name) {

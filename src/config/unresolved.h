@@ -128,8 +128,6 @@ inline const std::map<std::string, std::string> kInputNames = {
 /// The same as a user types it, where a name that is not shipped may be a file in `folder`.
 [[nodiscard]] bool names_a_file(const std::string& name, const std::filesystem::path& folder,
                                 std::span<const ShippedFile> shipped);
-/// The shipped library, or the file, that `name` stands for.
-[[nodiscard]] Input library_input(const std::string& name);
 
 /// Whether a key, by its released name, can change the shape of the model.
 [[nodiscard]] bool reshapes(const std::string& key);

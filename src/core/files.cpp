@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/ledger.h"
+#include "core/text.h"
 #include "core/units.h"
 
 namespace switchyard {
@@ -81,6 +82,11 @@ std::vector<std::string> names_of(std::span<const ShippedFile> files) {
   std::vector<std::string> names;
   for (const ShippedFile& file : files) names.emplace_back(file.name);
   return names;
+}
+
+std::string_view shipped_text(std::span<const ShippedFile> files, std::string_view name,
+                              std::string_view where, std::string_view what) {
+  return files[find_name(name, names_of(files), where, what)].text;
 }
 
 }  // namespace switchyard

@@ -38,5 +38,9 @@ struct ShippedFile {
 };
 
 [[nodiscard]] std::vector<std::string> names_of(std::span<const ShippedFile> files);
+/// Refuses an unknown name, as `find_name` does.
+[[nodiscard]] std::string_view shipped_text(std::span<const ShippedFile> files,
+                                            std::string_view name, std::string_view where,
+                                            std::string_view what);
 
 }  // namespace switchyard

@@ -78,7 +78,7 @@ class FullModel {
   ActivationCount activations_;
   double moe_layers_, logits_;
   // Of all that is outside the MoE layers.
-  double forward_seconds_ = 0;
+  double forward_seconds_ = 0;  ///< summed in the order that stored results have, unlike `forward_`
   ErrorBudget forward_;
   Estimate all_reduce_;
 };

@@ -213,9 +213,8 @@ LayerCost LayerCoster::cost(Pass pass, const Placement& placement, LayerTraffic&
   }
   if (!slowdowns.empty() || !degraded.empty()) keep(Part::stragglers, so_far);
 
-  const Topology& topology = network_.topology();
-  cost.budget[ErrorSource::exchange] = {pattern.seconds(topology, spec_.libraries.exchange),
-                                        spread_of(topology, spec_.libraries.exchange, pattern)};
+  cost.budget[ErrorSource::exchange] =
+      pattern.estimate(network_.topology(), spec_.libraries.exchange);
   cost.budget[ErrorSource::collectives] = so_far.extras.gradient_all_reduce;
 
   const auto longest = std::ranges::max_element(

@@ -24,11 +24,6 @@
 namespace switchyard {
 namespace {
 
-std::string_view shipped_text(std::span<const ShippedFile> files, std::string_view name,
-                              std::string_view where, std::string_view what) {
-  return files[find_name(name, names_of(files), where, what)].text;
-}
-
 Scores scores_of(const Settings& s, const std::optional<Trace>& trace) {
   if (s.routing.source == SourceName::gate || (trace && trace->shape().kind == TraceKind::logits))
     return Scores::all;

@@ -349,9 +349,8 @@ Fit Calibrator::fit(std::span<const Measurement> points) {
     for (std::size_t k = 0; k < kFitParameterNames.size(); ++k) {
       const Finding finding = fit.findings.emplace_back(search.finding({t, FitParameter(k)}));
       if (const double value = value_of(search.tiers()[t], FitParameter(k)); finding.fitted) {
-        const bool share = FitParameter(k) == FitParameter::efficiency;
         set(tier, FitParameter(k),
-            share ? four_digits(value) : four_digits(Seconds(value)).count());
+            is_share(FitParameter(k)) ? four_digits(value) : four_digits(Seconds(value)).count());
       }
       if (!finding.determined) {
         record.undetermined.push_back(fmt::format("{}.{}", tier.name, kFitParameterNames[k]));

@@ -16,21 +16,6 @@ namespace {
 
 constexpr std::size_t kFewPoints = 8;
 
-std::vector<std::string> series_in(const std::vector<Measurement>& points) {
-  std::vector<std::string> series(points.size());
-  std::ranges::transform(points, series.begin(), &Measurement::series);
-  return series;
-}
-
-std::vector<Measurement> those(const std::vector<Measurement>& points,
-                               const std::vector<bool>& marks, bool marked) {
-  std::vector<Measurement> some;
-  for (std::size_t i = 0; i < points.size(); ++i) {
-    if (marks[i] == marked) some.push_back(points[i]);
-  }
-  return some;
-}
-
 std::vector<std::string> notes_on(const CalibrationReport& report, const Topology& machine) {
   std::vector<std::string> notes;
   for (std::size_t t = 0; t < machine.tiers.size(); ++t) {
@@ -80,8 +65,7 @@ std::vector<bool> named_by(const std::vector<std::string>& patterns, const char*
 CalibrationReport calibrate_topology(const Topology& given, std::vector<Measurement> points,
                                      const CalibrationRequest& request) {
   const Topology machine = with_library_folded_in(given);
-  if (!request.series.empty())
-    points = those(points, named_by(request.series, "--series", series_in(points)), true);
+  keep_series(points, request);
   std::erase_if(points, [](const Measurement& point) { return point.ranks == 1; });
   if (points.empty())
     refuse("every measurement has one rank, which uses no link; measure on several");

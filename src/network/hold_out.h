@@ -2,6 +2,8 @@
 
 // A fit, and how well it predicts measurements that it has not seen.
 
+#include <algorithm>
+
 #include "network/calibration.h"
 
 namespace switchyard {
@@ -15,9 +17,34 @@ struct CalibrationRequest {
 /// A median error above this gets a note.
 inline constexpr double kPoorFit = 0.15;
 
+/// Of measurements, or of a table's rows.
+template <class Point>
+[[nodiscard]] std::vector<std::string> series_in(const std::vector<Point>& points) {
+  std::vector<std::string> series(points.size());
+  std::ranges::transform(points, series.begin(), &Point::series);
+  return series;
+}
+
+template <class Point>
+[[nodiscard]] std::vector<Point> those(const std::vector<Point>& points,
+                                       const std::vector<bool>& marks, bool marked) {
+  std::vector<Point> some;
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    if (marks[i] == marked) some.push_back(points[i]);
+  }
+  return some;
+}
+
 /// For each of `series`, whether a pattern names it. Refuses a pattern of `flag` that names none.
 [[nodiscard]] std::vector<bool> named_by(const std::vector<std::string>& patterns, const char* flag,
                                          const std::vector<std::string>& series);
+
+/// Leaves those that `request.series` names, if it names any.
+template <class Point>
+void keep_series(std::vector<Point>& points, const CalibrationRequest& request) {
+  if (!request.series.empty())
+    points = those(points, named_by(request.series, "--series", series_in(points)), true);
+}
 
 /// Errors are modelled over measured time, less one.
 struct CalibrationReport {

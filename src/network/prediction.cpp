@@ -75,11 +75,12 @@ std::vector<Predictor::Hop> Predictor::laid(std::span<FlowSet> hops) const {
 void Predictor::time(std::span<const Hop> hops, double unit_bytes, std::int32_t ranks,
                      Prediction& out) const {
   const Reach reach = outermost_of(out.tier_bytes) > 1 ? Reach::network : Reach::node;
-  out.pattern = {{reach, ranks}, out.size, {{{}, {unit_bytes}}}};
+  out.pattern.scope = {reach, ranks};
+  out.pattern.bytes = out.size;
   if (const double all = std::accumulate(out.tier_bytes.begin(), out.tier_bytes.end(), 0.0);
       all > 0)
     out.pattern.skew = out.size * network_.devices() / all;
-  Leg& leg = out.pattern.legs.front();
+  Leg& leg = out.pattern.legs.emplace_back(Leg{{}, {unit_bytes}});
   const ExchangeCost cost(network_.topology(), library_, out.pattern.scope);
   HopTime all;
   for (const Hop& hop : hops) {
@@ -101,13 +102,14 @@ void Predictor::time(std::span<const Hop> hops, double unit_bytes, std::int32_t 
     all = cost.joined(all, own);
   }
   out.latency = all.start_up;
-  out.seconds = {all.seconds(), spread_of(network_.topology(), library_, out.pattern)};
+  out.seconds = {all.seconds(), out.pattern.estimate(network_.topology(), library_).spread};
 }
 
-Prediction Predictor::flows(std::span<const Flow> flows, double unit_bytes,
-                            std::int32_t ranks) const {
+Prediction Predictor::flows(std::span<const Flow> flows, double unit_bytes, std::int32_t ranks,
+                            bool send) const {
   if (solver_.model == NetworkModel::fluid) check_fluid_flows(static_cast<double>(flows.size()));
   Prediction out;
+  out.pattern.send = send;
   out.tier_bytes.resize(network_.topology().tiers.size() + 1);
   for (const Flow& flow : flows) {
     out.tier_bytes[network_.distance(flow.from, flow.to)] +=
@@ -181,11 +183,7 @@ Prediction Predictor::among(std::span<const Communicator> groups, Collective col
         all.push_back({group.members[i], group.members[(i + ahead) % ranks], 1});
     }
   }
-  if (!send) return flows(all, bytes / ranks, ranks);
-  Prediction out = flows(all, bytes, std::min(ranks, 2));
-  out.pattern.send = true;
-  out.seconds.spread = spread_of(network_.topology(), library_, out.pattern);
-  return out;
+  return send ? flows(all, bytes, std::min(ranks, 2), true) : flows(all, bytes / ranks, ranks);
 }
 
 }  // namespace switchyard

@@ -30,9 +30,10 @@ class Predictor {
   Predictor(const Network& network, std::optional<Library> library, Solver solver = {})
       : network_(network), library_(std::move(library)), solver_(solver) {}
 
-  /// The flows' amounts are in units of `unit_bytes`. `ranks` exchange with each other.
-  [[nodiscard]] Prediction flows(std::span<const Flow> flows, double unit_bytes,
-                                 std::int32_t ranks) const;
+  /// The flows' amounts are in units of `unit_bytes`. `ranks` exchange with each other; `send` is
+  /// as in `ExchangePattern`.
+  [[nodiscard]] Prediction flows(std::span<const Flow> flows, double unit_bytes, std::int32_t ranks,
+                                 bool send = false) const;
   /// Each device sends an equal part of `size` to each device, itself included.
   [[nodiscard]] Prediction even(Bytes size) const;
   /// In each group at once: an even all-to-all, or a send from each member to the next.

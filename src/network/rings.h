@@ -37,7 +37,6 @@ struct RingLoad {
   RingLoad(const Network& network, std::span<const Communicator> communicators,
            std::span<const DegradedLink> degraded = {});
 
-  [[nodiscard]] Reach reach() const { return nodes > 1 ? Reach::network : Reach::node; }
   [[nodiscard]] double seconds(const Topology& topology, const RingCosts& costs,
                                Collective collective) const;
 
@@ -45,8 +44,8 @@ struct RingLoad {
   // The most of any communicator.
   std::int32_t members = 1, nodes = 1, in_a_node = 1;
   double bytes = 0;
-  std::int32_t rings =
-      kMaxDevices;  ///< the fewest of any communicator: its emptiest node's members
+  /// The fewest of any communicator: its emptiest node's members.
+  std::int32_t rings = kMaxDevices;
 };
 
 }  // namespace switchyard

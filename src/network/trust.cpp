@@ -258,24 +258,23 @@ double ExchangePattern::seconds(const Topology& topology,
   return sum;
 }
 
+Estimate ExchangePattern::estimate(const Topology& topology,
+                                   const std::optional<Library>& library) const {
+  const double time = seconds(topology, library);
+  if (time == 0) return {};
+  const Spread if_even = !library && topology.calibration
+                             ? calibrated_spread(topology, *topology.calibration, extent(), *this)
+                             : library_spread(topology, library, extent(), time,
+                                              std::bind_front(&ExchangePattern::seconds, this));
+  // Only even exchanges were measured, and a hot link may lose more to congestion.
+  constexpr double kStillEven = 1.25;
+  return {time, if_even.with(Spread{0, kExchangeDoubling * doublings_beyond(kStillEven, skew)})};
+}
+
 Extent extent_of(const RingLoad& load) {
   std::vector<double> tier_bytes = {0};
   tier_bytes.insert(tier_bytes.end(), load.busiest.begin(), load.busiest.end());
   return {load.members, load.bytes, outermost_of(tier_bytes), true, load.nodes};
-}
-
-Spread spread_of(const Topology& topology, const std::optional<Library>& library,
-                 const ExchangePattern& pattern) {
-  const double seconds = pattern.seconds(topology, library);
-  if (seconds == 0) return {};
-  const Spread if_even =
-      !library && topology.calibration
-          ? calibrated_spread(topology, *topology.calibration, pattern.extent(), pattern)
-          : library_spread(topology, library, pattern.extent(), seconds,
-                           std::bind_front(&ExchangePattern::seconds, &pattern));
-  // Only even exchanges were measured, and a hot link may lose more to congestion.
-  constexpr double kStillEven = 1.25;
-  return if_even.with(Spread{0, kExchangeDoubling * doublings_beyond(kStillEven, pattern.skew)});
 }
 
 Spread spread_of(const Topology& topology, const std::optional<Library>& library,

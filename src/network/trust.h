@@ -41,12 +41,13 @@ struct ExchangePattern {
   [[nodiscard]] Extent extent() const;
   [[nodiscard]] double seconds(const Topology& topology,
                                const std::optional<Library>& library) const;
+  /// The same, with its range.
+  [[nodiscard]] Estimate estimate(const Topology& topology,
+                                  const std::optional<Library>& library) const;
 };
 
 [[nodiscard]] Extent extent_of(const RingLoad& load);
 
-[[nodiscard]] Spread spread_of(const Topology& topology, const std::optional<Library>& library,
-                               const ExchangePattern& pattern);
 /// Of a collective that is modelled as taking `seconds`.
 [[nodiscard]] Spread spread_of(const Topology& topology, const std::optional<Library>& library,
                                const RingLoad& load, Collective collective, double seconds);

@@ -152,8 +152,7 @@ void Sweep::keep_recorded_models() {
       refuse(
           "{} is from a release in which its model had another shape, and new points over {} would "
           "not be comparable. Its results still open, repeat and resume with `switchyard run`; "
-          "name "
-          "another folder with -o for a new sweep",
+          "name another folder with -o for a new sweep",
           result.name(), axis->key);
     }
   }

@@ -169,8 +169,7 @@ void CaseMaker::fill(const ExchangeBenchmark& b, Case& out) {
     out.row.seconds = (b.rate->by_node ? sampled.nodes_a_token : sampled.gpus_a_token) * b.tokens *
                       static_cast<double>(row_bytes(sent, b.hidden)) / b.rate->bytes_per_second;
   }
-  out.predicted = {pattern.seconds(topology, libraries.exchange),
-                   spread_of(topology, libraries.exchange, pattern)};
+  out.predicted = pattern.estimate(topology, libraries.exchange);
   if (out.predicted.value == 0) out.row.skipped = "none of its few tokens leaves its GPU";
   out.group = fmt::format("{} {}", b.library, reach_text(pattern.scope.reach));
   out.shape = pattern.scope.reach == Reach::node && b.job.gpus <= 8

@@ -98,7 +98,8 @@ class LibraryFit {
     if (const auto* rings = std::get_if<RingCase>(&measured.model)) {
       time.spread = spread_of(topology, library_, rings->load, rings->collective, time.value);
     } else {
-      time.spread = spread_of(topology, library_, std::get<ExchangeCase>(measured.model).pattern);
+      time.spread =
+          std::get<ExchangeCase>(measured.model).pattern.estimate(topology, library_).spread;
     }
     return time.holds(measured.row.seconds);
   }

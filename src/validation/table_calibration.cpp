@@ -20,22 +20,6 @@ bool is_kernel(const BenchmarkRow& row) {
          !std::holds_alternative<CollectiveBenchmark>(row.what);
 }
 
-std::vector<std::string> series_of(const Rows& rows) {
-  std::vector<std::string> series;
-  for (const BenchmarkRow& row : rows) series.push_back(row.series);
-  return series;
-}
-
-void keep_series(Rows& rows, const CalibrationRequest& request) {
-  if (request.series.empty()) return;
-  const std::vector<bool> named = named_by(request.series, "--series", series_of(rows));
-  Rows kept;
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (named[i]) kept.push_back(std::move(rows[i]));
-  }
-  rows = std::move(kept);
-}
-
 /// Keeps the rows whose label `is_ours`. If none's is, and all have the same, they are all ours.
 template <class Label, class IsOurs>
 void keep_own(Rows& rows, const Label& label, const IsOurs& is_ours, const std::string& ours,
@@ -70,7 +54,7 @@ void keep_own_machine(Rows& rows, const Topology& topology, std::vector<std::str
 /// Fills `cases`, and a point for each that can be fitted or held out.
 void make_points(CaseMaker maker, Rows rows, const CalibrationRequest& request,
                  TableCalibration& out) {
-  const std::vector<bool> held = named_by(request.hold_out, "--hold-out", series_of(rows));
+  const std::vector<bool> held = named_by(request.hold_out, "--hold-out", series_in(rows));
   for (BenchmarkRow& row : rows) out.cases.push_back(maker.predict(std::move(row)));
   FileNotes notes;
   for (std::size_t i = 0; i < out.cases.size(); ++i) {
