@@ -2,6 +2,9 @@
 if(SKBUILD)
   set(root ${SKBUILD_DATA_DIR}/)
   install(TARGETS switchyard DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # A wheel holds no links, so the library goes under the one name that Python loads.
+  set_target_properties(switchyard_shared PROPERTIES VERSION 0)
+  install(TARGETS switchyard_shared LIBRARY DESTINATION ${root}lib NAMELINK_SKIP)
 else()
   set(root "")
   install(TARGETS switchyard DESTINATION bin)

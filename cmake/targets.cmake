@@ -14,11 +14,12 @@ endfunction()
 # declared before it, and so to all earlier ones.
 #   COLD     no run spends its time here
 #   BARE     the bare build has this folder too, but for the sources under NOT_BARE
+#   WHOLE    all of it is linked, even what the program never calls
 #   EXCEPT   sources that belong to another target
 #   SOURCES  generated ones
 #   LINKS    other libraries
 function(switchyard_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;BARE" "" "NOT_BARE;EXCEPT;SOURCES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;BARE;WHOLE" "" "NOT_BARE;EXCEPT;SOURCES;LINKS")
   if(SWITCHYARD_BARE)
     if(NOT arg_BARE)
       return()
@@ -29,7 +30,11 @@ function(switchyard_folder name)
   file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${name}/*.cpp)
   list(TRANSFORM arg_EXCEPT PREPEND ${name}/)
   list(REMOVE_ITEM sources ${arg_EXCEPT} "")
-  add_library(switchyard_${name} STATIC ${sources} ${arg_SOURCES})
+  set(kind STATIC)
+  if(arg_WHOLE)
+    set(kind OBJECT)
+  endif()
+  add_library(switchyard_${name} ${kind} ${sources} ${arg_SOURCES})
   target_link_libraries(switchyard_${name} PUBLIC ${earlier_folders} PRIVATE ${arg_LINKS})
   if(arg_COLD)
     switchyard_optimise_less(switchyard_${name} -O1)

@@ -40,6 +40,7 @@ switchyard_folder(cost)
 switchyard_folder(simulator)
 switchyard_folder(comm BARE EXCEPT mpi.cpp nccl.cpp)
 switchyard_folder(gpu BARE EXCEPT module.cpp)
+switchyard_folder(routers BARE)
 switchyard_folder(layer BARE)
 switchyard_folder(model BARE)
 switchyard_folder(store SOURCES ${traces_source}
@@ -63,8 +64,9 @@ switchyard_folder(analysis COLD LINKS ${json})
 switchyard_folder(validation LINKS PkgConfig::cminpack)
 switchyard_folder(tools COLD)
 switchyard_folder(render COLD LINKS ${json})
-switchyard_folder(cli COLD EXCEPT library.cpp main.cpp
+switchyard_folder(cli COLD EXCEPT main.cpp
   LINKS ${json} Boost::program_options switchyard_mpi)
+switchyard_folder(api COLD WHOLE LINKS ${json})
 
 target_link_libraries(switchyard_gpu PRIVATE ${CMAKE_DL_LIBS})
 if(SWITCHYARD_HAS_CUDA)
@@ -84,14 +86,11 @@ add_dependencies(switchyard_config switchyard_version)
 add_library(switchyard_mpi STATIC comm/mpi.cpp)
 target_link_libraries(switchyard_mpi PUBLIC switchyard_comm PRIVATE MPI::MPI_CXX)
 
-add_library(switchyard_entry OBJECT cli/library.cpp)
-target_link_libraries(switchyard_entry PUBLIC switchyard_cli)
-
-switchyard_lint_together(lint_source ${folder_targets} switchyard_mpi switchyard_entry)
+switchyard_lint_together(lint_source ${folder_targets} switchyard_mpi)
 
 # The run paths are where the CUDA module is looked for.
 add_executable(switchyard cli/main.cpp)
-target_link_libraries(switchyard PRIVATE switchyard_entry)
+target_link_libraries(switchyard PRIVATE switchyard_api)
 set_target_properties(switchyard PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH $ORIGIN
   INSTALL_RPATH $ORIGIN/../lib/switchyard INSTALL_RPATH_USE_LINK_PATH ON)
@@ -99,11 +98,13 @@ if(SWITCHYARD_HAS_CUDA)
   add_dependencies(switchyard switchyard_cuda)
 endif()
 
-# The same code for other programs. It shows only include/, so they need none of its dependencies.
+# The same code for other programs and for Python. It shows only include/, so they need none of its dependencies.
 add_library(switchyard_shared SHARED)
-target_link_libraries(switchyard_shared PRIVATE switchyard_entry)
+target_link_libraries(switchyard_shared PRIVATE switchyard_api)
 target_include_directories(switchyard_shared INTERFACE $<INSTALL_INTERFACE:include>)
 target_compile_features(switchyard_shared INTERFACE cxx_std_20)
 set_target_properties(switchyard_shared PROPERTIES
   OUTPUT_NAME switchyard EXPORT_NAME switchyard VERSION ${PROJECT_VERSION} SOVERSION 0
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH $ORIGIN
   INSTALL_RPATH $ORIGIN/switchyard INSTALL_RPATH_USE_LINK_PATH ON)
+add_dependencies(switchyard switchyard_shared)

@@ -1,12 +1,16 @@
 #pragma once
 
-// The whole of the installed library's interface: add gates of your own, then run the program.
+// The installed library: add routers or gates of your own, and then run the program or use its
+// values.
 
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
 #include <utility>
+
+#include "switchyard/router.h"
+#include "switchyard/values.h"
 
 namespace switchyard {
 
@@ -30,9 +34,10 @@ struct GateOutput {
   std::span<float> weights;         ///< 1 / top_k, unless the gate changes them
 };
 
-/// Several threads call it at once. If it depends on its input alone, an experiment is bitwise
-/// reproducible on any number of ranks. What it throws ends the run, on all of them, with its
-/// message.
+/// Routing from token ids alone, with no scorer, for `plan` and `execute`. A `RouterPart` does
+/// more. Several threads call it at once. If it depends on its input alone, an experiment is
+/// bitwise reproducible on any number of ranks. What it throws ends the run, on all of them, with
+/// its message.
 using Gate = std::function<void(const GateInput&, const GateOutput&)>;
 
 /// For experiments with routing.source = "custom" and routing.custom = `name`.
@@ -43,7 +48,8 @@ struct NamedGate {
   NamedGate(const std::string& name, Gate gate) { add_gate(name, std::move(gate)); }
 };
 
-/// The `switchyard` program, with the gates that were added. Call it once; it returns the status.
+/// The `switchyard` program, with the routers and gates that were added. Call it once; it returns
+/// the status.
 [[gnu::visibility("default")]] int run_program(int argc, char** argv);
 
 }  // namespace switchyard

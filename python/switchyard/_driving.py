@@ -2,16 +2,18 @@
 
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import xarray as xr
 
+from switchyard import _library, _own_routers
 from switchyard._datasets import open, open_sweep
-from switchyard._program import Error, call
+from switchyard._program import Error, call, program
 
 Settings = Mapping[str, Any]
 Experiment = str | os.PathLike[str] | Settings
@@ -48,8 +50,31 @@ def arguments(experiment: Experiment, settings: Settings | None) -> Iterator[lis
         yield [*words, str(empty)]
 
 
-def launcher(ranks: int, mpirun: Sequence[str]) -> list[str]:
-    return [*mpirun, "-n", str(ranks)] if ranks != 1 else []
+def run_here(words: Sequence[str], prints_errors: bool) -> Any:
+    script = [sys.executable, os.path.abspath(sys.argv[0])]
+    return _library.call("run_program", words=words, program=script, prints_errors=prints_errors)
+
+
+def command(words: Sequence[str], ranks: int, mpirun: Sequence[str], talk: bool) -> None:
+    """Routers of your own live in this process, so with any it runs here."""
+    if not _own_routers.added:
+        call(*words, launcher=[*mpirun, "-n", str(ranks)] if ranks != 1 else [], talk=talk)
+    elif ranks != 1:
+        raise Error(
+            f"with a router of your own, leave out ranks: use mpirun -n {ranks} python SCRIPT"
+        )
+    elif (done := run_here(words, prints_errors=False))["status"] != 0:
+        raise Error(done["message"] or f"the status was {done['status']}")
+
+
+def main(words: Sequence[str] | None = None) -> NoReturn:
+    """Makes this script the `switchyard` program, with every command and the routers that it adds."""
+    words = list(sys.argv[1:] if words is None else words)
+    if words[:1] == ["report"]:  # it needs no router, and replaces its process
+        os.execve(
+            program(), [program(), *words], {"SWITCHYARD_PYTHON": sys.executable, **os.environ}
+        )
+    sys.exit(run_here(words, prints_errors=True)["status"])
 
 
 def run(
@@ -68,7 +93,7 @@ def run(
     """
     flags = [f"--output={os.fspath(output)}", *["--resume"] * resume, *["--force"] * force]
     with arguments(experiment, settings) as words:
-        call("run", *flags, *words, launcher=launcher(ranks, mpirun), talk=True)
+        command(["run", *flags, *words], ranks, mpirun, talk=True)
     return open(output)
 
 
@@ -89,5 +114,5 @@ def sweep(
             raise Error(f"vary: {key} needs a list of values, as in [{values!r}]")
         flags.append(f"--vary={key}={','.join(map(as_toml, values))}")
     with arguments(experiment, settings) as words:
-        call("sweep", *flags, *words, launcher=launcher(ranks, mpirun))
+        command(["sweep", *flags, *words], ranks, mpirun, talk=False)
     return open_sweep(output)

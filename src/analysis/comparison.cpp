@@ -20,7 +20,7 @@ std::vector<SetupDifference> setup_differences(const Result& a, const Result& b)
     if (of(a) != of(b)) found.push_back({key, of(a), of(b)});
   };
   const std::array settings{settings_of(a), settings_of(b)};
-  for (const Setting& setting : declared_settings()) {
+  for (const Setting& setting : settings_in({&settings[0], &settings[1]})) {
     if (!tells_apart(setting, settings[0], settings[1])) continue;
     add(setting.key,
         [&](const Result& r) { return value_of(settings[&r == &b ? 1 : 0], setting.key); });

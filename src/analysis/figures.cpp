@@ -125,6 +125,7 @@ void add_training(const Training& training, Json& run) {
   run["checkpoint"] = training.checkpoint.empty() ? Json() : Json(training.checkpoint);
   run["diverged"] = training.diverged;
   run["train_loss"] = training.loss;
+  run["teacher_divergence"] = training.teacher_divergence;
   run["routing_entropy"] = training.entropy;
   run["dead_experts"] = training.dead_experts;
   run["validation_loss"] = training.validation_loss;
@@ -135,7 +136,7 @@ void add_training(const Training& training, Json& run) {
 
 Json json_of(const Summary& s) {
   Json settings;
-  for (const Setting& setting : declared_settings()) {
+  for (const Setting& setting : settings_in({&s.settings})) {
     const auto value = setting.get(s.settings);
     for (const std::string& key : {setting.key, preferred_name(setting.key)})
       settings[key] = value ? as_json(*value) : Json();
@@ -146,6 +147,9 @@ Json json_of(const Summary& s) {
               {"steps_done", s.steps_done},
               {"drop_rate", s.drop_rate},
               {"unserved_rate", s.unserved_rate},
+              {"choices_per_token", s.choices_per_token},
+              {"zero_expert_rate", s.zero_expert_rate},
+              {"router_loss", s.router_loss},
               {"reroute_rate", s.reroute_rate},
               {"slots", s.slots},
               {"effective_factor", s.effective_factor},

@@ -45,6 +45,13 @@ void read_routing(const Result& result, Summary& summary) {
   summary.reroute_rate = ratio(total(finished(result, "routing/rerouted")), asked);
   summary.unserved_rate =
       ratio(total(finished(result, "routing/unserved")), total(finished(result, "routing/tokens")));
+  summary.choices_per_token = ratio(asked, total(finished(result, "routing/tokens")));
+  if (result.has("routing/zero_choices")) {
+    const double zero = total(finished(result, "routing/zero_choices"));
+    summary.zero_expert_rate = ratio(zero, zero + asked);
+  }
+  if (result.has("balance/router_loss"))
+    summary.router_loss = mean(finished(result, "balance/router_loss"));
   summary.expert_imbalance = mean(by_expert);
   summary.device_imbalance = mean(by_device);
   const std::vector<double> slots = finished(result, "routing/slots");
@@ -156,10 +163,11 @@ std::optional<Timing> read_timing(const Result& result, const Settings& settings
 /// Orders runs by their settings, numbers as numbers.
 std::vector<std::pair<std::string, double>> sort_key(const Summary& run) {
   std::vector<std::pair<std::string, double>> key;
-  for (const Setting& setting : declared_settings()) {
+  for (const Setting& setting : settings_in({&run.settings})) {
     const auto value = setting.get(run.settings);
     const bool numeric = value && (value->is<double>() || value->is<std::int64_t>());
-    key.emplace_back(numeric || !value ? "" : value->bare(), numeric ? value->number(0, 1e300) : 0);
+    key.emplace_back(numeric || !value ? "" : value->bare(),
+                     numeric ? value->number(-1e300, 1e300) : 0);
   }
   return key;
 }

@@ -73,10 +73,11 @@ struct Training {
   double parameters = 0;
   std::string checkpoint;         ///< empty if there is none beside the result
   bool diverged = false;          ///< the run's notes have the step and the cause
-  std::int64_t recent_steps = 0;  ///< the last tenth, which the next three are means of
+  std::int64_t recent_steps = 0;  ///< the last tenth, which the next four are means of
   double loss = 0;
   double entropy = 0;
   double dead_experts = 0;
+  double teacher_divergence = kNaN;
   double first_loss = 0;
   // Empty or NaN until the run has finished.
   double validation_loss = kNaN;
@@ -116,6 +117,9 @@ struct Summary {
 
   double drop_rate = 0;
   double unserved_rate = 0;
+  double choices_per_token = 0;  ///< the routed experts that it asks for
+  double zero_expert_rate = 0;   ///< of all choices
+  double router_loss = kNaN;     ///< of the router's parts
   double reroute_rate = 0;
   double slots = 0;
   bool slots_differ = false;  ///< between layers, as those of an encoder and a decoder do

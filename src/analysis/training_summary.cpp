@@ -20,6 +20,8 @@ Training read_training(const Result& result, const Settings& settings) {
         steps_of(result, dataset, result.steps_done() - out.recent_steps, out.recent_steps));
   };
   out.loss = recent("train/loss");
+  if (result.has("train/teacher_divergence"))
+    out.teacher_divergence = recent("train/teacher_divergence");
   out.entropy = recent("routing/entropy");
   out.dead_experts = recent("routing/dead_experts");
   out.first_loss = result.steps_done() > 0 ? steps_of(result, "train/loss", 0, 1).at(0) : kNaN;

@@ -93,13 +93,14 @@ struct FeedForwardShape {
   std::int32_t experts = 0;  ///< routed; 0 for a dense network, which has no router
   std::int32_t shared_experts = 0;
   kernels::Activation activation = kernels::Activation::relu;
-  bool noisy_router = false;  ///< noisy top-k, which has a second matrix
-  // These two are costed, but not run.
+  bool noisy_router = false;     ///< noisy top-k, which has a second matrix
   std::int32_t latent = 0;       ///< above 0, tokens are projected to this width for routed experts
-  std::int32_t shared_d_ff = 0;  ///< of one shared expert, if it is not `d_ff`
+  std::int32_t shared_d_ff = 0;  ///< of one shared expert, if it is not `d_ff`; only costed
   bool shared_gate = false;      ///< the shared experts' output is weighted by sigmoid(x·w)
+  std::int32_t zero_experts = 0;  ///< that return their input; the router scores them too
 
   [[nodiscard]] bool is_moe() const { return experts > 0; }
+  [[nodiscard]] std::int32_t router_outputs() const { return experts + zero_experts; }
   /// Of the tokens that are dispatched and combined.
   [[nodiscard]] std::int32_t routed_width() const { return latent > 0 ? latent : d_model; }
   /// Of all shared experts together.

@@ -15,7 +15,8 @@ ParameterCount count_parameters(const Block& block) {
     return count;
   }
   count.beside_experts = (layer.shared_gate ? 2 : 1) * d +
-                         (layer.noisy_router ? 2 : 1) * d * layer.experts + layer.shared_weights();
+                         (layer.noisy_router ? 2 : 1) * d * layer.router_outputs() +
+                         layer.shared_weights();
   count.one_expert = layer.network_weights();
   count.all_experts = layer.experts * layer.network_weights();
   return count;

@@ -22,13 +22,13 @@ class CheckpointFile final : public ModelFile {
     settings_.whole.tied_embeddings = !file_.has_group("unembedding");
     const Settings& s = settings_;
     const bool sound = s.model.heads > 0 && s.model.dense_d_ff > 0 && s.batch.sequence_length > 0 &&
-                       s.execute.d_model > 0 && s.routing.gate.top_k <= s.model.experts &&
+                       s.execute.d_model > 0 && s.routing.gate.top_k <= s.router_outputs() &&
                        !has_too_many_blocks(s.model);
     if (!sound || Architecture{.blocks = blocks_of(s.model)}.moe_layers() != s.model.layers ||
         (s.model.kind == ModelKind::t5 &&
          std::min(s.model.encoder_blocks, s.model.decoder_blocks) == 0) ||
-        file_.shape("w_out/value") !=
-            Shape64{s.model.layers, s.model.experts, s.execute.d_ff, s.execute.d_model}) {
+        file_.shape("w_out/value") != Shape64{s.model.layers, s.model.experts, s.execute.d_ff,
+                                              executed_layer(s).routed_width()}) {
       refuse("{}: is damaged: its experiment is not that of its weights", name_);
     }
   }
@@ -41,6 +41,23 @@ class CheckpointFile final : public ModelFile {
                                   std::int32_t layer, std::int32_t expert,
                                   std::int64_t size) const override {
     return {file_.matrix(group, dataset, layer, expert, size)};
+  }
+
+  [[nodiscard]] std::map<std::string, RouterMemory::State> part_states(
+      std::int32_t layer) const override {
+    std::vector<std::string> names = settings_.routing.gate.losses;
+    names.push_back(settings_.routing.gate.rule);
+    std::map<std::string, RouterMemory::State> states;
+    for (const std::string& name : names) {
+      const std::string group = kPartState + name;
+      if (!file_.has_group(group)) continue;
+      const Shape64 shape = file_.shape(group + '/' + kValue);
+      if (shape.size() != 4 || shape[1] < 1 || shape[3] < 1)
+        refuse("{}: is damaged: {} is empty", name_, group);
+      for (std::int64_t unit = 0; unit < shape[1]; ++unit)
+        states[name].push_back(file_.matrix(group, kValue, layer, unit, shape[3]));
+    }
+    return states;
   }
 
  private:

@@ -33,10 +33,12 @@ void check_says_the_same(const SavedModel& saved, const ReleasedConfig& config) 
   if (normalize == Normalize::after) normalize = Normalize::before;
   if (saved.is_dense() && config.family == "llama") normalize = Normalize::none;
   std::vector<const char*> keys = {
-      "model.experts",      "model.shared_experts", "model.moe_every",       "model.dense_blocks",
-      "model.layers",       "routing.top_k",        "routing.score",         "routing.normalize",
-      "routing.scale",      "routing.weight_on",    "routing.expert_groups", "routing.groups_kept",
-      "routing.group_score"};
+      "model.experts",       "model.shared_experts",  "model.moe_every",
+      "model.dense_blocks",  "model.layers",          "routing.top_k",
+      "routing.score",       "routing.normalize",     "routing.scale",
+      "routing.weight_on",   "routing.expert_groups", "routing.groups_kept",
+      "routing.group_score", "routing.rule",          "routing.locality",
+      "model.zero_experts",  "execute.expert_latent"};
   keys.insert(keys.end(), kArithmeticKeys.begin(), kArithmeticKeys.end());
   for (const char* key : keys) {
     if (value_of(ours, key) == value_of(theirs, key)) continue;

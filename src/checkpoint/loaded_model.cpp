@@ -14,6 +14,12 @@ ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
   s.capacity = {.factor = std::nullopt};
   s.exchange = {};
   s.batch.spans = use.spans.value_or(s.batch.spans);
+  s.batch.target_length = 0;
+  // Pools and losses belong to its training.
+  s.routing.gate.pool = {};
+  s.routing.gate.entropy_weight = 0;
+  s.routing.gate.adapt = false;
+  s.routing.gate.losses.clear();
   s.routing.gate = use.gate.value_or(s.routing.gate);
   s.routing.gate.second_threshold = 0;
   s.routing.noisy = s.routing.noisy && use.only_outline;
@@ -29,6 +35,10 @@ ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
   if (use.ranks != nullptr) s.devices *= use.ranks->ranks();
   ModelSpec spec = model_spec(s, layer_spec(s, 1), saved.file().vocabulary());
   if (use.target_length > 0) spec.target_length = use.target_length;
+  spec.layer.site = use.site;
+  spec.layer.gate.quantile_balancing = s.routing.gate.quantile_balancing;
+  // An outline has no parts, and so keeps their states as they were saved.
+  if (use.only_outline) spec.layer.gate.rule = kTopK;
   if (use.only_outline) spec.layer.learning.emplace();
   return saved.to_run(spec);
 }
@@ -51,7 +61,7 @@ LoadedModel::LoadedModel(const SavedModel& saved, kernels::Backend& backend,
           Placement(place_spread(spec_.layer.shape.experts, spec_.layer.devices()),
                     spec_.layer.devices(), spec_.layer.devices(), spec_.layer.shape.experts)),
       model_(exec_, spec_, placements_) {
-  use.only_outline ? saved.load_router_biases(model_) : saved.load_weights(model_);
+  use.only_outline ? saved.load_router_memories(model_) : saved.load_weights(model_);
   model_.domain_mask() = saved.domain_mask(use.domains);
 }
 

@@ -18,6 +18,7 @@ class LoadedModel {
     bool only_outline = false;  ///< it lists its matrices, training's included, but holds none
     std::optional<SpanRule> spans = {};
     std::int32_t target_length = 0;
+    RouterSite site = {};  ///< the cluster that it stands in for, if any
     std::optional<kernels::Dtype> precision = {};
     /// Each of these ranks holds its share of the experts. Without them, the model is whole in this
     /// process.

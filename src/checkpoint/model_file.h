@@ -12,6 +12,7 @@ namespace switchyard {
 // Names within a checkpoint.
 inline constexpr const char* kValue = "value";
 inline constexpr const char* kBias = "router_bias";
+inline constexpr const char* kPartState = "state_of_";  ///< and then the name of a router's part
 inline constexpr const char* kDomainMask = "domain_bars";
 inline constexpr const char* kBf16Attribute = "bf16_weights";
 
@@ -51,6 +52,11 @@ class ModelFile {
   [[nodiscard]] virtual bool is_folder() const = 0;
   /// Of the groups that a model may lack.
   [[nodiscard]] virtual bool has_group(std::string_view group) const = 0;
+  /// By name of a router's part: its state in one layer.
+  [[nodiscard]] virtual std::map<std::string, RouterMemory::State> part_states(
+      std::int32_t /*layer*/) const {
+    return {};
+  }
   /// One matrix, which must have `size` values, all finite.
   [[nodiscard]] virtual StoredMatrix read(std::string_view group, std::string_view dataset,
                                           std::int32_t layer, std::int32_t expert,

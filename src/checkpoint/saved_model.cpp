@@ -26,6 +26,7 @@ SavedModel::SavedModel(const Input& input)
   if (m.max_length > 0) context_ = std::min(context_, m.max_length);
   m.d_model = settings_.execute.d_model;
   m.d_ff = settings_.execute.d_ff;
+  m.expert_latent = settings_.execute.expert_latent;
   // A released model's own context would be too long a default, and that of a short tuning run
   // would make it look worse than it was.
   if (!file_->origin().empty()) {
@@ -42,6 +43,8 @@ SavedModel::SavedModel(const Input& input)
 }
 
 SavedModel SavedModel::cut_to(Subset subset) const {
+  if (settings_.model.zero_experts > 0)
+    refuse("{}: has zero-computation experts, and a subset is only of routed ones", file_->name());
   SavedModel smaller = *this;
   Settings& s = smaller.settings_;
   s.model.experts = static_cast<std::int32_t>(subset.front().size());
@@ -60,7 +63,13 @@ std::vector<std::int32_t> SavedModel::end_tokens() const {
   return file_->origin().end_tokens(file_->name());
 }
 
+std::optional<std::int32_t> SavedModel::pair_end() const {
+  const std::vector<std::int32_t> ends = end_tokens();
+  return ends.empty() ? std::nullopt : std::optional(ends.front());
+}
+
 ModelSpec SavedModel::to_run(ModelSpec spec) const {
+  spec.pair_end = pair_end();
   spec.layer.start = file_->is_bf16() ? Start::loaded_bf16 : Start::loaded;
   return spec;
 }
@@ -81,7 +90,9 @@ void SavedModel::check_tokenizer(const Corpus& corpus) const {
 
 std::vector<float> SavedModel::by_expert(std::string_view group, std::int32_t layer,
                                          std::int64_t rows) const {
-  std::vector<float> all = file_->read(group, kValue, layer, 0, rows * stored_experts_).by_input();
+  std::vector<float> all =
+      file_->read(group, kValue, layer, 0, rows * (stored_experts_ + settings_.model.zero_experts))
+          .by_input();
   if (subset_.empty()) return all;
   std::vector<float> kept;
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -93,7 +104,8 @@ std::vector<float> SavedModel::by_expert(std::string_view group, std::int32_t la
 
 StoredMatrix SavedModel::read(std::string_view group, std::int32_t layer, ExpertId expert,
                               std::int64_t size) const {
-  if (group.starts_with("router")) return {by_expert(group, layer, size / settings_.model.experts)};
+  if (group.starts_with("router"))
+    return {by_expert(group, layer, size / settings_.router_outputs())};
   if (!subset_.empty() && (group == "w_in" || group == "w_out"))
     expert = subset_[layer][index(expert)];
   return file_->read(group, kValue, layer, index(expert), size);
@@ -111,14 +123,21 @@ StoredMatrix SavedModel::upcycled(const Architecture& model, const WeightSet& se
 }
 
 bool SavedModel::lacks_routers_of(const ModelSpec& spec) const {
-  return is_dense() &&
-         (spec.layer.shape.experts > 1 || spec.moe_layers() != settings_.model.layers);
+  return spec.layer.shape.router_outputs() != settings_.router_outputs() ||
+         (is_dense() && spec.moe_layers() != settings_.model.layers);
 }
 
-void SavedModel::load_router_biases(Transformer& model) const {
-  if (lacks_routers_of(model.spec()) || !file_->has_group(kBias)) return;
-  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer)
-    model.layer(layer).router().bias() = by_expert(kBias, layer, 1);
+bool SavedModel::has_other_experts_than(const ModelSpec& spec) const {
+  return !is_dense() && spec.layer.shape.experts != settings_.model.experts;
+}
+
+void SavedModel::load_router_memories(Transformer& model) const {
+  if (lacks_routers_of(model.spec())) return;
+  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer) {
+    model.layer(layer).router().parts().remember(
+        {file_->has_group(kBias) ? by_expert(kBias, layer, 1) : std::vector<float>(),
+         file_->part_states(layer)});
+  }
 }
 
 void SavedModel::load_weights(Transformer& model) const {
@@ -136,6 +155,7 @@ void SavedModel::load_weights(Transformer& model) const {
     set->allocate();
     const Parameter& p = set->parameter();
     if ((p.purpose == Purpose::router && lacks_routers_of(model.spec())) ||
+        ((p.name == "w_in" || p.name == "w_out") && has_other_experts_than(model.spec())) ||
         (p.name == noise && !file_->has_group(noise)))
       continue;
     const std::size_t each = is_upcycled(p) ? set->ids().size() : 1;
@@ -152,7 +172,7 @@ void SavedModel::load_weights(Transformer& model) const {
     for (std::size_t i = first; i < end; ++i)
       set->assign(i, stored.values.data(), stored.row_width > 0);
   });
-  load_router_biases(model);
+  load_router_memories(model);
 }
 
 void SavedModel::load_state(const Transformer& model, const Updater& updater) const {

@@ -41,6 +41,9 @@ class SavedModel {
   /// Those after which generation stops.
   [[nodiscard]] std::vector<std::int32_t> end_tokens() const;
 
+  /// What ends the target of a pair, in a decoder-only model.
+  [[nodiscard]] std::optional<std::int32_t> pair_end() const;
+
   /// `spec`, for a model that takes these weights and does not learn.
   [[nodiscard]] ModelSpec to_run(ModelSpec spec) const;
 
@@ -49,10 +52,11 @@ class SavedModel {
   /// Refuses a corpus whose token ids mean something else.
   void check_tokenizer(const Corpus& corpus) const;
   /// Each rank reads its own experts. A dense model's feed-forward layers go into every expert of
-  /// their blocks, and new routers keep their seeded weights.
+  /// their blocks, and new routers keep their seeded weights, as do the layers of a dense model
+  /// that replace a sparse one's experts.
   void load_weights(Transformer& model) const;
   /// A part of that.
-  void load_router_biases(Transformer& model) const;
+  void load_router_memories(Transformer& model) const;
   /// By the experts' numbers in the subset.
   [[nodiscard]] StoredMatrix read(std::string_view group, std::int32_t layer, ExpertId expert,
                                   std::int64_t size) const;
@@ -62,6 +66,7 @@ class SavedModel {
 
  private:
   [[nodiscard]] StoredMatrix upcycled(const Architecture& model, const WeightSet& set) const;
+  [[nodiscard]] bool has_other_experts_than(const ModelSpec& spec) const;
   [[nodiscard]] bool lacks_routers_of(const ModelSpec& spec) const;
   /// A matrix with a column for each expert.
   [[nodiscard]] std::vector<float> by_expert(std::string_view group, std::int32_t layer,

@@ -25,8 +25,11 @@ std::vector<CheckpointGroup> groups_of(Transformer& model, const Updater* update
     }
   }
   const std::int64_t layers = model.spec().moe_layers();
-  const std::int64_t experts = model.spec().layer.shape.experts;
-  if (!model.layer(0).router().bias().empty()) groups.push_back({kBias, layers, 1, 1, experts});
+  const std::int64_t experts = model.spec().layer.shape.router_outputs();
+  const RouterMemory& memory = model.layer(0).router().parts().memory();
+  if (!memory.bias.empty()) groups.push_back({kBias, layers, 1, 1, experts});
+  for (const auto& [name, state] : memory.states)
+    groups.push_back({kPartState + name, layers, std::ssize(state), 1, std::ssize(state.front())});
   if (!model.domain_mask().empty())
     groups.push_back({kDomainMask, layers, 1, std::ssize(domains), experts, {}, domains});
   return groups;
@@ -58,8 +61,12 @@ void write_router_state(Transformer& model, CheckpointWriter& writer) {
   const std::span<const float> mask = model.domain_mask();
   const std::size_t each = mask.size() / model.spec().moe_layers();
   for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer) {
-    const std::vector<float>& bias = model.layer(layer).router().bias();
-    if (!bias.empty()) writer.write(kBias, kValue, layer, 0, bias);
+    const RouterMemory& memory = model.layer(layer).router().parts().memory();
+    if (!memory.bias.empty()) writer.write(kBias, kValue, layer, 0, memory.bias);
+    for (const auto& [name, state] : memory.states) {
+      for (std::int64_t unit = 0; unit < std::ssize(state); ++unit)
+        writer.write(kPartState + name, kValue, layer, unit, state[unit]);
+    }
     if (each > 0) writer.write(kDomainMask, kValue, layer, 0, mask.subspan(layer * each, each));
   }
 }

@@ -16,7 +16,8 @@ void check_expressible(const SavedModel& saved) {
     if (!is_default(s, key)) refuse_key(key, "the default");
   }
   for (const char* key : {"routing.top_k", "routing.score", "routing.scale", "routing.weight_on",
-                          "routing.expert_groups", "model.shared_experts"}) {
+                          "routing.expert_groups", "model.shared_experts", "routing.rule",
+                          "routing.locality", "model.zero_experts", "execute.expert_latent"}) {
     if (!is_default(s, key)) refuse_key(key, value_of(Settings(), key));
   }
   if (saved.spec().architecture.dense_layers() > 0 && s.model.dense_d_ff != s.model.d_ff)

@@ -32,7 +32,7 @@ Usage advise_usage() {
        {"token-time", "TIME", "in decoding, the most for an output token (default 50ms)"},
        {"drops", "SHARE", "the most assignments that may drop, as 0.01 or 1% (default 0)"},
        {"trace", "FILE",
-        "the model's real routing (default: Zipf, exponent 0.3; with --workload 0.65)"},
+        "the model's real routing (default: a sampler fitted to the shipped trace)"},
        {"inference", "", "cost the forward pass alone (default: training)"},
        {"set", "KEY=VALUE", "a setting, which the search then leaves alone; may be repeated", true},
        {"output,o", "FILE", "write the advice as an experiment"},
@@ -91,12 +91,15 @@ UnresolvedConfig unresolved_of(const Options& options) {
     unresolved.set("routing.source=trace");
     unresolved.set("routing.resample=true");
   } else if (files.empty()) {
-    unresolved.set("routing.source=zipf");
-    if (!typed.given().contains("routing.source") ||
-        typed.settings().routing.source == SourceName::zipf || !whole_job)
+    // An exponent is a Zipf law's, so it asks for one.
+    const bool zipf = typed.given().contains("routing.source")
+                          ? typed.settings().routing.source == SourceName::zipf
+                          : typed.given().contains("routing.exponent");
+    unresolved.set(zipf ? "routing.source=zipf" : "routing.source=fitted");
+    if (zipf)
       unresolved.set(fmt::format("routing.exponent={}", whole_job ? kStandInExponent : 0.3));
-    // A sampler's layers are alike, so two stand for all.
-    if (!whole_job) unresolved.set("model.layers=2");
+    // A few of a sampler's layers stand for all.
+    if (!whole_job) unresolved.set(zipf ? "model.layers=2" : "model.layers=4");
   }
   for (const std::string& assignment : options.all("set")) unresolved.set(assignment);
   return unresolved;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/error.h"
 
@@ -40,6 +41,31 @@ int list(Arguments arguments);
 /// Returns what `command` does, but fails if any of what it printed could not be written.
 int checking_stdout(const std::function<int()>& command);
 
-void print_error(const Error& error);
+/// `speaks` is false on all ranks but one.
+void print_error(const Error& error, bool speaks = true);
+
+/// While one lives, the commands run inside another program.
+class Host {
+ public:
+  /// `program` are the words that start it.
+  Host(std::vector<std::string> program, bool prints_errors);
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  ~Host();
+
+  /// All that `print_error` was given, on any rank.
+  [[nodiscard]] const std::string& errors() const { return errors_; }
+
+ private:
+  friend void print_error(const Error& error, bool speaks);
+  friend std::vector<std::string> own_command();
+
+  std::vector<std::string> program_;
+  bool prints_errors_;
+  std::string errors_;
+};
+
+/// The words that start this program again.
+[[nodiscard]] std::vector<std::string> own_command();
 
 }  // namespace switchyard::cli

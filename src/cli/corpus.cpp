@@ -17,7 +17,8 @@ Usage corpus_usage() {
       "Turns UTF-8 text into a corpus for batch.corpus. A path is a text file (one document), "
       "JSON\n"
       "Lines with a \"text\" field (a document a line), either gzipped, or a folder of those. A\n"
-      "domain is named after its path unless you name it; paths may share a domain.",
+      "domain is named after its path unless you name it; paths may share a domain. Lines with\n"
+      "an \"input\" and a \"target\" field make a corpus of pairs, for fine-tuning.",
       {{"output,o", "FILE", "the corpus"},
        {"vocabulary", "N", "learn a tokenizer of at most N pieces (default 4096)"},
        {"tokenizer", "FILE",

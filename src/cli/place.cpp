@@ -28,7 +28,8 @@ Usage place_usage() {
        {"output,o", "FILE", "the placement, for placement.file or as EPLB's phy2log"},
        {"expert-groups", "N", "keep each of so many blocks of experts inside a node"},
        {"replica", "RULE",
-        "how tokens will pick among replicas: even (default), near, sglang or sglang-first"},
+        "how tokens will pick among replicas: even (default), near, solver, sglang or "
+        "sglang-first"},
        {"drift", "SHARE",
         "how much an expert's load will change, beyond what the loads show; 0 is not at all"},
        {"fill", "", "leave no slot empty, even where that would be better"},
@@ -72,6 +73,7 @@ Json trial_json(const Trial& trial) {
 
 constexpr std::array kReplicaRules = {
     "share their expert's tokens evenly", "serve the devices nearest to them",
+    "share each batch as a solver says; they are placed as if they shared evenly",
     "serve the devices nearest to them, as in SGLang's static dispatch",
     "serve the devices nearest to them, as in SGLang's earlier releases"};
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "config/version.h"
 #include "core/error.h"
 #include "core/files.h"
@@ -11,6 +12,8 @@
 
 namespace switchyard::cli {
 namespace {
+
+Host* host_program = nullptr;
 
 struct Command {
   const char* name;
@@ -99,10 +102,32 @@ int checking_stdout(const std::function<int()>& command) {
   return status;
 }
 
-void print_error(const Error& error) {
+Host::Host(std::vector<std::string> program, bool prints_errors)
+    : program_(std::move(program)), prints_errors_(prints_errors) {
+  if (host_program != nullptr) refuse("a router cannot start another run from inside its own");
+  host_program = this;
+}
+
+Host::~Host() { host_program = nullptr; }
+
+std::vector<std::string> own_command() {
+  return host_program != nullptr ? host_program->program_ : std::vector{own_program().string()};
+}
+
+void print_error(const Error& error, bool speaks) {
+  std::string_view message = error.what();
+  std::string lines;
+  for (std::size_t end = 0;
+       error.cause() == Cause::traceback && (end = message.find('\n')) != std::string_view::npos;
+       message.remove_prefix(end + 1))
+    lines += printable(abridged(message.substr(0, end), 1000)) + '\n';
+  const std::string last = printable(abridged(message, 4000));
+  if (host_program != nullptr)
+    host_program->errors_ += (host_program->errors_.empty() ? "" : "\n") + lines + last;
+  if (!speaks || (host_program != nullptr && !host_program->prints_errors_)) return;
   std::fflush(stdout);
   const char* prefix = error.cause() == Cause::interrupt ? "" : "error: ";
-  std::fprintf(stderr, "%s%s\n", prefix, printable(abridged(error.what(), 4000)).c_str());
+  std::fprintf(stderr, "%s%s%s\n", lines.c_str(), prefix, last.c_str());
 }
 
 }  // namespace switchyard::cli

@@ -5,11 +5,21 @@
 #include "store/seal.h"
 
 namespace switchyard::cli {
+namespace {
+
+/// MPI starts once in a process, however many commands that runs. At exit nothing destroys it, so a
+/// rank that dies alone waits for no other.
+Transport* world = nullptr;
+
+}  // namespace
+
+void leave_ranks() { delete std::exchange(world, nullptr); }
 
 int with_ranks(Usage usage, Arguments arguments,
                const std::function<void(const Options&, const Job&)>& command) {
   catch_interrupts();
-  const auto transport = connect();
+  if (world == nullptr) world = connect().release();
+  Transport* const transport = world;
   leave_checksums_to_root(!transport->is_root());
   // It outlives the barrier that shares an error: ranks can only leave NCCL together.
   std::optional<Job> job;
@@ -28,7 +38,7 @@ int with_ranks(Usage usage, Arguments arguments,
     });
     return 0;
   } catch (const Error& error) {
-    if (transport->is_root()) print_error(error);
+    print_error(error, transport->is_root());
     return exit_status(error);
   }
 }

@@ -10,6 +10,9 @@
 
 namespace switchyard::cli {
 
+/// Collective, after the last command.
+void leave_ranks();
+
 /// Starts the ranks, and runs `command` on each. An error ends them all, and the root prints it.
 int with_ranks(Usage usage, Arguments arguments,
                const std::function<void(const Options&, const Job&)>& command);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cli/commands.h"
 #include "core/text.h"
 #include "store/output.h"
 
@@ -26,9 +27,12 @@ void write_slurm_script(const Options& options, const std::filesystem::path& fol
     for (const std::string& value : options.all(name))
       lines.push_back(shell_word(fmt::format("--{}={}", name, value)));
   }
+  std::vector<std::string> program = own_command();
+  for (std::string& word : program) word = shell_word(word);
   // No text of the user's goes into an #SBATCH line, where quotes would not protect it.
-  write_text(path,
-             fmt::format(R"(#!/bin/bash
+  write_text(
+      path,
+      fmt::format(R"(#!/bin/bash
 # Submit it again, or let Slurm requeue it, and it continues where it was. Options of sbatch, such as
 # --ntasks, --cpus-per-task, --time and --partition, say what each job gets.
 #SBATCH --job-name=switchyard
@@ -44,10 +48,9 @@ exec srun --mpi="${{SLURM_MPI_TYPE:-pmix}}" {3} sweep \
   {4} \
   -- {5}
 )",
-                         jobs - 1, jobs, shell_word(std::filesystem::current_path().string()),
-                         shell_word(own_program().string()), joined(lines, " \\\n  "),
-                         shell_word(experiment), notice),
-             options.has("force"));
+                  jobs - 1, jobs, shell_word(std::filesystem::current_path().string()),
+                  joined(program, " "), joined(lines, " \\\n  "), shell_word(experiment), notice),
+      options.has("force"));
   fmt::print("{}: {} in {}, into {}. Submit it with, for instance,\n  sbatch --ntasks=2 {}\n",
              printable(path), counted(points, "point"), counted(jobs, "job"),
              printable(folder.string()), shell_word(printable(path)));

@@ -19,13 +19,15 @@ class MpiTransport final : public Transport {
  public:
   MpiTransport() {
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Initialized(&borrowed_);
+    if (borrowed_ == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
     requests_.reserve(2 * std::size_t(ranks_));
   }
 
   ~MpiTransport() override {
+    if (borrowed_ != 0) return;
     for (auto& [bytes, type] : row_types_) MPI_Type_free(&type);
     // A launcher kills every rank once one exits with an error, so let the root finish speaking.
     MPI_Barrier(MPI_COMM_WORLD);
@@ -133,6 +135,7 @@ class MpiTransport final : public Transport {
     return row_types_[bytes] = row;
   }
 
+  int borrowed_ = 0;  ///< the program around this one started MPI, as mpi4py does, and will end it
   int rank_ = 0;
   int ranks_ = 1;
   Seconds waited_{};

@@ -133,9 +133,10 @@ bool has_two_sides(const Settings::Model& m) {
 
 FeedForwardShape costed_layer(const Settings& s) {
   const Settings::Model& m = s.model;
-  return {m.d_model,        m.d_ff,       m.experts,
-          m.shared_experts, m.activation, s.routing.noisy && s.mode == Mode::train,
-          m.expert_latent,  m.shared_d_ff};
+  return {m.d_model,        m.d_ff,        m.experts,
+          m.shared_experts, m.activation,  s.routing.noisy && s.mode == Mode::train,
+          m.expert_latent,  m.shared_d_ff, false,
+          m.zero_experts};
 }
 
 FeedForwardShape executed_layer(const Settings& s) {
@@ -143,7 +144,8 @@ FeedForwardShape executed_layer(const Settings& s) {
   shape.d_model = s.execute.d_model;
   shape.d_ff = s.execute.d_ff;
   shape.noisy_router = s.routing.noisy;
-  shape.latent = shape.shared_d_ff = 0;
+  shape.latent = s.execute.expert_latent;
+  shape.shared_d_ff = 0;
   return shape;
 }
 

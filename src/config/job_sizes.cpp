@@ -15,7 +15,7 @@ std::int32_t routed_layers(const Settings& s, std::int32_t stated) {
   const SourceName source = s.routing.source;
   if (s.placement.policy == Policy::file) return stated;
   if (source == balanced) return even_layers(s);
-  const bool samples = source == uniform || source == zipf || source == domains;
+  const bool samples = source == uniform || source == zipf || source == domains || source == fitted;
   return samples ? std::min<std::int32_t>(s.whole.moe_layers, kMaxBlocks) : stated;
 }
 
@@ -48,6 +48,11 @@ double routed_tokens(const Settings& s) {
   const JobLayout& layout = s.whole.layout;
   return static_cast<double>(micro_batch_tokens(s) * layout.expert_tensor) /
          (1.0 * layout.tensor * layout.context);
+}
+
+std::int32_t scheduled_sequences(const Settings& s) {
+  const std::int32_t room = s.batch.tokens_per_device / s.batch.sequence_length;
+  return static_cast<std::int32_t>(room / (1 + s.batch.imbalance) + 1e-9);
 }
 
 void narrow_to_routed(Settings& s) {

@@ -18,6 +18,9 @@ namespace switchyard {
 /// that chance decides which experts get one more.
 [[nodiscard]] std::int32_t even_layers(const Settings& settings);
 
+/// Of the mean device under a scheduler, which keeps room for `batch.imbalance` more.
+[[nodiscard]] std::int32_t scheduled_sequences(const Settings& settings);
+
 /// With a workload, fills `job` if it is empty, and makes the members of those names the sizes of
 /// what is routed.
 void narrow_to_routed(Settings& settings);

@@ -25,11 +25,21 @@ enum class Mode : std::uint8_t { plan, execute, train, infer };
 enum class ModelKind : std::uint8_t { decoder, t5 };
 enum class BackendName : std::uint8_t { cpu, cuda };
 enum class Kernels : std::uint8_t { portable, native };
-enum class SourceName : std::uint8_t { gate, uniform, zipf, domains, trace, custom, balanced };
+enum class SourceName : std::uint8_t {
+  gate,
+  uniform,
+  zipf,
+  domains,
+  trace,
+  custom,
+  balanced,
+  fitted
+};
 enum class Policy : std::uint8_t { contiguous, round_robin, random, file, optimized };
 enum class Objective : std::uint8_t { time, load };
-enum class Replica : std::uint8_t { even, near, sglang, sglang_first };
-enum class BalanceMethod : std::uint8_t { loss, bias, none };
+enum class Replica : std::uint8_t { even, near, solver, sglang, sglang_first };
+enum class BalanceMethod : std::uint8_t { loss, bias, none, quantile };
+enum class Scheduler : std::uint8_t { none, affinity };
 
 /// An experiment's values, with their defaults. declarations.cpp says what each means.
 struct Settings {
@@ -57,6 +67,7 @@ struct Settings {
     std::int32_t shared_experts = 0;
     std::int32_t shared_d_ff = 0;
     std::int32_t expert_latent = 0;
+    std::int32_t zero_experts = 0;
     std::int32_t layers = 1;
     kernels::Activation activation = kernels::Activation::relu;
     Precision precision = Precision::bf16;
@@ -92,6 +103,7 @@ struct Settings {
   struct Execute {
     std::int32_t d_model = 0;
     std::int32_t d_ff = 0;
+    std::int32_t expert_latent = 0;
     kernels::Dtype precision = kernels::Dtype::fp32;
     kernels::Dtype router_precision = kernels::Dtype::fp32;
     BackendName backend = BackendName::cpu;
@@ -110,6 +122,9 @@ struct Settings {
     SpanRule spans;
     std::int32_t micro_batch = 1;
     std::int64_t global_batch = 0;
+    std::int32_t target_length = 0;
+    Scheduler scheduler = Scheduler::none;
+    double imbalance = 0;
   } batch;
   Decoding decoding;
   Overlap overlap;
@@ -126,6 +141,8 @@ struct Settings {
     bool resample = false;
     std::string checkpoint;
     std::string custom;
+    std::string code_hash;
+    std::int64_t drift_steps = 0;
     std::int64_t domain_steps = 0;
     std::int32_t devices = 0, batches = 0;
   } routing;
@@ -166,8 +183,12 @@ struct Settings {
     OptimizerSpec optimizer;
     std::int32_t micro_batches = 1;
     double init_scale = 0.1;
+    InitDistribution init_distribution = InitDistribution::uniform;
     double expert_dropout = 0;
+    double dropout = 0;
     std::string init;
+    std::string teacher;
+    double teacher_share = 0.25;
     std::int64_t checkpoint_every = 200;
     double max_loss = 50;
     std::int64_t validation_tokens = 65536;
@@ -211,6 +232,13 @@ struct Settings {
   [[nodiscard]] std::int64_t row_bytes() const {
     return switchyard::row_bytes(exchange.dispatch_precision, routed_width());
   }
+  [[nodiscard]] std::int32_t router_outputs() const { return model.experts + model.zero_experts; }
+  /// Of a sequence on the side of T5's decoder.
+  [[nodiscard]] std::int32_t decoder_length() const {
+    return batch.target_length > 0 ? batch.target_length
+                                   : batch.spans.filling(batch.sequence_length).target();
+  }
+  [[nodiscard]] bool schedules() const { return batch.scheduler != Scheduler::none; }
   /// Whether the layers are inside a language model.
   [[nodiscard]] bool has_model() const { return mode == Mode::train || mode == Mode::infer; }
   /// Whether a saved model, apart from the layers, routes for them.
@@ -283,6 +311,11 @@ struct Section {
 
 [[nodiscard]] std::span<const Section> declared_sections();
 [[nodiscard]] std::span<const Setting> declared_settings();
+/// What begins the keys of the settings that users' routers declare.
+inline constexpr const char* kRouterSection = "router.";
+/// The declared ones, and then those of users' routers that have a value in any of `all`.
+[[nodiscard]] std::vector<std::reference_wrapper<const Setting>> settings_in(
+    const std::vector<const Settings*>& all);
 /// By either of its names. Refuses an unknown key with the nearest known one.
 [[nodiscard]] const Setting& find_setting(std::string_view key, std::string_view where);
 

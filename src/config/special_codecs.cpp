@@ -5,10 +5,20 @@
 
 #include "config/architectures.h"
 #include "config/codecs.h"
+#include "routers/registry.h"
 #include "topology/topology.h"
 
 namespace switchyard::codecs {
 namespace {
+
+std::string router_name(const Node& node) {
+  std::string name = folded(node.text());
+  if (is_plain_name(name)) return name;
+  refuse(
+      "{} is {}, but it takes the name of a router, such as \"top-p\", and never a file; a router "
+      "of your own runs in the script or program that adds it",
+      node.subject(), node.toml());
+}
 
 constexpr double kMaxFactor = 65536;
 
@@ -66,6 +76,29 @@ Straggler read_straggler(const Node& table) {
 }
 
 }  // namespace
+
+Setting::Codec routing_rule() {
+  const std::vector<std::string> names(kBuiltInRules.begin(), kBuiltInRules.end());
+  return codec(joined(names, ", ") + "; or a router of your own", FIELD(routing.gate.rule),
+               router_name, [](const std::string& name) { return name; });
+}
+
+Setting::Codec custom_losses() {
+  const auto parse = [](const Node& node) {
+    std::vector<std::string> names;
+    for (const Node& one : node.is<Node::List>() ? node.list() : std::vector{node}) {
+      if (folded(one.text()) != "none") names.push_back(router_name(one));
+    }
+    return names;
+  };
+  const auto print = [](const std::vector<std::string>& names) {
+    if (names.size() < 2) return Setting::Value(names.empty() ? "none" : names.front());
+    Node::List list;
+    for (const std::string& name : names) list.items.push_back({name});
+    return Setting::Value(list);
+  };
+  return codec("none, a name, or a list of names", FIELD(routing.gate.losses), parse, print);
+}
 
 Setting::Codec capacity_factor() { return factor(FIELD(capacity.factor)); }
 

@@ -9,6 +9,8 @@ namespace switchyard::codecs {
 inline constexpr std::int64_t kMaxSteps = 10'000'000;
 
 [[nodiscard]] Setting::Codec capacity_factor();
+[[nodiscard]] Setting::Codec routing_rule();
+[[nodiscard]] Setting::Codec custom_losses();
 [[nodiscard]] Setting::Codec eval_factor();
 [[nodiscard]] Setting::Codec matrix_steps();
 [[nodiscard]] Setting::Codec delay();

@@ -1,6 +1,9 @@
 #include "config/specs.h"
 
 #include <algorithm>
+#include <cmath>
+
+#include "routers/registry.h"
 
 namespace switchyard {
 namespace {
@@ -8,6 +11,7 @@ namespace {
 /// How many consecutive devices add up their counts for balancing.
 std::int32_t balance_scope(const Settings& s, const Topology& topology) {
   if (s.balance.method == BalanceMethod::none) return 1;
+  if (s.balance.method == BalanceMethod::quantile) return s.devices;
   const std::string scope = folded(s.balance.scope);
   if (s.balance.method == BalanceMethod::bias || scope == "global") return s.devices;
   if (scope == "local" || scope == "sequence") return 1;
@@ -15,10 +19,28 @@ std::int32_t balance_scope(const Settings& s, const Topology& topology) {
   return std::min(topology.tiers[tier].devices, s.devices);
 }
 
+/// The same for all sums, those of users' routers included.
+std::int32_t widest_sum(const Settings& s, const Topology& topology) {
+  std::int32_t devices = balance_scope(s, topology);
+  for (const RouterPart& part : parts_for(s.routing.gate)) {
+    if (part.count)
+      devices =
+          std::max(devices, RouterSite{s.devices, topology.node_size()}.devices_in(part.scope));
+  }
+  return std::min(devices, s.devices);
+}
+
 }  // namespace
 
+double most_choices(const Settings& s) {
+  const GateRule& gate = s.routing.gate;
+  if (gate.rule != "top-p") return gate.top_k;
+  return std::min<double>(std::ceil(gate.top_p * s.router_outputs()),
+                          gate.max_k > 0 ? gate.max_k : kMaxExperts);
+}
+
 double most_peers(const Settings& s) {
-  const double choices = 1.0 * s.batch.tokens_per_device * s.routing.gate.top_k;
+  const double choices = 1.0 * s.batch.tokens_per_device * most_choices(s);
   const double group = s.placement.ep_size;
   return s.exchange.format == DispatchFormat::padded ? group : std::min(group, choices);
 }
@@ -35,8 +57,8 @@ CostSpec cost_spec(const Settings& s, const Topology& topology) {
       .backward = s.execute.backward,
       .exchange = {s.exchange.format, s.exchange.algorithm, s.devices, topology.node_size()},
       .ep_size = s.placement.ep_size,
-      .pooled = s.capacity.pooled(),
-      .balance_scope = balance_scope(s, topology),
+      .pooled = s.capacity.pooled() || s.placement.replica == Replica::solver,
+      .balance_scope = widest_sum(s, topology),
       .rule = s.cost,
       .stragglers = s.stragglers};
   if (s.job) {
@@ -48,9 +70,8 @@ CostSpec cost_spec(const Settings& s, const Topology& topology) {
   }
   if (s.corrupts_spans()) {
     const Architecture model = executed_architecture(s, 0);
-    const std::int32_t length = s.batch.sequence_length;
     spec.first_decoder_layer = model.moe_layers_before(model.first(Side::decoder));
-    spec.decoder_length = 1.0 * s.batch.spans.filling(length).target() / length;
+    spec.decoder_length = 1.0 * s.decoder_length() / s.batch.sequence_length;
   }
   return spec;
 }
@@ -93,15 +114,18 @@ Estimate job_ratio(const Settings& a, const std::string& a_machine, const FullMo
 }
 
 LayerSpec layer_spec(const Settings& s, std::int32_t node_size) {
+  GateRule gate = s.routing.gate;
+  gate.quantile_balancing = s.balance.method == BalanceMethod::quantile;
   return {.seed = static_cast<std::uint64_t>(s.seed),
           .tokens = s.batch.tokens_per_device,
           .shape = executed_layer(s),
           .dtype = s.execute.precision,
           .backward = s.execute.backward && s.mode != Mode::plan,
-          .gate = s.routing.gate,
+          .gate = gate,
           .capacity = s.capacity,
           .exchange = {s.exchange.format, s.exchange.algorithm, s.devices, node_size},
-          .router_dtype = s.execute.router_precision};
+          .router_dtype = s.execute.router_precision,
+          .site = {s.devices, node_size}};
 }
 
 Learning learning_of(const Settings& s, const Topology& topology) {
@@ -118,14 +142,17 @@ Learning learning_of(const Settings& s, const Topology& topology) {
            .weight = balance.method == BalanceMethod::loss ? balance.weight * share : 0,
            .local_weight = balance.method == BalanceMethod::none ? 0 : balance.local_weight * share,
            .z_weight = balance.z_weight * share,
-           .bias_rate = balance.method == BalanceMethod::bias ? balance.bias_rate : 0}};
+           .bias_rate = balance.method == BalanceMethod::bias ? balance.bias_rate : 0},
+          share / s.devices,
+          s.train.dropout,
+          s.train.init_distribution};
 }
 
 ModelSpec model_spec(const Settings& s, const LayerSpec& layer, std::int32_t vocabulary) {
   return {.architecture = executed_architecture(s, vocabulary),
           .layer = layer,
           .sequence_length = s.batch.sequence_length,
-          .target_length = s.batch.spans.filling(s.batch.sequence_length).target(),
+          .target_length = s.decoder_length(),
           .spans = s.batch.spans,
           .start_token = s.model.start_token,
           .end_token = s.model.end_token};

@@ -8,6 +8,9 @@
 
 namespace switchyard {
 
+/// The most experts that a token chooses on average, as far as the settings tell.
+[[nodiscard]] double most_choices(const Settings& settings);
+
 /// The most devices that one device's routed tokens can be for.
 [[nodiscard]] double most_peers(const Settings& settings);
 

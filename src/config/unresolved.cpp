@@ -128,7 +128,7 @@ bool tells_apart(const Setting& setting, const Settings& a, const Settings& b) {
 std::optional<std::string> differing_setting(
     const Settings& theirs, const Settings& ours,
     const std::function<bool(const std::string&)>& counts) {
-  for (const Setting& setting : declared_settings()) {
+  for (const Setting& setting : settings_in({&theirs, &ours})) {
     if (counts && !counts(setting.key)) continue;
     const std::string was = value_of(theirs, setting.key);
     const std::string is = value_of(ours, setting.key);
@@ -179,6 +179,9 @@ UnresolvedConfig UnresolvedConfig::parse(std::string_view text, const std::strin
 UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   UnresolvedConfig unresolved = stored_experiment(result);
   unresolved.origin_ = result.name();
+  // Releases that had no routing.rule had pools only in training.
+  if (!unresolved.given_.contains("routing.rule") && unresolved.settings().mode != Mode::train)
+    unresolved.unset("routing.pool");
   unresolved.derived_ = derived_keys(result);
   unresolved.keeps_shape_ = true;
   unresolved.recorded_ = unresolved.settings();
@@ -322,7 +325,8 @@ void UnresolvedConfig::protect_inputs() const {
 
 std::string UnresolvedConfig::toml() const {
   std::string text;
-  for (const Setting& setting : declared_settings()) {
+  const Settings values = settings();
+  for (const Setting& setting : settings_in({&values})) {
     if (given_.contains(setting.key) && !was_derived(setting.key) && !was_default(setting.key))
       text += fmt::format("{} = {}\n", given_.at(setting.key).key, given_.at(setting.key).toml());
   }

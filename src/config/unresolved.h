@@ -118,7 +118,7 @@ inline const std::map<std::string, std::string> kInputNames = {
     {"batch.corpus", "corpus"},           {"model.config", "config"},
     {"placement.file", "placement"},      {"routing.trace", "trace"},
     {"routing.checkpoint", "checkpoint"}, {"train.init", "init"},
-    {"exchange.library", "library"}};
+    {"exchange.library", "library"},      {"train.teacher", "teacher"}};
 
 /// What the value of one of those keys stands for: a path, or a shipped name.
 [[nodiscard]] Input input_named(const std::string& key, const std::string& value);

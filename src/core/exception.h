@@ -10,7 +10,13 @@
 namespace switchyard {
 
 /// Why a command ends early.
-enum class Cause : std::uint8_t { bad_input, failure, interrupt, divergence };
+enum class Cause : std::uint8_t {
+  bad_input,
+  failure,
+  interrupt,
+  divergence,
+  traceback,  ///< of a user's Python code; its lines come before the message's own
+};
 
 /// An error whose message is meant for the user: where, what, and what would work.
 class Error : public std::runtime_error {

@@ -23,6 +23,17 @@ void check_interrupt() {
   }
 }
 
+SignalScope::SignalScope() {
+  sigaction(SIGINT, nullptr, &interrupt_);
+  sigaction(SIGTERM, nullptr, &terminate_);
+}
+
+SignalScope::~SignalScope() {
+  sigaction(SIGINT, &interrupt_, nullptr);
+  sigaction(SIGTERM, &terminate_, nullptr);
+  received = 0;
+}
+
 HoldInterrupts::HoldInterrupts() { ++holds; }
 HoldInterrupts::~HoldInterrupts() { --holds; }
 bool HoldInterrupts::pending() { return received != 0; }

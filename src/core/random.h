@@ -8,7 +8,7 @@
 
 namespace switchyard {
 
-/// What a stream is for. The numbers enter every result: add new ones at the end.
+/// What a stream is for. The numbers enter every result: add new ones at the end, up to 64.
 enum class Purpose : std::uint8_t {
   activations,
   embedding,
@@ -53,6 +53,15 @@ enum class Purpose : std::uint8_t {
   key_rope,
   shared_gate,
   value,
+  token_ids,
+  hash_table,
+  exploration,
+  input_dropout,
+  dropout,
+  latent_down,
+  latent_up,
+  fitted_experts,
+  drift,
 };
 
 /// Counter-based random numbers (Philox4x32-10): word i of a stream is a function of its name and

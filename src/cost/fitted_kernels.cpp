@@ -14,7 +14,8 @@ class FittedKernels final : public ComputeModel {
       : model_(device), multiprocessors_(device.multiprocessors), spec_(spec) {}
 
   [[nodiscard]] Estimate router(double tokens) const override {
-    return norm(tokens) + gemm(tokens, spec_.shape.experts, spec_.shape.d_model, Precision::fp32);
+    return norm(tokens) +
+           gemm(tokens, spec_.shape.router_outputs(), spec_.shape.d_model, Precision::fp32);
   }
 
   [[nodiscard]] Estimate permute(double rows_read_and_written) const override {

@@ -130,8 +130,8 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
   if (!known.common) {
     Durations::Extras& common = known.common.emplace();
     if (spec_.balance_scope > 1) {
-      common.balance =
-          collectives.small_all_reduce(spec_.balance_scope, kCountBytes * spec_.shape.experts);
+      common.balance = collectives.small_all_reduce(spec_.balance_scope,
+                                                    kCountBytes * spec_.shape.router_outputs());
     }
     const bool knows_sizes = spec_.exchange.format == DispatchFormat::padded ||
                              (spec_.has_fused_exchange() && !spec_.pooled);
@@ -144,7 +144,7 @@ Durations::Extras LayerCoster::extras(std::int32_t layer, const Placement& place
     }
     if (spec_.backward) {
       common.gradient_all_reduce =
-          collectives.all_reduce(4.0 * spec_.shape.d_model * spec_.shape.experts +
+          collectives.all_reduce(4.0 * spec_.shape.d_model * spec_.shape.router_outputs() +
                                  spec_.shape.shared_weights() * spec_.activation_bytes());
     }
   }

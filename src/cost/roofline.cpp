@@ -22,7 +22,7 @@ class Roofline final : public ComputeModel {
   [[nodiscard]] Estimate router(double tokens) const override {
     // It reads the tokens and writes them normed, reads its weights, and writes and reads the
     // logits.
-    const double experts = spec_.shape.experts;
+    const double experts = spec_.shape.router_outputs();
     return reaching(fitted_->router(tokens),
                     seconds(2 * tokens * spec_.shape.d_model * experts,
                             2 * tokens * spec_.shape.d_model * spec_.activation_bytes() +

@@ -51,7 +51,7 @@ struct CostSpec {
   bool backward = false;
   Exchange exchange;
   std::int32_t ep_size = 1;
-  bool pooled = false;             ///< capacity is shared among sources
+  bool pooled = false;             ///< capacity, or the replicas, are shared out among sources
   std::int32_t balance_scope = 1;  ///< consecutive devices that add up their counts
   CostRule rule;
   std::vector<Straggler> stragglers;
@@ -61,7 +61,12 @@ struct CostSpec {
   // Where an encoder reads the batch, the decoder has fewer tokens.
   std::int32_t first_decoder_layer = 0;  ///< among the MoE layers
   double decoder_length = 1;             ///< its tokens for each of the encoder's
+  bool ragged = false;  ///< tokens may have other numbers of routed experts than `top_k`
 
+  /// The routed experts of a token under even routing.
+  [[nodiscard]] double even_choices() const {
+    return 1.0 * top_k * shape.experts / shape.router_outputs();
+  }
   [[nodiscard]] double tokens_on(Side side) const {
     return side == Side::encoder ? tokens : tokens * decoder_length;
   }

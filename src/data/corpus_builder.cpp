@@ -9,6 +9,7 @@
 #include "core/hash.h"
 #include "core/ledger.h"
 #include "core/random.h"
+#include "core/text.h"
 #include "core/units.h"
 #include "formats/documents.h"
 #include "formats/hub_name.h"
@@ -47,15 +48,31 @@ class TextPass {
   std::int64_t total_, done_ = 0;
 };
 
+/// A corpus has only pairs, or none.
+struct TextKind {
+  std::optional<bool> pairs;
+
+  void expect(DocumentText document, const fs::path& file) {
+    if (std::exchange(pairs, document.input > 0) == (document.input == 0)) {
+      refuse(
+          "{}: pairs of an input and a target cannot share a corpus with plain text; make one of "
+          "each",
+          file.string());
+    }
+  }
+};
+
 /// Which of a domain's text is held out: the documents with the lowest hashes, so that copies of a
 /// document fall on the same side. A domain that is one document gives up its end instead.
 class HeldOutSplit {
  public:
-  HeldOutSplit(const Domain& domain, double share, TextPass& pass)
+  HeldOutSplit(const Domain& domain, double share, TextKind& kind, TextPass& pass)
       : domain_(&domain), share_(share) {
     std::vector<std::uint64_t> hashes;
     for (const auto& file : domain.files) {
-      read_documents(file, [&](std::string_view text) {
+      read_documents(file, [&](DocumentText document) {
+        const std::string_view text = document.text;
+        kind.expect(document, file);
         hashes.push_back(hash_of(text));
         bytes_ += static_cast<double>(text.size());
         pass.add(text);
@@ -64,6 +81,8 @@ class HeldOutSplit {
     if (hashes.empty()) refuse("the domain \"{}\" has no text; its files are empty", domain.name);
     std::ranges::sort(hashes);
     hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
+    if (hashes.size() == 1 && kind.pairs == true)
+      refuse("the domain \"{}\" has only one pair, and so none to hold out", domain.name);
     if (hashes.size() == 1) return;
     const auto held = std::llround(share * static_cast<double>(hashes.size()));
     first_kept_ = hashes[std::clamp<std::int64_t>(held, 1, std::ssize(hashes) - 1)];
@@ -71,19 +90,20 @@ class HeldOutSplit {
 
   [[nodiscard]] double bytes() const { return bytes_; }
 
-  /// Calls visit(text, held_out) for each document.
+  /// Calls visit(document, held_out) for each document.
   template <class Visit>
   void read(const Visit& visit) const {
     for (const auto& file : domain_->files) {
-      read_documents(file, [&](std::string_view text) {
-        if (first_kept_) return visit(text, hash_of(text) < *first_kept_);
+      read_documents(file, [&](DocumentText document) {
+        const std::string_view text = document.text;
+        if (first_kept_) return visit(document, hash_of(text) < *first_kept_);
         const auto limit =
             static_cast<std::size_t>((1 - share_) * static_cast<double>(text.size()));
         const std::size_t cut = natural_cut(text, std::min(limit, text.size() - 1));
         if (cut == 0)
           refuse("the domain \"{}\" has too little text to hold any out", domain_->name);
-        visit(text.substr(0, cut), false);
-        visit(text.substr(cut), true);
+        visit(DocumentText{text.substr(0, cut)}, false);
+        visit(DocumentText{text.substr(cut)}, true);
       });
       pin_input(file);
     }
@@ -104,7 +124,8 @@ std::string learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t v
   RandomStream stream(0, Purpose::tokenizer_sample);
   for (const HeldOutSplit& split : splits) {
     const double chance = kSampleBytes / static_cast<double>(splits.size()) / split.bytes();
-    split.read([&](std::string_view text, bool held_out) {
+    split.read([&](DocumentText document, bool held_out) {
+      std::string_view text = document.text;
       pass.add(text);
       while (!held_out && !text.empty()) {
         const std::size_t length = natural_cut(text, kLineBytes);
@@ -121,29 +142,48 @@ std::string learn_tokenizer(std::span<const HeldOutSplit> splits, std::int32_t v
   return learning.get();
 }
 
+/// Of the tokens that a tokenizer puts around every text, only those before the input stay. `input`
+/// turns from bytes into tokens.
+std::vector<std::int32_t> encode_pair(const Tokenizer& tokenizer, std::string_view text,
+                                      std::int64_t& input) {
+  const auto after = static_cast<std::int64_t>(tokenizer.appended());
+  const std::int64_t before = std::ssize(tokenizer.encode("")) - after;
+  std::vector<std::int32_t> tokens = tokenizer.encode(text.substr(0, input));
+  const std::vector<std::int32_t> target = tokenizer.encode(text.substr(input));
+  input = std::ssize(tokens) - after;
+  if (input < 1 || std::ssize(target) <= before + after)
+    refuse("the pair \"{}\" has an input or a target without any token", abridged(text, 60));
+  tokens.resize(input);
+  tokens.insert(tokens.end(), target.begin() + before, target.end() - after);
+  return tokens;
+}
+
 void encode_domain(const HeldOutSplit& split, std::int32_t domain, const Tokenizer& tokenizer,
                    const kernels::Threads& threads, CorpusWriter& writer, TextPass& pass) {
   struct Pending {
     std::string text;
     bool held_out;
+    std::int64_t input;  ///< in bytes, and then in tokens
     std::vector<std::int32_t> tokens = {};
   };
   std::vector<Pending> batch;
   std::size_t bytes = 0;
   const auto flush = [&] {
     threads.for_each(std::ssize(batch), [&](std::int64_t i, int /*worker*/) {
-      batch[i].tokens = tokenizer.encode(batch[i].text);
+      Pending& own = batch[i];
+      own.tokens =
+          own.input == 0 ? tokenizer.encode(own.text) : encode_pair(tokenizer, own.text, own.input);
     });
     for (const Pending& document : batch) {
-      writer.add(document.tokens, domain, document.held_out);
+      writer.add(document.tokens, domain, document.held_out, document.input);
       pass.add(document.text);
     }
     batch.clear();
     bytes = 0;
   };
-  split.read([&](std::string_view text, bool held_out) {
-    batch.push_back({std::string(text), held_out});
-    bytes += text.size();
+  split.read([&](DocumentText document, bool held_out) {
+    batch.push_back({std::string(document.text), held_out, std::int64_t(document.input)});
+    bytes += document.text.size();
     if (bytes > kBatchBytes) flush();
   });
   flush();
@@ -200,9 +240,10 @@ CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& 
   std::vector<HeldOutSplit> splits;
   std::vector<std::string> names;
   double bytes = 0;
+  TextKind kind;
   TextPass reading(progress, "reading the text", 0);
   for (const Domain& domain : request.domains) {
-    bytes += splits.emplace_back(domain, request.held_out, reading).bytes();
+    bytes += splits.emplace_back(domain, request.held_out, kind, reading).bytes();
     names.push_back(domain.name);
   }
   if (!tokenizer) {

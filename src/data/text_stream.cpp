@@ -58,18 +58,19 @@ std::int64_t Sequences::shuffled(std::int64_t i, std::int64_t count, std::int64_
                  count)(i % count);
 }
 
+void Sequences::append(std::int64_t i, std::int32_t sequence, Text& batch) const {
+  const std::int64_t group = i * (per_device_ / together_) + sequence / together_;
+  const std::int64_t place = shuffled(group, ends_.back(), 0);
+  const auto stream = std::ranges::upper_bound(ends_, place) - ends_.begin();
+  const std::int64_t before = stream == 0 ? 0 : ends_[stream - 1];
+  const std::int64_t count = (ends_[stream] - before) * together_;
+  const std::int64_t first = group / ends_.back() * count + (place - before) * together_;
+  streams_[stream].append(shuffled(first + sequence % together_, count, stream + 1), length_,
+                          batch);
+}
+
 void Sequences::append(std::int64_t i, Text& batch) const {
-  const std::int64_t groups = per_device_ / together_;
-  for (std::int64_t g = i * groups; g < (i + 1) * groups; ++g) {
-    const std::int64_t place = shuffled(g, ends_.back(), 0);
-    const auto stream = std::ranges::upper_bound(ends_, place) - ends_.begin();
-    const std::int64_t before = stream == 0 ? 0 : ends_[stream - 1];
-    const std::int64_t count = (ends_[stream] - before) * together_;
-    const std::int64_t first = g / ends_.back() * count + (place - before) * together_;
-    for (std::int64_t s = first; s < first + together_; ++s) {
-      streams_[stream].append(shuffled(s, count, stream + 1), length_, batch);
-    }
-  }
+  for (std::int32_t sequence = 0; sequence < per_device_; ++sequence) append(i, sequence, batch);
 }
 
 }  // namespace switchyard

@@ -36,6 +36,8 @@ class Sequences {
 
   /// Adds the i-th device's worth.
   void append(std::int64_t i, Text& batch) const;
+  /// Adds one of its sequences.
+  void append(std::int64_t i, std::int32_t sequence, Text& batch) const;
 
  private:
   /// The place in its epoch of the i-th of `count` things that come round again.

@@ -48,7 +48,7 @@ std::int32_t layers_of(const ModelSpec& spec) {
 }
 
 Sample read_sample(Transformer& model, const Corpus& corpus, std::span<const TextChunk> chunks) {
-  const std::int64_t experts = model.spec().layer.shape.experts;
+  const std::int64_t experts = model.spec().layer.shape.router_outputs();
   const Side side = side_of(model.spec());
   Sample all;
   for_each_batch(model, corpus, chunks, [&](const Batch& batch, std::span<const Placed> placed) {

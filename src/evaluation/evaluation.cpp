@@ -14,8 +14,13 @@ std::vector<Document> held_out_in(const Corpus& corpus, std::span<const std::int
 
 Evaluation evaluate_model(const SavedModel& saved, const Corpus& corpus,
                           const EvaluationRequest& request, const ModelRunner& runner) {
-  const LoadedModel::Use use{.domains = corpus.domains(),
-                             .sequence_length = request.sequence_length};
+  LoadedModel::Use use{.domains = corpus.domains(), .sequence_length = request.sequence_length};
+  if (corpus.has_pairs()) {
+    const std::int32_t length =
+        use.sequence_length > 0 ? use.sequence_length : saved.settings().batch.sequence_length;
+    use.target_length =
+        static_cast<std::int32_t>(std::min<std::int64_t>(corpus.longest_target() + 1, length));
+  }
   const auto score = [&](Transformer& model, std::span<const std::int32_t> domains) {
     return validate(
         model, corpus,

@@ -9,6 +9,7 @@
 #include "evaluation/model_text.h"
 #include "evaluation/sequence_reader.h"
 #include "kernels/scalar.h"
+#include "routers/registry.h"
 
 namespace switchyard {
 
@@ -171,6 +172,12 @@ Generation continue_prompts(const SavedModel& saved, kernels::Backend& backend,
   use.sequence_length = encodes ? longest : generator.prompt_rows();
   if (encodes)
     use.tokens_per_device = narrow<std::int32_t>(std::int64_t{longest} * generator.count());
+  if (GateRule gate = saved.settings().routing.gate; compares_tokens(gate)) {
+    gate.rule = kTopK;
+    gate.pool = {};
+    gate.losses.clear();
+    use.gate = gate;
+  }
   LoadedModel model(saved, backend, threads, use);
 
   constexpr std::int64_t kFirstRoom = 256;  // for new tokens

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/numbers.h"
+#include "data/pairs.h"
 #include "routing/entropy.h"
 
 namespace switchyard {
@@ -58,6 +59,11 @@ std::vector<TextChunk> chunks_of(std::span<const Document> documents, std::int64
   std::map<std::int32_t, std::int64_t> taken;
   for (const Document& document : documents) {
     std::int64_t& so_far = taken[document.domain];
+    if (document.input > 0) {
+      if (so_far < most) chunks.push_back({document, 0, document.length});
+      so_far += document.length;
+      continue;
+    }
     for (std::int64_t offset = 0; offset < document.length && so_far < most; offset += length) {
       chunks.push_back(
           {document, offset, std::min({length, document.length - offset, most - so_far})});
@@ -88,11 +94,17 @@ void for_each_batch(const Transformer& model, const Corpus& corpus,
     for (std::int64_t row = 0; next < chunks.size(); ++next) {
       const auto& [document, offset, count] = chunks[next];
       if (encodes && count < SpanRule::kLeastTokens) continue;
-      const std::int64_t rows = encodes ? length : count;
+      const std::int64_t rows = encodes || corpus.has_pairs() ? length : count;
       if (row % length + rows > length) row = divide_up(row, length) * length;
       if (row == spec.layer.devices() * tokens) break;
       const std::int64_t at = std::exchange(row, row + rows) - first;
       if (at < 0 || at >= own) continue;
+      if (corpus.has_pairs()) {
+        const std::int64_t text = batch.rows(), source = batch.source.rows();
+        const PairRows filled = add_pair_of(corpus, document, spec, batch);
+        placed.push_back({next, {text, filled.text}, {source, filled.source}});
+        continue;
+      }
       if (encodes) {
         placed.push_back(add_corrupted(spec, corpus, chunks, next, batch));
         continue;
@@ -132,8 +144,9 @@ Validation validate(Transformer& model, const Corpus& corpus, std::span<const Te
       for (std::int32_t layer = 0; layer < layers; ++layer) {
         const Placed::Rows rows = at.of(model.spec().architecture.side_of_moe_layer(layer));
         for (std::int64_t row = rows.first; row < rows.end(); ++row) {
-          for (const ExpertId expert : model.layer(layer).saved().asked_by(row))
+          model.layer(layer).saved().for_each_asked(row, [&](ExpertId expert, std::int64_t) {
             ++found.load[(domain * layers + layer) * spec.shape.experts + index(expert)];
+          });
         }
       }
     }

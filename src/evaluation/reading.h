@@ -19,7 +19,8 @@ struct TextChunk {
   std::int64_t count = 0;
 };
 
-/// Cuts documents into chunks of up to `length` tokens, until each domain has `most` tokens.
+/// Cuts documents into chunks of up to `length` tokens, until each domain has `most` tokens. A pair
+/// is one chunk.
 [[nodiscard]] std::vector<TextChunk> chunks_of(std::span<const Document> documents,
                                                std::int64_t length, std::int64_t most);
 [[nodiscard]] std::vector<Document> held_out_of(const Corpus& corpus);

@@ -55,10 +55,9 @@ void ExpertMerits::add_effects(Transformer& model, const Batch& batch) {
       if (text.real[row] == 0) continue;
       const double turn =
           std::max(0.0, 1 - across[row] / std::sqrt(double{before[row]} * after[row]));
-      const auto experts = layer.saved().asked_by(row);
-      for (std::size_t j = 0; j < experts.size(); ++j) {
-        add(number, index(experts[j]), norms[row * experts.size() + j] * turn);
-      }
+      layer.saved().for_each_asked(row, [&](ExpertId expert, std::int64_t choice) {
+        add(number, index(expert), norms[choice] * turn);
+      });
     }
   };
   model.forward(batch, {.padded = true, .observer = observe});

@@ -11,8 +11,9 @@ namespace switchyard {
 namespace {
 
 /// Keys that need every expert's score, and keys that need those of the chosen experts.
-constexpr const char* kNeedGate[] = {"routing.score", "routing.group_score",
-                                     "routing.reroute_rounds"};
+constexpr const char* kNeedGate[] = {
+    "routing.score",    "routing.group_score", "routing.reroute_rounds", "routing.rule",
+    "routing.locality", "balance.custom",      "balance.entropy_weight"};
 /// A sampler can follow these too.
 constexpr const char* kLimitGroups[] = {"routing.expert_groups", "routing.groups_kept"};
 constexpr const char* kNeedWeights[] = {"routing.normalize", "routing.second_threshold"};
@@ -66,7 +67,7 @@ void check_source(const Experiment& x) {
 void check_gate(const Experiment& x) {
   const GateRule& gate = x.settings.routing.gate;
   const std::int32_t experts = x.settings.model.experts;
-  if (gate.top_k > experts) {
+  if (gate.top_k > x.settings.router_outputs()) {
     refuse("{}, but there are only {} (model.experts) to choose from", x.cite("routing.top_k"),
            counted(experts, "expert"));
   }
@@ -75,7 +76,8 @@ void check_gate(const Experiment& x) {
     refuse("{}, but routing.expert_groups is only {}", x.cite("routing.groups_kept"),
            gate.expert_groups);
   }
-  if (const std::int32_t eligible = experts / gate.expert_groups * gate.groups_kept;
+  if (const std::int32_t eligible =
+          x.settings.router_outputs() / gate.expert_groups * gate.groups_kept;
       gate.top_k > eligible) {
     refuse("{} leaves {} to choose from, fewer than routing.top_k = {}; keep more groups",
            x.cite("routing.groups_kept"), counted(eligible, "expert"), gate.top_k);
@@ -113,7 +115,7 @@ void check_capacity(const Experiment& x) {
   }
   const std::int32_t groups = capacity.token_groups(s.batch.tokens_per_device);
   const auto slots = static_cast<double>(slots_for(capacity, s.batch.tokens_per_device / groups,
-                                                   s.model.experts, s.routing.gate.top_k));
+                                                   s.router_outputs(), s.routing.gate.top_k));
   if (const double rows = slots * groups * s.model.experts;
       rows > std::numeric_limits<std::int32_t>::max()) {
     refuse(

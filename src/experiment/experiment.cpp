@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "cost/moves.h"
 #include "placement/policies.h"
+#include "routers/registry.h"
 
 namespace switchyard {
 namespace {
@@ -35,9 +36,16 @@ std::string Experiment::cite(const std::string& key) const {
                      value ? value->toml() : "\"\"");
 }
 
+bool Experiment::adapts() const {
+  return settings.routing.gate.adapt && scores == Scores::all &&
+         std::ranges::any_of(parts_for(layer_spec().gate),
+                             [](const RouterPart& part) { return bool(part.count); });
+}
+
 CostSpec Experiment::cost_spec() const {
   CostSpec spec = switchyard::cost_spec(settings, topology);
   spec.libraries = libraries;
+  spec.ragged = ragged_width > 0 || settings.model.zero_experts > 0;
   return spec;
 }
 
@@ -59,7 +67,10 @@ ModelSpec Experiment::validation_spec() const {
 }
 
 ModelSpec Experiment::model_spec() const {
-  return switchyard::model_spec(settings, layer_spec(), vocabulary);
+  ModelSpec spec = switchyard::model_spec(settings, layer_spec(), vocabulary);
+  spec.pair_end = pair_end;
+  spec.pads = has_pairs || (settings.schedules() && settings.batch.imbalance > 0);
+  return spec;
 }
 
 std::vector<std::string> Experiment::balance_scopes() const {
@@ -69,6 +80,7 @@ std::vector<std::string> Experiment::balance_scopes() const {
 }
 
 ReplicaRule Experiment::replica_rule() const {
+  if (settings.placement.replica == Replica::solver) return {.solved = true};
   if (settings.placement.replica == Replica::sglang_first)
     return earlier_sglang_rule(topology.node_size());
   if (settings.placement.replica == Replica::sglang) return sglang_rule(topology.node_size());

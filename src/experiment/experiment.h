@@ -12,6 +12,9 @@
 
 namespace switchyard {
 
+/// The trace that comes with the program.
+inline constexpr const char* kShippedTrace = "granite";
+
 /// Profiling passes route the batches of steps that no run reaches.
 inline constexpr std::int64_t kProfilingStep = 1 << 24;
 inline constexpr std::int64_t kProfilingSteps = 4;
@@ -30,7 +33,8 @@ inline constexpr std::array kTraceModelKeys = {"model.d_model",           "model
                                                "whole.window_layers",     "whole.index_width",
                                                "whole.linear_layers",     "whole.linear_weights",
                                                "whole.linear_width",      "whole.linear_state",
-                                               "balance.method",          "balance.scope"};
+                                               "balance.method",          "balance.scope",
+                                               "model.zero_experts"};
 
 /// The scores that a routing source gives.
 enum class Scores : std::uint8_t { none, chosen, all };
@@ -58,10 +62,14 @@ struct Experiment {
   Scores scores = Scores::none;
   bool samples = false;                ///< its tokens' choices are drawn at random
   std::optional<TokenRun> trace_part;  ///< if it may use only some of the trace
+  /// If tokens have different numbers of choices, the most that can be recorded; or else 0.
+  std::int32_t ragged_width = 0;
 
   // Where a language model reads a corpus.
   std::int32_t vocabulary = 0;  ///< the model's
   std::vector<std::string> domains;
+  bool has_pairs = false;
+  std::optional<std::int32_t> pair_end;  ///< as in `ModelSpec`
 
   std::string origin;                            ///< the file that it came from
   std::map<std::string, std::string> places;     ///< where each key that is no default was set
@@ -93,6 +101,12 @@ struct Experiment {
 
   /// "file:line: key = value", to begin a message.
   [[nodiscard]] std::string cite(const std::string& key) const;
+  /// Of the datasets that have each token's choices.
+  [[nodiscard]] std::int32_t choice_width() const {
+    return ragged_width > 0 ? ragged_width : settings.routing.gate.top_k;
+  }
+  /// Whether a step's routing depends on the steps before it, other than through weights.
+  [[nodiscard]] bool adapts() const;
   [[nodiscard]] CostSpec cost_spec() const;
   [[nodiscard]] JobSpec job_spec() const;
   [[nodiscard]] LayerSpec layer_spec() const;

@@ -12,7 +12,7 @@ void drop_unfitting_settings(Experiment& x) {
   };
   if (x.samples && inherited("routing.expert_groups") &&
       (s.model.experts % gate.expert_groups != 0 ||
-       s.model.experts / gate.expert_groups * gate.groups_kept < gate.top_k)) {
+       s.router_outputs() / gate.expert_groups * gate.groups_kept < gate.top_k)) {
     x.notes.push_back(fmt::format(
         "the model's {} expert groups do not fit top {} of {}, so tokens are not limited to any",
         gate.expert_groups, gate.top_k, counted(s.model.experts, "expert")));

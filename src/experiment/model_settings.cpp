@@ -47,10 +47,28 @@ std::int32_t moe_layers_among(std::int32_t blocks, const Settings::Model& m) {
 
 void inherit_routing(Experiment& x, const SavedModel& saved) {
   inherit(x, saved.settings(), saved.file().name(),
-          {"model.experts", "model.layers", "model.moe_every", "model.decoder_moe_every",
-           "model.dense_blocks", "routing.top_k", "routing.score", "routing.normalize",
-           "routing.scale", "routing.weight_on", "routing.expert_groups", "routing.groups_kept",
-           "routing.second_threshold", "routing.reroute_rounds", "routing.group_score"});
+          {"model.experts",
+           "model.layers",
+           "model.moe_every",
+           "model.decoder_moe_every",
+           "model.dense_blocks",
+           "routing.top_k",
+           "routing.score",
+           "routing.normalize",
+           "routing.scale",
+           "routing.weight_on",
+           "routing.expert_groups",
+           "routing.groups_kept",
+           "routing.second_threshold",
+           "routing.reroute_rounds",
+           "routing.group_score",
+           "model.zero_experts",
+           "routing.rule",
+           "routing.top_p",
+           "routing.max_k",
+           "routing.locality"});
+  for (const auto& setting : saved.settings().routing.gate.settings)
+    inherit(x, saved.settings(), saved.file().name(), {(kRouterSection + setting.first).c_str()});
   // Having no dense blocks is a shape too, which a preset's must not replace.
   x.places.emplace("model.dense_blocks", saved.file().name());
 }
@@ -76,8 +94,19 @@ void derive_training(Experiment& x, bool tunes_a_release) {
 
 }  // namespace
 
+bool is_dense_student(const Experiment& x, const SavedModel& saved) {
+  return x.settings.mode == Mode::train && x.places.contains("model.experts") &&
+         x.settings.model.experts == 1 && !saved.is_dense();
+}
+
 void inherit_gate(Experiment& x, const SavedModel& saved) {
   const std::string& name = saved.file().name();
+  if (is_dense_student(x, saved)) {
+    inherit(x, Settings(), name,
+            {"routing.top_k", "routing.score", "routing.normalize", "routing.scale",
+             "routing.expert_groups", "routing.groups_kept", "routing.rule", "routing.locality",
+             "model.zero_experts", "execute.expert_latent"});
+  }
   // A dense model may be upcycled to the experts of a preset or a config.
   if (x.settings.mode != Mode::train || !saved.is_dense()) inherit_routing(x, saved);
   // Further training is a new experiment, which may balance in another way.
@@ -100,6 +129,8 @@ void inherit_shape(Experiment& x, const SavedModel& saved) {
   inherit(x, theirs, name,
           {"model.d_model", "model.d_ff", "model.shared_experts", "model.activation",
            "batch.sequence_length", "whole.tied_embeddings"});
+  if (!is_dense_student(x, saved)) inherit(x, theirs, name, {"model.expert_latent"});
+  if (x.settings.has_model()) inherit(x, theirs, name, {"execute.expert_latent"});
   // As a gate it lends its attention to the full model, unless another is described.
   const bool lends_attention =
       x.settings.model.d_model == theirs.execute.d_model &&
@@ -122,6 +153,15 @@ void derive_model(Experiment& x, const SavedModel* saved) {
   x.vocabulary = saved != nullptr
                      ? saved->file().vocabulary()
                      : corpus.vocabulary() + (s.corrupts_spans() ? Marks::kSentinels : 0);
+  x.has_pairs = corpus.has_pairs();
+  if (x.has_pairs && s.corrupts_spans()) {
+    x.derive("batch.target_length", s.batch.target_length,
+             static_cast<std::int32_t>(
+                 std::min<std::int64_t>(corpus.longest_target() + 1, s.batch.sequence_length)));
+  } else if (s.batch.target_length > 0) {
+    refuse("{} is for T5 on a corpus of pairs; leave it out", x.cite("batch.target_length"));
+  }
+  if (saved != nullptr) x.pair_end = saved->pair_end();
   if (s.corrupts_spans()) {
     derive_t5(x, corpus, saved == nullptr);
   } else if (saved != nullptr && s.mode == Mode::train) {

@@ -7,6 +7,9 @@
 
 namespace switchyard {
 
+/// Whether a dense model starts from all but the experts of a sparse one.
+[[nodiscard]] bool is_dense_student(const Experiment& experiment, const SavedModel& saved);
+
 /// What a saved model decides before any preset does, unless the user has.
 void inherit_gate(Experiment& experiment, const SavedModel& saved);
 /// What it decides after them.

@@ -233,8 +233,9 @@ void note_stand_in(Experiment& x) {
     causes.push_back(fmt::format("its tokenizer's vocabulary of {}, not {}",
                                  with_commas(runs.vocabulary), with_commas(full.vocabulary)));
   }
-  if (s.model.expert_latent > 0 || s.model.shared_d_ff > 0)
-    causes.emplace_back("no model.expert_latent or model.shared_d_ff");
+  if (s.model.expert_latent > 0 && s.execute.expert_latent == 0)
+    causes.emplace_back("no model.expert_latent");
+  if (s.model.shared_d_ff > 0) causes.emplace_back("no model.shared_d_ff");
   if (s.whole.linear_layers > 0) causes.emplace_back("attention in place of linear layers");
   if (causes.empty()) causes.emplace_back("other layers than [whole] states");
   x.notes.push_back(fmt::format(

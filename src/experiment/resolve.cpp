@@ -6,6 +6,7 @@
 #include "core/blocks.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "experiment/batch_checks.h"
 #include "experiment/checks.h"
 #include "experiment/cost_settings.h"
 #include "experiment/experiment.h"
@@ -15,6 +16,7 @@
 #include "experiment/model_shape.h"
 #include "experiment/placing_rule.h"
 #include "experiment/result_schema.h"
+#include "experiment/router_settings.h"
 #include "experiment/training_checks.h"
 #include "families/model_config.h"
 #include "formats/hub_name.h"
@@ -64,6 +66,7 @@ class Resolver {
     has_own_weights_ = saved && s_.has_model();
     if (saved) inherit_gate(experiment_, *saved);
     if (trace) inherit_trace_shape(*trace);
+    if (s_.routing.source == SourceName::fitted) inherit_fitted_model();
     apply_named_model();
     if (trace) inherit_trace_model(*trace);
     if (saved) inherit_shape(experiment_, *saved);
@@ -72,9 +75,13 @@ class Resolver {
     const GateRule model_rule = (s_.routing.gate.expert_groups > 1 ? s_ : brought_).routing.gate;
     recorded_.finish(experiment_);
     drop_unfitting_settings(experiment_);
+    derive_router(experiment_);
     derive("devices", s_.devices, experiment_.topology.devices());
     derive_batch(experiment_);
     derive("execute.d_model", s_.execute.d_model, s_.model.d_model);
+    derive("execute.expert_latent", s_.execute.expert_latent,
+           narrow<std::int32_t>(divide_up(std::int64_t{s_.model.expert_latent} * s_.execute.d_model,
+                                          s_.model.d_model)));
     derive("execute.d_ff", s_.execute.d_ff, s_.model.d_ff);
     derive("batch.sequence_length", s_.batch.sequence_length,
            s_.corrupts_spans() ? largest_divisor(s_.batch.tokens_per_device, kT5Length)
@@ -93,10 +100,14 @@ class Resolver {
            std::vector<std::int64_t>(small_matrix ? 1 : 0));
     derive("record.per_device", s_.record.per_device, per_device_bytes(s_) <= 1 << 30);
     check_combinations(experiment_);
+    check_router(experiment_);
     check_job(experiment_);
     check_placing(experiment_);
     check_training(experiment_);
+    check_batches(experiment_);
     note_surprises(experiment_);
+    note_router(experiment_);
+    note_batches(experiment_);
     note_job(experiment_);
     note_training(experiment_);
     note_stand_in(experiment_);
@@ -117,7 +128,8 @@ class Resolver {
     Input found = repeated ? stored->second.input : input_named(key, path);
     if (repeated && !stored->second.hash.empty()) experiment_.expected[key] = stored->second.hash;
     if (!found.embedded && !std::filesystem::exists(found.path)) {
-      if (!repeated && (key == "routing.checkpoint" || key == "train.init")) refuse_hub_name(path);
+      if (!repeated && (key == "routing.checkpoint" || key.starts_with("train.")))
+        refuse_hub_name(path);
       const char* const remedy = repeated                ? "put it beside the result"
                                  : key == "batch.corpus" ? "make it with `switchyard corpus`"
                                  : key == "routing.trace"
@@ -165,8 +177,11 @@ class Resolver {
     use_input("model.config", s_.model.config, true, false, "mode");
     if (experiment_.was_given("exchange.library"))
       use_input("exchange.library", s_.exchange.library, true, false, "mode");
-    use_input("routing.trace", s_.routing.trace, s_.routing.source == SourceName::trace, true,
-              "routing.source");
+    const bool fits = s_.routing.source == SourceName::fitted;
+    if (fits && s_.routing.trace.empty())
+      derive<std::string>("routing.trace", s_.routing.trace, kShippedTrace);
+    use_input("routing.trace", s_.routing.trace, fits || s_.routing.source == SourceName::trace,
+              true, "routing.source");
     use_input("placement.file", s_.placement.file, s_.placement.policy == Policy::file, true,
               "placement.policy");
     if (s_.has_model() && s_.routing.source != SourceName::gate) {
@@ -182,7 +197,11 @@ class Resolver {
     }
     use_input("routing.checkpoint", s_.routing.checkpoint, s_.routing.source == SourceName::gate,
               s_.mode == Mode::infer, s_.mode == Mode::infer ? "mode" : "routing.source");
-    if (trains) use_input("train.init", s_.train.init, true, false, "mode");
+    if (trains) {
+      s_.train.teacher = checkpoint_named(s_.train.teacher).string();
+      use_input("train.init", s_.train.init, true, false, "mode");
+      use_input("train.teacher", s_.train.teacher, true, false, "mode");
+    }
     const bool gated = experiment_.inputs.contains("routing.checkpoint");
     use_input("batch.corpus", s_.batch.corpus,
               s_.has_tensors() || s_.routing.source == SourceName::custom, trains || gated,
@@ -283,7 +302,9 @@ class Resolver {
   void inherit_trace_shape(const Trace& trace) {
     if (trace.is_labelled()) take_from(trace, "model.layers", trace.shape().layers);
     take_from(trace, "routing.top_k", trace.label().top_k);
-    if (!trace.label().final_weights) return;
+    if (trace.shape().has_padding && s_.routing.source == SourceName::trace)
+      experiment_.ragged_width = narrow<std::int32_t>(trace.shape().width);
+    if (!trace.label().final_weights || s_.routing.source != SourceName::trace) return;
     apply_defaults(std::array{Node{std::string("none"), "routing.normalize", trace.name()},
                               Node{1.0, "routing.scale", trace.name()}},
                    trace.name(), "trace");
@@ -291,7 +312,9 @@ class Resolver {
 
   void inherit_trace_model(const Trace& trace) {
     const TraceLabel& label = trace.label();
-    take_from(trace, "model.experts", label.experts);
+    take_from(
+        trace, "model.experts",
+        label.experts - (trace.shape().kind == TraceKind::logits ? s_.model.zero_experts : 0));
     if (!s_.model.preset.empty() || !s_.model.config.empty()) return;
     if (!label.config.empty()) apply_config(label.config, trace.name() + " (its config)", true);
     const UnresolvedConfig model =
@@ -300,6 +323,16 @@ class Resolver {
       if (std::ranges::count(kTraceModelKeys, key) > 0)
         apply_defaults({&node, 1}, trace.name(), "trace");
     }
+  }
+
+  /// A trace that the user names describes the model, unless something else does.
+  void inherit_fitted_model() {
+    if (!experiment_.was_given("routing.trace") || !s_.model.preset.empty() ||
+        !s_.model.config.empty())
+      return;
+    const Trace trace(experiment_.inputs.at("routing.trace"));
+    inherit_trace_shape(trace);
+    inherit_trace_model(trace);
   }
 
   void derive_placing(const GateRule& gate, bool only_counts) {

@@ -4,6 +4,7 @@
 
 #include "cost/layer_cost.h"
 #include "plan/phases.h"
+#include "routers/registry.h"
 
 namespace switchyard {
 namespace {
@@ -17,7 +18,7 @@ Datasets counts() {
   return {
     {"routing/demand", int64, {"step", "layer", "expert"}, "assignments", "asked for, before capacity"},
     {"routing/kept", int64, {"step", "layer", "expert"}, "assignments", "served, after capacity and rerouting"},
-    {"routing/unserved", int64, pass, "tokens", "tokens that lost every choice"},
+    {"routing/unserved", int64, pass, "tokens", "tokens that no expert serves: none chose them, or they lost every choice"},
     {"routing/tokens", int64, pass, "tokens", "tokens that are not padding"},
     {"routing/rerouted", int64, pass, "assignments", "kept by another expert than the one asked"},
     {"routing/slots", float64, pass, "slots", "of one expert in the capacity's scope, mean over devices; NaN if dropless"},
@@ -125,10 +126,11 @@ Datasets placing() {
   };
 }
 
-Datasets trace(bool weights) {
+Datasets trace(bool weights, bool ragged) {
   const std::vector<std::string> axes = {"step", "layer", "trace/token", "choice"};
   Datasets all = {{"trace/expert_ids", int32, axes, "1", "the experts that each token asked for; -1 = none"}};
   if (weights) all.push_back({"trace/gate_weights", float32, axes, "1", "their scores"});
+  if (ragged) all.push_back({"trace/padding", int32, {"step", "layer", "trace/token"}, "1", "1 for padding, which tells it from a token without an expert"});
   return all;
 }
 
@@ -145,12 +147,16 @@ Datasets tensors(const Settings& s) {
   };
   const bool gated = s.model.activation != kernels::Activation::relu;
   const bool shared = s.model.shared_experts > 0;
+  const bool latent = s.execute.expert_latent > 0;
+  const std::string routed = latent ? "latent" : "d";
   add(true, "input", {"token", "d"}, "the input, after the norm");
   add(true, "output", {"token", "d"}, "the output, before the residual");
-  add(s.has_routers(), "router", {"d", "expert"}, "the gate's weights");
-  add(true, "w_in", {"expert", "d", "ff"}, "the experts' first matrix; if gated, its linear half");
-  add(gated, "w_gate", {"expert", "d", "ff"}, "the activated half of the experts' first matrix");
-  add(true, "w_out", {"expert", "ff", "d"}, "the experts' second matrix");
+  add(s.has_routers(), "router", {"d", s.model.zero_experts > 0 ? "router_output" : "expert"}, "the gate's weights");
+  add(true, "w_in", {"expert", routed, "ff"}, "the experts' first matrix; if gated, its linear half");
+  add(gated, "w_gate", {"expert", routed, "ff"}, "the activated half of the experts' first matrix");
+  add(true, "w_out", {"expert", "ff", routed}, "the experts' second matrix");
+  add(latent, "latent_down", {"d", "latent"}, "the projection before dispatch");
+  add(latent, "latent_up", {"latent", "d"}, "the projection after combine");
   add(shared, "shared_w_in", {"d", "shared_ff"}, "w_in of the shared experts, side by side");
   add(shared && gated, "shared_w_gate", {"d", "shared_ff"}, "w_gate of the shared experts, side by side");
   add(shared, "shared_w_out", {"shared_ff", "d"}, "w_out of the shared experts, stacked");
@@ -224,8 +230,10 @@ std::vector<Axis> axes(const Experiment& experiment, std::int64_t ranks) {
       {"side", 2, "of a modelled figure", {"below", "above"}},
       {"link_part", 3, "what names a link", {"tier", "from", "to"}},
       {"token", tokens, "device after device"},
-      {"choice", s.routing.gate.top_k, "best first"},
+      {"choice", experiment.choice_width(), "best first"},
       {"d", s.execute.d_model, "executed model width"},
+      {"latent", s.execute.expert_latent, "executed width of routed tokens"},
+      {"router_output", s.router_outputs(), "routed experts, then zero-computation experts"},
       {"ff", s.execute.d_ff, "executed hidden width"},
       {"shared_ff", std::int64_t{s.execute.d_ff} * s.model.shared_experts,
        "hidden width of all shared experts"}};
@@ -266,7 +274,26 @@ Schema result_schema(const Experiment& experiment, std::int64_t ranks) {
   add(s.mode == Mode::infer, inference(s.record.divergence));
   add(s.record.tensors, tensors(s));
   add(s.placement.every > 0, placing());
-  add(s.record.trace, trace(experiment.scores != Scores::none));
+  add(s.record.trace, trace(experiment.scores != Scores::none, experiment.ragged_width > 0));
+  add(s.model.zero_experts > 0, {{"routing/zero_choices",
+                                  int64,
+                                  {"step", "layer"},
+                                  "assignments",
+                                  "of zero-computation experts, which routing/demand leaves out"}});
+  add(std::ranges::any_of(parts_for(s.routing.gate),
+                          [](const RouterPart& part) { return bool(part.loss); }),
+      {{"balance/router_loss",
+        float64,
+        {"step", "layer"},
+        "1",
+        "the entropy loss and users' own, weighted; mean over devices and batches"}});
+  add(experiment.inputs.contains("train.teacher"),
+      {{"train/teacher_divergence",
+        float64,
+        {"step"},
+        "nats",
+        "mean Kullback-Leibler divergence of a token's prediction from the teacher's: KL(teacher, "
+        "student)"}});
   for (const auto& [key, input] : experiment.inputs) {
     if (input.shipped || input.is_folder() || input.size() > kEmbedLimit) continue;
     const std::string& name = kInputNames.at(key);

@@ -57,7 +57,7 @@ void check_t5(const Experiment& x) {
            x.cite("batch.sequence_length"));
   }
   const std::int32_t spans = s.batch.spans.filling(length).spans;
-  if (spans > std::min(Marks::kSentinels, x.vocabulary)) {
+  if (!x.has_pairs && spans > std::min(Marks::kSentinels, x.vocabulary)) {
     refuse("{} makes {}, but there are only {}; shorten it, or raise batch.mean_span",
            x.cite("batch.sequence_length"), counted(spans, "span"),
            counted(std::min(Marks::kSentinels, x.vocabulary), "sentinel"));

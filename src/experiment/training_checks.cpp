@@ -3,7 +3,9 @@
 #include "checkpoint/saved_model.h"
 #include "core/error.h"
 #include "experiment/checks.h"
+#include "experiment/model_settings.h"
 #include "experiment/t5_settings.h"
+#include "routers/registry.h"
 #include "store/trace.h"
 
 namespace switchyard {
@@ -29,8 +31,11 @@ void check_blocks(const Experiment& x, const SavedModel& saved) {
 }
 
 void check_experts(const Experiment& x, const SavedModel& saved) {
-  for (const char* key :
-       {"model.experts", "model.moe_every", "model.decoder_moe_every", "model.dense_blocks"})
+  for (const char* key : {"model.experts", "model.zero_experts", "execute.expert_latent"}) {
+    const bool matters = x.settings.has_model() || std::string_view(key).starts_with("model.");
+    if (matters && !is_dense_student(x, saved)) check_same(x, saved, key, key);
+  }
+  for (const char* key : {"model.moe_every", "model.decoder_moe_every", "model.dense_blocks"})
     check_same(x, saved, key, key);
 }
 
@@ -38,6 +43,7 @@ void check_experts(const Experiment& x, const SavedModel& saved) {
 void check_upcycling(const Experiment& x, const SavedModel& saved) {
   const Settings::Model& m = x.settings.model;
   const Architecture theirs = saved.architecture();
+  check_same(x, saved, "execute.expert_latent", "model.expert_latent");
   if (const std::int64_t depth = std::ssize(blocks_of(m));
       depth != theirs.depth() && !m.dense_blocks.empty()) {
     refuse("{} and model.layers = {} make {}, but {} has {}; change one of them",
@@ -61,7 +67,8 @@ void check_upcycling(const Experiment& x, const SavedModel& saved) {
 void check_weights(const Experiment& x, const SavedModel& saved) {
   check_blocks(x, saved);
   check_same(x, saved, "execute.d_model", "model.d_model");
-  check_same(x, saved, "execute.d_ff", "model.d_ff");
+  if (!is_dense_student(x, saved) || x.settings.model.shared_experts > 0)
+    check_same(x, saved, "execute.d_ff", "model.d_ff");
   for (const char* key :
        {"model.shared_experts", "model.activation", "model.heads", "model.head_width",
         "model.query_rank", "model.kv_rank", "whole.tied_embeddings", "model.qk_norm",
@@ -127,7 +134,7 @@ void check_masking(const Experiment& x) {
     refuse("{}, but a pool has from routing.top_k = {} to model.experts = {}",
            x.cite("routing.pool"), gate.top_k, s.model.experts);
   }
-  if (s.routing.domain_steps == 0) return;
+  if (s.routing.domain_steps == 0 || s.mode != Mode::train) return;
   check_can_mask(x, "routing.domain_steps");
   if (const std::int64_t needed = std::ssize(x.domains) * gate.top_k; s.model.experts < needed) {
     refuse(
@@ -162,7 +169,11 @@ void note_start(Experiment& x) {
           "a token's weights sum to less than 1, so the upcycled model starts above its dense "
           "loss; routing.normalize = \"before\" keeps that");
     }
-  } else if (saved.file().has_group("router_bias") && s.balance.method != BalanceMethod::bias)
+  } else if (is_dense_student(x, saved)) {
+    x.notes.emplace_back(
+        "the dense model takes all weights of train.init but the routed experts and their routers");
+  } else if (saved.file().has_group("router_bias") && s.balance.method != BalanceMethod::bias &&
+             !x.adapts())
     x.notes.emplace_back("the router keeps the bias of train.init, which no longer changes");
   if (!saved.file().domains().empty() && s.routing.domain_steps == 0)
     x.notes.emplace_back("train.init routed by domain, and this run does not");
@@ -188,6 +199,7 @@ void check_training(const Experiment& x) {
     refuse("{}, but mode = \"infer\" has no backward pass; use mode = \"train\"",
            x.cite("execute.backward"));
   }
+  if (x.scores == Scores::all) check_masking(x);
   if (s.mode != Mode::train) return;
   if (x.inputs.contains("train.init")) check_weights(x, SavedModel(x.inputs.at("train.init")));
   if (s.batch.sequence_length < 2) {
@@ -201,7 +213,6 @@ void check_training(const Experiment& x) {
         "train.decay_steps",
         x.cite("train.decay"), counted(schedule.decay_steps, "step"), schedule.warmup_steps);
   }
-  check_masking(x);
 }
 
 void note_training(Experiment& x) {
@@ -228,6 +239,14 @@ void note_training(Experiment& x) {
     const Settings& trained = saved.settings();
     note_released(saved);
     std::ranges::copy(saved.file().notes(), std::back_inserter(x.notes));
+    note(s.routing.gate.rule != trained.routing.gate.rule,
+         fmt::format("the checkpoint was trained with routing.rule = {}",
+                     trained.routing.gate.rule));
+    note(s.routing.gate.rule == trained.routing.gate.rule && !is_built_in(s.routing.gate.rule) &&
+             !trained.routing.code_hash.starts_with(
+                 s.routing.code_hash.substr(0, s.routing.code_hash.find(' '))),
+         fmt::format("the source of the router {} has changed since the checkpoint was trained",
+                     s.routing.gate.rule));
     note(s.routing.gate.top_k != trained.routing.gate.top_k,
          fmt::format("the checkpoint was trained with routing.top_k = {}",
                      trained.routing.gate.top_k));
@@ -273,18 +292,21 @@ void note_training(Experiment& x) {
   idle(s.mode != Mode::infer, {"record.divergence"}, "mode is not infer");
   idle(!s.has_routers(), {"execute.router_precision"}, "the layers have no routers");
   const auto trace = x.inputs.find("routing.trace");
-  idle(x.was_given("batch.domains") && !x.inputs.contains("batch.corpus") &&
+  idle(x.was_given("batch.domains") && s.routing.source != SourceName::fitted &&
+           !x.inputs.contains("batch.corpus") &&
            (trace == x.inputs.end() || !Trace(trace->second).shape().has_domains),
        {"batch.domains"}, "no corpus is read, nor a trace with domains");
   if (s.mode != Mode::train) {
     constexpr const char* kIdle = "nothing learns in this mode";
     idle(true,
-         {"routing.jitter", "routing.noisy", "routing.pool", "routing.domain_steps",
-          "capacity.eval_factor", "balance.local_weight", "balance.z_weight", "balance.bias_rate"},
+         {"routing.jitter", "routing.noisy", "routing.input_dropout", "routing.exploration",
+          "routing.domain_steps", "capacity.eval_factor", "balance.local_weight",
+          "balance.z_weight", "balance.bias_rate"},
          kIdle);
     for (const std::string& key : x.given) idle(key.starts_with("train."), {key.c_str()}, kIdle);
-    note(!is_default(s, "balance.method") || !is_default(s, "balance.scope") ||
-             !is_default(s, "balance.weight"),
+    idle(x.scores != Scores::all, {"routing.pool"}, "a pool needs the logits of a gate or a trace");
+    note(!x.adapts() && (!is_default(s, "balance.method") || !is_default(s, "balance.scope") ||
+                         !is_default(s, "balance.weight")),
          "nothing learns in this mode, so the [balance] settings change only the modelled exchange "
          "of counts");
     return;
@@ -310,8 +332,8 @@ void note_training(Experiment& x) {
   note(s.model.head_width < 2 && !s.corrupts_spans(),
        "a head of one element is too narrow for RoPE, so attention sees no positions");
   if (x.inputs.contains("train.init")) note_start(x);
-  note(s.routing.gate.top_k == 1 && s.routing.gate.weighting.normalize != Normalize::none &&
-           s.model.experts > 1,
+  note(s.routing.gate.top_k == 1 && x.ragged_width == 0 &&
+           s.routing.gate.weighting.normalize != Normalize::none && s.model.experts > 1,
        "one normalised choice always has weight 1, so the router learns nothing from the text's "
        "loss");
   note(!s.capacity.dropless() &&

@@ -33,14 +33,38 @@ void check_utf8(std::string& text, const fs::path& path) {
   }
 }
 
-void visit_clean(std::string text, const std::function<void(std::string_view)>& visit) {
+std::string with_plain_line_ends(std::string text) {
   std::size_t kept = 0;
   for (std::size_t i = text.starts_with(kByteOrderMark) ? 3 : 0; i < text.size(); ++i) {
     if (i % (1 << 20) == 0) check_interrupt();
     if (text[i] == '\r' && text[i + 1] == '\n') continue;
     text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
-  if (const auto clean = trimmed({text.data(), kept}); !clean.empty()) visit(clean);
+  text.resize(kept);
+  return text;
+}
+
+void visit_clean(std::string text, const std::function<void(DocumentText)>& visit) {
+  text = with_plain_line_ends(std::move(text));
+  if (const auto clean = trimmed(text); !clean.empty()) visit({clean});
+}
+
+/// Returns whether the record is a pair.
+bool visit_pair(const nlohmann::json& record, const std::string& where,
+                const std::function<void(DocumentText)>& visit) {
+  for (const auto& [first, second] : {std::pair("input", "target"), std::pair("inputs", "targets"),
+                                      std::pair("prompt", "completion")}) {
+    if (!record.contains(first) || !record.contains(second)) continue;
+    const auto part = [&](const char* key) {
+      if (!record[key].is_string() || trimmed(record[key].get_ref<const std::string&>()).empty())
+        refuse("{}: \"{}\" must be a string with some text", where, key);
+      return with_plain_line_ends(record[key].get<std::string>());
+    };
+    const std::string input = part(first);
+    visit({input + part(second), input.size()});
+    return true;
+  }
+  return false;
 }
 
 bool is_json_lines(const fs::path& path) {
@@ -49,7 +73,7 @@ bool is_json_lines(const fs::path& path) {
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
-void read_json_lines(const fs::path& path, const std::function<void(std::string_view)>& visit) {
+void read_json_lines(const fs::path& path, const std::function<void(DocumentText)>& visit) {
   for_each_line(path, [&](std::string_view line, std::int64_t number) {
     const std::string where = fmt::format("{}:{}", path.string(), number);
     if (trimmed(line).starts_with('[')) {
@@ -57,9 +81,11 @@ void read_json_lines(const fs::path& path, const std::function<void(std::string_
              where);
     }
     const nlohmann::json record = parse_json(line, where, "is not one JSON object on one line");
+    if (!record.contains("text") && visit_pair(record, where, visit)) return;
     if (!record.contains("text") || !record["text"].is_string()) {
-      refuse(R"({}: has no "text" field with a string; each line should be like {{"text": "…"}})",
-             where);
+      refuse(
+          R"({}: has no "text" field with a string; each line should be like {{"text": "…"}}, or like {{"input": "…", "target": "…"}})",
+          where);
     }
     visit_clean(record["text"].get<std::string>(), visit);
   });
@@ -86,7 +112,7 @@ std::vector<fs::path> text_files(const fs::path& path) {
   return files;
 }
 
-void read_documents(const fs::path& file, const std::function<void(std::string_view)>& visit) {
+void read_documents(const fs::path& file, const std::function<void(DocumentText)>& visit) {
   for (const char* packed : {".xz", ".zst", ".bz2", ".zip", ".parquet"}) {
     if (folded(file.extension().string()) != packed) continue;
     refuse("{}: only plain and gzipped files are read; unpack it first", file.string());

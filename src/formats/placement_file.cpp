@@ -103,9 +103,10 @@ PlacementFile parse_placement(std::string_view text, const std::string& origin,
   file.dense_layers = read_layer_numbers(root, "dense_layers", std::ssize(file.layers), origin);
   file.unlisted_layers = read_layer_numbers(root, "unlisted_layers", 1 << 20, origin);
   if (const auto* const replica = member(root, std::array{"replica"})) {
-    if (*replica != "even" && *replica != "near" && *replica != "sglang" &&
+    if (*replica != "even" && *replica != "near" && *replica != "solver" && *replica != "sglang" &&
         *replica != "sglang-first")
-      refuse(R"({}: "replica" must be "even", "near", "sglang" or "sglang-first")", origin);
+      refuse(R"({}: "replica" must be "even", "near", "solver", "sglang" or "sglang-first")",
+             origin);
     file.replica = *replica;
   }
   return file;

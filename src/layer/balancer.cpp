@@ -8,7 +8,7 @@ namespace switchyard {
 Balancer::Balancer(const ExecutionContext& exec, const LayerSpec& spec, const BalanceRule& rule)
     : exec_(exec),
       rule_(rule),
-      experts_(spec.shape.experts),
+      experts_(spec.shape.router_outputs()),
       tokens_(spec.tokens),
       devices_(spec.devices()),
       words_(kTotals + (rule.block > 0 ? divide_up(devices_, rule.block) * experts_ : 0)),
@@ -16,9 +16,9 @@ Balancer::Balancer(const ExecutionContext& exec, const LayerSpec& spec, const Ba
 
 void Balancer::count(const Part& part, std::span<std::int64_t> counts) {
   const Assignments& asked = part.asked;
-  const std::int32_t end = (part.first_token + part.tokens) * asked.top_k;
-  for (std::int32_t i = part.first_token * asked.top_k; i < end; ++i) {
-    if (asked.state[i] != State::absent) ++counts[index(asked.expert[i])];
+  const std::int32_t end = (part.first_token + part.tokens) * asked.width;
+  for (std::int32_t i = part.first_token * asked.width; i < end; ++i) {
+    if (asked.state[i] != State::absent) ++counts[asked.column(i)];
   }
 }
 
@@ -54,8 +54,8 @@ void Balancer::count_everywhere(Pass pass, std::span<const Routed> devices) {
 double Balancer::add_term(const Part& part, std::span<const std::int64_t> counts, double weight,
                           Total parts) {
   const std::int32_t real = part.asked.real_tokens(part.first_token, part.tokens);
-  if (real == 0) return 0;
   const auto choices = static_cast<double>(std::reduce(counts.begin(), counts.end()));
+  if (real == 0 || choices == 0) return 0;
   const double each = experts_ / (choices * real * static_cast<double>(words_[parts]));
   double loss = 0;
   for (std::int64_t d = documents_->of_row[part.first_row];

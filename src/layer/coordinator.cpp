@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "layer/solved_replicas.h"
+
 namespace switchyard {
 
 void route_with(const Source& source, const LayerSpec& spec, const kernels::Threads& threads,
@@ -10,6 +12,7 @@ void route_with(const Source& source, const LayerSpec& spec, const kernels::Thre
   threads.for_each(std::ssize(devices), [&](std::int64_t i, int /*worker*/) {
     devices[i].asked.reset(spec.tokens, spec.gate.top_k);
     source.route(pass, devices[i].device, devices[i].asked);
+    if (spec.shape.zero_experts > 0) devices[i].asked.mark_zero_experts(spec.shape.experts);
   });
 }
 
@@ -71,7 +74,7 @@ void Coordinator::admit(Pass pass, const Placement& placement, Transport& transp
                                    : spec_.tokens / capacity.token_groups(spec_.tokens);
     }
     routed.slots =
-        slots_for(capacity, routed.capacity_tokens, spec_.shape.experts, spec_.gate.top_k);
+        slots_for(capacity, routed.capacity_tokens, spec_.shape.router_outputs(), spec_.gate.top_k);
     if (spec_.gate.second_threshold > 0) {
       skip_second_choices(
           spec_.gate.second_threshold,
@@ -89,14 +92,19 @@ void Coordinator::admit(Pass pass, const Placement& placement, Transport& transp
   });
 }
 
-void Coordinator::plan(const Placement& placement, std::span<Routed> devices) {
+void Coordinator::plan(const Placement& placement, Transport& transport,
+                       std::span<Routed> devices) {
+  std::optional<SolvedReplicas> solved;
+  if (placement.rule().solved && placement.has_replicas())
+    solved.emplace(placement, transport, threads_, devices);
   threads_.for_each(std::ssize(devices), [&](std::int64_t i, int worker) {
     Routed& routed = devices[i];
     const std::int64_t padded_slots = spec_.exchange.format == DispatchFormat::padded
                                           ? routed.slots * spec_.capacity.token_groups(spec_.tokens)
                                           : 0;
     planners_[worker].plan(routed.device, routed.kept, placement,
-                           narrow<std::int32_t>(padded_slots), routed.plan);
+                           narrow<std::int32_t>(padded_slots), routed.plan,
+                           solved ? (*solved)[i] : ReplicaTurns());
   });
 }
 

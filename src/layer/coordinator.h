@@ -24,11 +24,13 @@ class Coordinator {
   /// their groups must be in the same call on the other ranks of `transport`.
   void admit(Pass pass, const Placement& placement, Transport& transport, bool padded,
              std::span<Routed> devices);
-  /// Whether a device's quota depends on other devices. `padded`: tokens may be padding.
-  [[nodiscard]] bool needs_peers(bool padded) const { return padded || spec_.capacity.pooled(); }
+  /// Whether a device's quota or plan depends on other devices. `padded`: tokens may be padding.
+  [[nodiscard]] bool needs_peers(bool padded, const Placement& placement) const {
+    return padded || spec_.capacity.pooled() || placement.rule().solved;
+  }
 
-  /// Fills `plan`.
-  void plan(const Placement& placement, std::span<Routed> devices);
+  /// Fills `plan`, of the same devices.
+  void plan(const Placement& placement, Transport& transport, std::span<Routed> devices);
 
  private:
   /// The real tokens that set a group's capacity, or one rank's part of them.

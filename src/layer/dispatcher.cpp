@@ -40,26 +40,30 @@ void Dispatcher::write_metadata(std::span<const Routed> devices, std::span<const
 
   std::size_t next = 0;
   std::int32_t first_token = 0;
+  std::int32_t first_choice = 0;
   for (const Routed& routed : devices) {
     const Assignments& kept = routed.kept;
     for (std::int32_t i = 0; i < kept.size(); ++i) {
       if (kept.state[i] != State::wanted) continue;
-      assignment_[next] = first_token * kept.top_k + i;
+      assignment_[next] = first_choice + i;
       scratch_.held[next] = {routed.device,
                              routed.plan.destination[i],
                              kept.expert[i],
+                             i / kept.width,
                              i,
-                             first_token + i / kept.top_k,
+                             first_token + i / kept.width,
                              weight[assignment_[next]]};
       ++next;
     }
     for (const Padding& padding : routed.plan.padding) {
-      const TokenMetadata empty{routed.device, padding.device, padding.expert, kept.size(), -1, 0};
+      const TokenMetadata empty{
+          routed.device, padding.device, padding.expert, kept.tokens, kept.size(), -1, 0};
       std::fill_n(&scratch_.held[next], padding.rows, empty);
       std::fill_n(&assignment_[next], padding.rows, -1);
       next += padding.rows;
     }
     first_token += kept.tokens;
+    first_choice += kept.size();
   }
 }
 
@@ -69,8 +73,8 @@ void Dispatcher::count_hop(int hop) {
   const auto stop = [&](const TokenMetadata& entry, int done) {
     return spec_.exchange.stop(done, entry.source, entry.destination);
   };
-  const auto same_token = [k = spec_.gate.top_k](const TokenMetadata& a, const TokenMetadata& b) {
-    return a.source == b.source && a.order / k == b.order / k;
+  const auto same_token = [](const TokenMetadata& a, const TokenMetadata& b) {
+    return a.source == b.source && a.token == b.token;
   };
   refit(scratch_.next_rank, held.size());
   refit(scratch_.carrier, held.size());

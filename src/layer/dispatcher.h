@@ -17,7 +17,8 @@ struct TokenMetadata {
   DeviceId source;
   DeviceId destination;
   ExpertId expert;
-  std::int32_t order;  ///< token·k + choice on its source; beyond those for padding
+  std::int32_t token;  ///< on its source; beyond those for padding
+  std::int32_t order;  ///< token·width + choice
   std::int32_t row;    ///< among the rows that its holder has; negative for zeros
   float weight;
 };

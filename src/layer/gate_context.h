@@ -2,28 +2,27 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include "placement/placement.h"
+#include "routing/documents.h"
 
 namespace switchyard {
 
-/// A rank's rows cut into runs: each is one document's part of one sequence, or padding.
-struct Documents {
-  static constexpr std::int32_t kPadding = -1;
-
-  std::vector<std::int64_t> bounds{0};  ///< the first row of each, then the number of rows
-  std::vector<std::int32_t> domain;     ///< of each, or `kPadding`
-  std::vector<std::int32_t> of_row;
-
-  [[nodiscard]] std::int64_t count() const { return std::ssize(domain); }
+/// A model in one process that routes for some devices of a cluster.
+struct StandIn {
+  DeviceId first{};                       ///< the one that its own first device stands for
+  std::span<const Placement> placements;  ///< of the cluster, by layer
 };
 
 /// What the gate is told of its rows. It must last until the backward pass.
 struct GateContext {
-  std::span<const float> real = {};      ///< 1 for a token, 0 for padding; empty if there is none
-  const Documents* documents = nullptr;  ///< a model has them, and all below need them
-  bool training = false;                 ///< turns on noise, pools, dropout and balancing
+  std::span<const float> real = {};        ///< 1 for a token, 0 for padding; empty if there is none
+  const Documents* documents = nullptr;    ///< a model has them, and all below need them
+  std::span<const std::int32_t> ids = {};  ///< empty without a corpus
+  bool training = false;                   ///< turns on noise, dropout and balancing
   std::span<const float> domain_mask = {};  ///< [domain, expert], if domains decide the routing
   bool keep_scores = false;
+  const StandIn* stand_in = nullptr;  ///< with one, the caller settles the router's parts
 };
 
 }  // namespace switchyard

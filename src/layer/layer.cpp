@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "layer/noise.h"
+#include "layer/zero_experts.h"
 
 namespace switchyard {
 
@@ -11,7 +12,7 @@ using kernels::Dtype;
 using kernels::Matrix;
 
 Layer::Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
-             const Placement& placement, const Source* source, Saved& saved, Workspace& workspace)
+             const Placement& placement, Source* source, Saved& saved, Workspace& workspace)
     : exec_(exec),
       spec_(spec),
       placement_(placement),
@@ -29,6 +30,8 @@ Layer::Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t n
         std::make_unique<Experts>(exec, spec, number, shared_parameters(spec), Hosted(exec, spec));
     if (spec.shape.shared_gate) shared_gate_ = std::make_unique<SharedGate>(exec, spec, number);
   }
+  if (spec.shape.latent > 0)
+    latent_ = std::make_unique<LatentProjections>(exec, spec, number, workspace);
 }
 
 void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out, Meter& meter) {
@@ -48,7 +51,7 @@ void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out,
         break;
       case Phase::plan:
         meter.enter(phase);
-        work_.coordinator.plan(placement_, saved_.devices);
+        work_.coordinator.plan(placement_, exec_.transport, saved_.devices);
         dispatcher_.lay_out(saved_.devices, saved_.weight);
         break;
       case Phase::dispatch: dispatch(normed, meter); break;
@@ -57,10 +60,7 @@ void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out,
         draw_expert_dropout(pass, context.training);
         apply_experts(work_.expert_rows.shape_like(saved_.expert_rows.view()), meter.current());
         break;
-      case Phase::combine:
-        dispatcher_.from_experts(work_.expert_rows.view(), work_.result.shape_like(x),
-                                 {meter, phase});
-        break;
+      case Phase::combine: combine(work_.result.shape_like(x), meter); break;
       case Phase::shared:
         if (shared_) add_shared(padded, work_.result.view(), meter);
         break;
@@ -76,20 +76,28 @@ void Layer::backward(Matrix x, Matrix grad, Meter& meter) {
   const Matrix grad_normed = work_.result.shape_like(x);
   for (const Phase phase : kBackwardOrder) {
     switch (phase) {
-      case Phase::backward_combine: dispatcher_.to_experts(grad, grad_rows, {meter, phase}); break;
+      case Phase::backward_combine:
+        if (latent_) meter.enter(Phase::backward_shared);
+        dispatcher_.to_experts(latent_ ? latent_->widen_backward(grad) : grad, grad_rows,
+                               {meter, phase});
+        break;
       case Phase::backward_experts:
         meter.enter(phase);
         backward_experts(grad_rows, meter.current());
         break;
       case Phase::backward_dispatch:
-        dispatcher_.from_experts(grad_rows, grad_normed, {meter, phase});
+        dispatcher_.from_experts(grad_rows, latent_ ? work_.latent.view() : grad_normed,
+                                 {meter, phase});
+        if (!latent_) break;
+        meter.enter(Phase::backward_shared);
+        latent_->narrow_backward(saved_.normed.view(), grad_normed);
         break;
       case Phase::backward_shared:
         if (shared_) backward_shared(grad, grad_normed, meter);
         break;
       case Phase::backward_route:
         meter.enter(phase);
-        if (router_) backward_router(grad_normed);
+        backward_choices(grad, grad_normed);
         norm_.backward(x, grad_normed, grad, work_);
         break;
       default: break;
@@ -104,23 +112,44 @@ void Layer::backward(Matrix x, Matrix grad, Meter& meter) {
 }
 
 void Layer::dispatch(Matrix normed, Meter& meter) {
-  const Matrix rows = saved_.expert_rows.shape(dispatcher_.rows(), normed.columns, normed.dtype);
+  if (latent_) meter.enter(Phase::shared);
+  const Matrix tokens = latent_ ? latent_->narrow(normed) : normed;
+  const Matrix rows = saved_.expert_rows.shape(dispatcher_.rows(), tokens.columns, tokens.dtype);
   const std::int64_t sent_before = meter.current().bytes;
-  dispatcher_.to_experts(normed, rows, {meter, Phase::dispatch});
+  dispatcher_.to_experts(tokens, rows, {meter, Phase::dispatch});
   meter.current().dispatch_bytes += meter.current().bytes - sent_before;
+}
+
+void Layer::combine(Matrix out, Meter& meter) {
+  dispatcher_.from_experts(work_.expert_rows.view(), latent_ ? latent_->combined() : out,
+                           {meter, Phase::combine});
+  if (latent_) {
+    meter.enter(Phase::shared);
+    latent_->widen(out);
+    meter.enter(Phase::permute);
+  }
+  if (spec_.shape.zero_experts > 0) add_zero_experts(exec_.backend, saved_, work_, out);
 }
 
 void Layer::route(Pass pass, Matrix normed, const GateContext& context) {
   saved_.balance.clear();
-  if (router_) return router_->route(pass, normed, context, saved_.devices, saved_.balance);
-  route_with(*source_, spec_, exec_.threads, pass, saved_.devices);
-  if (const BalanceSums* sums = source_->balance(pass.layer)) saved_.balance = *sums;
+  if (!router_) {
+    route_with(*source_, spec_, exec_.threads, pass, saved_.devices);
+    if (const BalanceSums* sums = source_->settle(pass, exec_.transport)) saved_.balance = *sums;
+    return;
+  }
+  router_->route(pass, normed, context, placement_, saved_.devices, saved_.balance);
+  if (context.stand_in == nullptr)
+    saved_.balance.parts_loss = router_->parts().settle(pass, exec_.transport, exec_.threads);
 }
 
 void Layer::weigh_choices() {
+  std::vector<std::int64_t>& first = saved_.first_choice;
+  for (std::size_t i = 0; i < saved_.devices.size(); ++i)
+    first[i + 1] = first[i] + saved_.devices[i].kept.size();
+  saved_.weight.resize(narrow<std::int32_t>(first.back()));
   exec_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t i, int /*worker*/) {
-    const Assignments& kept = saved_.devices[i].kept;
-    weigh(kept, spec_.gate.weighting, std::span(saved_.weight).subspan(i * kept.size()));
+    weigh(saved_.devices[i].kept, spec_.gate.weighting, std::span(saved_.weight).subspan(first[i]));
   });
 }
 
@@ -157,8 +186,7 @@ void Layer::add_shared(bool padded, Matrix output, Meter& meter) {
   meter.enter(Phase::shared);
   saved_.shared_weight.resize(padded || shared_gate_ ? output.rows : 0);
   for (std::int32_t row = 0; row < std::ssize(saved_.shared_weight); ++row) {
-    saved_.shared_weight[row] =
-        saved_.devices[row / spec_.tokens].asked.is_real(row % spec_.tokens) ? 1 : 0;
+    saved_.shared_weight[row] = saved_.devices[row / spec_.tokens].asked.real[row % spec_.tokens];
   }
   if (shared_gate_) shared_gate_->forward(saved_.normed.view(), saved_.shared_weight);
   const Matrix shared = work_.tokens.shape_like(output);
@@ -194,24 +222,39 @@ void Layer::backward_shared(Matrix grad, Matrix grad_normed, Meter& meter) {
                            work_);
 }
 
-void Layer::backward_router(Matrix grad_normed) {
+void Layer::backward_choices(Matrix grad, Matrix grad_normed) {
   work_.grad_weight.resize(saved_.weight.size());
-  work_.grad_score.resize(saved_.weight.size());
-  work_.chosen.resize(saved_.weight.size());
-  dispatcher_.from_experts(work_.grad_row_weight, work_.grad_weight);
-  exec_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t i, int /*worker*/) {
-    const Assignments& kept = saved_.devices[i].kept;
-    const std::int64_t first = i * kept.size();
-    weigh_backward(kept, spec_.gate.weighting, std::span(work_.grad_weight).subspan(first),
-                   std::span(work_.grad_score).subspan(first));
-    std::ranges::transform(kept.expert, &work_.chosen[first], index<ExpertId>);
+  if (router_) dispatcher_.from_experts(work_.grad_row_weight, work_.grad_weight);
+  if (spec_.shape.zero_experts > 0)
+    zero_experts_backward(exec_.backend, saved_, work_, grad, grad_normed);
+  if (router_) backward_router(grad_normed);
+}
+
+void Layer::backward_router(Matrix grad_normed) {
+  std::int64_t width = 0;
+  for (const Routed& routed : saved_.devices)
+    width = std::max<std::int64_t>(width, routed.kept.width);
+  work_.grad_score.assign(grad_normed.rows * width, 0);
+  work_.chosen.assign(work_.grad_score.size(), -1);
+  exec_.threads.for_each(std::ssize(saved_.devices), [&](std::int64_t d, int /*worker*/) {
+    const Assignments& kept = saved_.devices[d].kept;
+    const auto grad = std::span(work_.grad_weight).subspan(saved_.first_choice[d]);
+    weigh_backward(kept, spec_.gate.weighting, grad, grad);
+    // A lone weight is a constant. Its gradient would be rounding error, which Adafactor makes into
+    // full steps: the router's weights then grow without end, and carry that error into the model.
+    const bool constant =
+        kept.constant_scores ||
+        (spec_.shape.router_outputs() == 1 && spec_.gate.score == kernels::Score::softmax) ||
+        (kept.width == 1 && spec_.gate.weighting.normalize != Normalize::none &&
+         spec_.gate.reroute_rounds == 0);
+    for (std::int64_t token = 0, i = 0; token < kept.tokens; ++token) {
+      for (std::int64_t at = (d * kept.tokens + token) * width; i < (token + 1) * kept.width;
+           ++i, ++at) {
+        work_.chosen[at] = kept.column(i);
+        if (!constant) work_.grad_score[at] = grad[i];
+      }
+    }
   });
-  // A lone weight is a constant. Its gradient would be rounding error, which Adafactor makes into
-  // full steps: the router's weights then grow without end, and carry that error into the model.
-  if ((spec_.shape.experts == 1 && spec_.gate.score == kernels::Score::softmax) ||
-      (spec_.gate.top_k == 1 && spec_.gate.weighting.normalize != Normalize::none &&
-       spec_.gate.reroute_rounds == 0))
-    std::ranges::fill(work_.grad_score, 0);
   const Matrix through_router = work_.tokens.shape_like(grad_normed);
   router_->backward(saved_.normed.view(), work_.chosen, work_.grad_score, through_router);
   exec_.backend.add(grad_normed, through_router, grad_normed);
@@ -220,9 +263,9 @@ void Layer::backward_router(Matrix grad_normed) {
 template <class Visit>
 void Layer::for_each_set(const Visit& visit) {
   visit(Weights::norm_weight, norm_.norm_weight());
-  if (router_) visit(Weights::router, router_->weights());
-  if (router_ && router_->noise_weights() != nullptr)
-    visit(Weights::noise, *router_->noise_weights());
+  if (router_) visit(Weights::router, router_->scorer().weights());
+  if (router_ && router_->scorer().noise_weights() != nullptr)
+    visit(Weights::noise, *router_->scorer().noise_weights());
   visit(Weights::in, experts_.in());
   visit(Weights::out, experts_.out());
   if (shared_) {
@@ -230,6 +273,10 @@ void Layer::for_each_set(const Visit& visit) {
     visit(Weights::shared_out, shared_->out());
   }
   if (shared_gate_) visit(Weights::shared_gate, shared_gate_->weights());
+  if (latent_) {
+    visit(Weights::latent_down, latent_->down());
+    visit(Weights::latent_up, latent_->up());
+  }
 }
 
 std::vector<WeightSet*> Layer::weights() {

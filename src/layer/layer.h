@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "layer/experts.h"
+#include "layer/latent.h"
 #include "layer/norm.h"
 #include "layer/shared_gate.h"
 #include "routing/source.h"
@@ -20,7 +21,9 @@ enum class Weights : std::uint8_t {
   shared_in,
   shared_out,
   noise,
-  shared_gate
+  shared_gate,
+  latent_down,
+  latent_up
 };
 
 /// A gradient summed over all devices.
@@ -36,7 +39,7 @@ class Layer {
  public:
   /// Without a `source`, the layer routes with its own gate.
   Layer(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
-        const Placement& placement, const Source* source, Saved& saved, Workspace& workspace);
+        const Placement& placement, Source* source, Saved& saved, Workspace& workspace);
 
   /// `out` may be `x`.
   void forward(Pass pass, kernels::Matrix x, const GateContext& context, kernels::Matrix out,
@@ -59,11 +62,13 @@ class Layer {
   void draw_expert_dropout(Pass pass, bool training);
   void weigh_choices();
   void dispatch(kernels::Matrix normed, Meter& meter);
+  void combine(kernels::Matrix out, Meter& meter);
   [[nodiscard]] ExpertBatch expert_batch() const;
   void apply_experts(kernels::Matrix out, LayerMeasurement& measured);
   void add_shared(bool padded, kernels::Matrix output, Meter& meter);
   void backward_experts(kernels::Matrix grad_rows, LayerMeasurement& measured);
   void backward_shared(kernels::Matrix grad, kernels::Matrix grad_normed, Meter& meter);
+  void backward_choices(kernels::Matrix grad, kernels::Matrix grad_normed);
   void backward_router(kernels::Matrix grad_normed);
   /// Calls visit(which, set) for each set of weights.
   template <class Visit>
@@ -72,7 +77,7 @@ class Layer {
   const ExecutionContext& exec_;
   LayerSpec spec_;
   const Placement& placement_;
-  const Source* source_;
+  Source* source_;
   Saved& saved_;
   Workspace& work_;
   Norm norm_;
@@ -82,6 +87,7 @@ class Layer {
   Experts experts_;
   std::unique_ptr<Experts> shared_;
   std::unique_ptr<SharedGate> shared_gate_;
+  std::unique_ptr<LatentProjections> latent_;
 };
 
 }  // namespace switchyard

@@ -21,9 +21,10 @@ struct Parameter {
   std::string_view name;  ///< in a checkpoint
   Purpose purpose;
   kernels::WeightShape shape;
-  float deviation = 1;  ///< the values are uniform
+  float deviation = 1;  ///< before any truncation
   Use use = Use::gemm;
   std::int32_t matrices = 1;  ///< in a layer, over all ranks
+  InitDistribution distribution = InitDistribution::uniform;
 
   [[nodiscard]] bool packed() const { return use == Use::gemm || use == Use::tied; }
   /// [inputs, outputs], rounded as they are stored.
@@ -45,6 +46,8 @@ struct FeedForwardParameters {
 /// The spread of noisy top-k starts at softplus(0).
 [[nodiscard]] Parameter noise_parameter(const LayerSpec& spec);
 [[nodiscard]] FeedForwardParameters expert_parameters(const LayerSpec& spec);
+/// Down to the routed experts' width, and up again.
+[[nodiscard]] FeedForwardParameters latent_parameters(const LayerSpec& spec);
 /// Shared experts add up, so n of them are one network n times as wide.
 [[nodiscard]] FeedForwardParameters shared_parameters(const LayerSpec& spec);
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "kernels/scalar.h"
-#include "layer/noise.h"
 
 namespace switchyard {
 
@@ -15,61 +14,31 @@ Router::Router(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t
                RouterScratch& scratch)
     : exec_(exec),
       spec_(spec),
+      outputs_(spec.shape.router_outputs()),
       scratch_(scratch),
-      chunks_(exec.backend, spec.tokens, spec.shape.experts),
-      selection_(spec.selection()),
-      weights_(exec, spec, layer, router_parameter(spec)),
-      jitter_(exec.backend),
-      noise_(exec.backend) {
+      scorer_(exec, spec, layer, scratch),
+      parts_(spec.parts()) {
   if (!spec.learning) return;
-  if (spec.shape.noisy_router) noise_weights_.emplace(exec, spec, layer, noise_parameter(spec));
   balancer_ = std::make_unique<Balancer>(exec, spec, spec.learning->balance);
-  if (spec.learning->balance.bias_rate > 0) bias_.resize(spec.shape.experts);
+  if (spec.learning->balance.bias_rate > 0) parts_.bias().resize(outputs_);
 }
 
 kernels::RouterBias Router::bias_of(const Chunk& chunk) const {
   kernels::RouterBias router_bias;
-  if (!bias_.empty()) router_bias.bias = bias_.data();
+  if (const std::vector<float>& bias = parts_.memory().bias; !bias.empty())
+    router_bias.bias = bias.data();
   if (!mask_.empty()) router_bias.mask = mask_.data();
   if (context_.documents != nullptr)
     router_bias.document = &context_.documents->of_row[chunk.first_row];
   return router_bias;
 }
 
-Matrix Router::input_of(const Chunk& chunk, Matrix x) {
-  if (!jitters()) return chunk.of(x);
-  const Matrix jittered = scratch_.rows.shape(chunk.rows(), x.columns, Dtype::fp32);
-  exec_.backend.multiply_elements(chunk.of(x), chunk.of(jitter_.view()), jittered);
-  return jittered;
-}
-
-void Router::round(Matrix values) {
-  if (spec_.router_dtype == Dtype::fp32) return;
-  const Matrix rounded = scratch_.rounded.shape(values.rows, values.columns, spec_.router_dtype);
-  scratch_.ones.resize(values.rows, 1);
-  exec_.backend.scale_rows(values, scratch_.ones, rounded);
-  exec_.backend.scale_rows(rounded, scratch_.ones, values);
-}
-
-Matrix Router::logits_of(const Chunk& chunk, Matrix input) {
-  const Matrix logits = scratch_.logits.shape(input.rows, spec_.shape.experts, Dtype::fp32);
-  weights_.multiply(input, logits);
-  if (is_noisy()) {
-    noise_weights()->multiply(input,
-                              scratch_.spread.shape(input.rows, spec_.shape.experts, Dtype::fp32));
-    exec_.backend.add_noise(scratch_.spread.view(), chunk.of(noise_.view()), logits);
-  }
-  round(logits);
-  return logits;
-}
-
-void Router::score(const Chunk& chunk, Matrix x, const kernels::Selection& selection) {
-  const Matrix scores = logits_of(chunk, input_of(chunk, x));
+void Router::score(const Chunk& chunk, Matrix logits, const kernels::Selection& selection) {
   scratch_.expert.resize(chunk.rows() * selection.count);
   scratch_.score.resize(chunk.rows() * selection.count);
   scratch_.inverse_total.resize(chunk.rows());
   exec_.backend.choose(
-      scores, selection, bias_of(chunk),
+      logits, selection, bias_of(chunk),
       {scratch_.expert.data(), scratch_.score.data(), scratch_.inverse_total.data(),
        context_.training ? &scratch_.log_total[chunk.first_row] : nullptr});
   for (std::int64_t r = 0; r < chunk.rows(); ++r) {
@@ -79,7 +48,7 @@ void Router::score(const Chunk& chunk, Matrix x, const kernels::Selection& selec
       const std::string what =
           "step " + to_string(pass_.step) + ", layer " + to_string(pass_.layer) +
           ": the router's logits for token " + to_string(row % spec_.tokens) + " of device " +
-          to_string(index(first_device_) + row / spec_.tokens) + " are NaN or infinite";
+          to_string(index(devices_[row / spec_.tokens])) + " are NaN or infinite";
       throw context_.training ? divergence("at " + what) : Error(Cause::failure, what);
     }
     if (!context_.real.empty()) scratch_.inverse_total[r] *= context_.real[row];
@@ -87,11 +56,12 @@ void Router::score(const Chunk& chunk, Matrix x, const kernels::Selection& selec
   if (spec_.router_dtype == Dtype::bf16) {
     for (float& value : scratch_.score) value = kernels::from_bf16(kernels::to_bf16(value));
   }
-  round(scores);
+  const Matrix scores = logits;
+  scorer_.round(scores);
   sum_scores(chunk, scores);
   if (context_.keep_scores) {
     exec_.backend.scale_rows(scores, scratch_.inverse_total, scores);
-    exec_.backend.download(scores, &scores_[chunk.first_row * spec_.shape.experts]);
+    exec_.backend.download(scores, &scores_[chunk.first_row * outputs_]);
   }
 }
 
@@ -111,98 +81,123 @@ void Router::sum_scores(const Chunk& chunk, Matrix scores) {
   const std::int64_t runs = std::ssize(bounds) - 1;
   const Matrix factors = scratch_.factors.shape(chunk.rows(), 1, Dtype::fp32);
   exec_.backend.upload(scratch_.inverse_total.data(), factors);
-  const Matrix sums = scratch_.sums.shape(runs, spec_.shape.experts, Dtype::fp32);
+  const Matrix sums = scratch_.sums.shape(runs, outputs_, Dtype::fp32);
   scratch_.weight_gradients.resize(runs);
   for (std::int64_t i = 0; i < runs; ++i)
     scratch_.weight_gradients[i] = {&bounds[i], 1, sums.row(i)};
   exec_.backend.weight_gradients(factors, scores, scratch_.weight_gradients);
-  scratch_.run_scores.resize(runs * spec_.shape.experts);
+  scratch_.run_scores.resize(runs * outputs_);
   exec_.backend.download(sums, scratch_.run_scores.data());
 
   for (std::int64_t i = 0; i < runs && documents != nullptr; ++i) {
     const std::int64_t document = documents->of_row[chunk.first_row + bounds[i]];
-    double* const total = &scratch_.document_scores[document * spec_.shape.experts];
-    std::transform(total, total + spec_.shape.experts,
-                   &scratch_.run_scores[i * spec_.shape.experts], total, std::plus());
+    double* const total = &scratch_.document_scores[document * outputs_];
+    std::transform(total, total + outputs_, &scratch_.run_scores[i * outputs_], total, std::plus());
+  }
+}
+
+void Router::add_to_devices(const Chunk& chunk) {
+  for (std::int64_t run = 0; run + 1 < std::ssize(scratch_.bounds); ++run) {
+    const std::int64_t device = (chunk.first_row + scratch_.bounds[run]) / spec_.tokens;
+    double* const total = &scratch_.device_scores[device * outputs_];
+    std::transform(total, total + outputs_, &scratch_.run_scores[run * outputs_], total,
+                   std::plus());
   }
 }
 
 void Router::copy_choices(const Chunk& chunk, std::span<Routed> devices) const {
+  const std::int32_t count = spec_.selection().count;
   for (std::int64_t r = 0; r < chunk.rows(); ++r) {
     const std::int64_t row = chunk.first_row + r;
     const std::int64_t token = row % spec_.tokens;
     Assignments& asked = devices[row / spec_.tokens].asked;
     if (token == 0) asked.reset(spec_.tokens, spec_.gate.top_k, spec_.spares());
-    asked.take(token, &scratch_.expert[r * selection_.count], &scratch_.score[r * selection_.count],
-               !context_.real.empty() && context_.real[row] == 0);
+    asked.take(token, &scratch_.expert[r * count], &scratch_.score[r * count]);
+    if (!context_.real.empty() && context_.real[row] == 0) asked.pad(token);
   }
 }
 
-void Router::add_to_devices(const Chunk& chunk, std::span<const Routed> devices,
-                            BalanceSums& balance) {
-  for (std::int64_t run = 0; run + 1 < std::ssize(scratch_.bounds); ++run) {
-    const std::int64_t first = chunk.first_row + scratch_.bounds[run];
-    if (first % spec_.tokens == 0) scratch_.device_scores.assign(spec_.shape.experts, 0);
-    const float* sums = &scratch_.run_scores[run * spec_.shape.experts];
-    for (std::int32_t e = 0; e < spec_.shape.experts; ++e) scratch_.device_scores[e] += sums[e];
-    if ((chunk.first_row + scratch_.bounds[run + 1]) % spec_.tokens == 0) {
-      balance.add_device(devices[first / spec_.tokens].asked, scratch_.device_scores);
-    }
+void Router::keep_logits(const Chunk& chunk, Matrix logits) {
+  float* const kept = &scratch_.all_logits[chunk.first_row * outputs_];
+  exec_.backend.download(logits, kept);
+  for (std::int64_t r = 0; r < chunk.rows() && !mask_.empty(); ++r) {
+    const std::int64_t document = context_.documents->of_row[chunk.first_row + r];
+    float* const row = kept + r * outputs_;
+    std::transform(row, row + outputs_, &mask_[document * outputs_], row, std::plus());
   }
+}
+
+void Router::choose_by_parts(const Placement& placement, std::span<Routed> devices) {
+  ScoredRows scored{pass_,    context_.training, scratch_.all_logits, *context_.documents,
+                    devices_, context_.ids,      &placement};
+  const StandIn* const stand_in = context_.stand_in;
+  if (stand_in != nullptr) {
+    scored.placement = pass_.layer < std::ssize(stand_in->placements)
+                           ? &stand_in->placements[pass_.layer]
+                           : nullptr;
+  }
+  parts_.choose(exec_.backend, exec_.threads, scored, devices);
 }
 
 void Router::mask_experts(Matrix x) {
   const Documents& documents = *context_.documents;
-  const std::int64_t experts = spec_.shape.experts;
   if (!context_.domain_mask.empty()) {
-    for (const std::int32_t domain : documents.domain) {
-      const auto own = context_.domain_mask.subspan(std::max(domain, 0) * experts, experts);
+    for (const std::int64_t domain : documents.domain) {
+      const auto own =
+          context_.domain_mask.subspan(std::max<std::int64_t>(domain, 0) * outputs_, outputs_);
       mask_.insert(mask_.end(), own.begin(), own.end());
     }
     return;
   }
-  if (!context_.training || spec_.gate.pool.size == 0) return;
+  // A model that learns has pools only while it does.
+  if (spec_.gate.pool.size == 0 || (spec_.learning && !context_.training)) return;
 
   const std::int64_t devices = x.rows / spec_.tokens;
-  chunks_.for_each(devices, [&](const Chunk& chunk) { score(chunk, x, {spec_.gate.score, 0}); });
-  mask_.assign(scratch_.document_scores.size(), kernels::kMasked);
-  for (std::int64_t i = 0, d = 0; i < devices; ++i) {
-    RandomStream stream(spec_.seed, Purpose::pool_size, pass_, index(first_device_) + i);
-    for (; documents.bounds[d] < (i + 1) * spec_.tokens; ++d) {
-      const std::int32_t size =
-          documents.domain[d] == Documents::kPadding
-              ? spec_.shape.experts
-              : spec_.gate.pool.draw(stream, spec_.gate.top_k, spec_.shape.experts);
-      const auto scores = std::span(scratch_.document_scores).subspan(d * experts, experts);
-      for (const ExpertId expert : best_experts(scores, size))
-        mask_[d * experts + index(expert)] = 0;
-    }
+  scorer_.for_each_chunk(devices, [&](const Chunk& chunk) {
+    score(chunk, scorer_.logits(chunk, x), {spec_.gate.score, 0});
+  });
+  for (std::int64_t i = 0; i < devices; ++i) {
+    spec_.gate.pool.add_masks(
+        RandomStream(spec_.seed, Purpose::pool_size, pass_, index(devices_[i])), spec_.gate.top_k,
+        documents, (i + 1) * spec_.tokens, scratch_.document_scores, mask_);
   }
   std::ranges::fill(scratch_.document_scores, 0);
 }
 
-void Router::route(Pass pass, Matrix x, const GateContext& context, std::span<Routed> devices,
-                   BalanceSums& balance) {
+void Router::route(Pass pass, Matrix x, const GateContext& context, const Placement& placement,
+                   std::span<Routed> devices, BalanceSums& balance) {
   if (devices.empty()) return;
   pass_ = pass;
   context_ = context;
-  first_device_ = devices.front().device;
+  devices_.clear();
+  const std::int32_t offset = context.stand_in != nullptr ? index(context.stand_in->first) : 0;
+  for (const Routed& routed : devices) devices_.push_back(DeviceId{index(routed.device) + offset});
   mask_.clear();
-  scores_.resize(context.keep_scores ? x.rows * spec_.shape.experts : 0);
+  scores_.resize(context.keep_scores ? x.rows * outputs_ : 0);
   if (context.training) scratch_.log_total.resize(x.rows);
-  if (jitters()) draw_jitter(exec_, spec_, pass, jitter_.shape(x.rows, x.columns, Dtype::fp32));
-  if (is_noisy())
-    draw_normal(exec_, spec_, pass, noise_.shape(x.rows, spec_.shape.experts, Dtype::fp32));
+  scorer_.begin(pass, x, context.training);
   if (context.documents != nullptr) {
-    scratch_.document_scores.assign(context.documents->count() * spec_.shape.experts, 0);
+    scratch_.document_scores.assign(context.documents->count() * outputs_, 0);
     mask_experts(x);
   }
 
-  chunks_.for_each(std::ssize(devices), [&](const Chunk& chunk) {
-    score(chunk, x, selection_);
-    copy_choices(chunk, devices);
-    add_to_devices(chunk, devices, balance);
+  const bool fused = parts_.empty();
+  scratch_.device_scores.assign(devices.size() * outputs_, 0);
+  scratch_.all_logits.resize(fused ? 0 : x.rows * outputs_);
+  scorer_.for_each_chunk(std::ssize(devices), [&](const Chunk& chunk) {
+    const Matrix logits = scorer_.logits(chunk, x);
+    if (!fused) keep_logits(chunk, logits);
+    score(chunk, logits, fused ? spec_.selection() : kernels::Selection{spec_.gate.score, 0});
+    if (fused) copy_choices(chunk, devices);
+    add_to_devices(chunk);
   });
+  if (!fused) choose_by_parts(placement, devices);
+
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    if (spec_.shape.zero_experts > 0) devices[i].asked.mark_zero_experts(spec_.shape.experts);
+    balance.add_device(devices[i].asked,
+                       std::span(scratch_.device_scores).subspan(i * outputs_, outputs_));
+  }
   if (context.training) {
     balancer_->observe(pass, devices, *context.documents, scratch_.document_scores,
                        scratch_.log_total);
@@ -211,32 +206,25 @@ void Router::route(Pass pass, Matrix x, const GateContext& context, std::span<Ro
 
 void Router::backward(Matrix x, std::span<const std::int32_t> expert,
                       std::span<const float> grad_score, Matrix grad_x) {
-  kernels::Backend& backend = exec_.backend;
-  kernels::Selection chosen = selection_;
-  chosen.count = spec_.gate.top_k;
-  const std::array both{&weights_.gradient(), is_noisy() ? &noise_weights()->gradient() : nullptr};
-  const auto sums = std::span(both).first(is_noisy() ? 2 : 1);
-  chunks_.sum_gradients(sums, scratch_.sums, [&](const Chunk& chunk, const auto& add) {
-    const Matrix input = input_of(chunk, x);
-    const Matrix grad = logits_of(chunk, input);
-    const Matrix grad_input = chunk.of(grad_x);
+  kernels::Selection chosen = spec_.selection();
+  chosen.count = static_cast<int>(std::ssize(expert) / x.rows);
+  const auto differentiate = [&](const Chunk& chunk, Matrix logits) {
     kernels::RouterBias router_bias = bias_of(chunk);
     if (context_.training) balancer_->add_loss_terms(router_bias);
-    backend.choose_backward(grad, chosen, router_bias, &expert[chunk.first_row * chosen.count],
-                            &grad_score[chunk.first_row * chosen.count]);
-    round(grad);
-    weights_.multiply_transposed(grad, grad_input);
-    add(0, input, grad);
-    if (is_noisy()) {
-      const Matrix grad_spread = scratch_.spread.view();
-      backend.add_noise_backward(grad_spread, chunk.of(noise_.view()), grad);
-      add(1, input, grad_spread);
-      const Matrix through_spread = scratch_.rows.shape(input.rows, x.columns, Dtype::fp32);
-      noise_weights()->multiply_transposed(grad_spread, through_spread);
-      backend.add(grad_input, through_spread, grad_input);
-    }
-    if (jitters()) backend.multiply_elements(grad_input, chunk.of(jitter_.view()), grad_input);
-  });
+    exec_.backend.choose_backward(logits, chosen, router_bias,
+                                  &expert[chunk.first_row * chosen.count],
+                                  &grad_score[chunk.first_row * chosen.count]);
+    if (!context_.training || parts_.gradient().empty()) return;
+    const Matrix of_parts = scratch_.factors.shape_like(logits);
+    exec_.backend.upload(&parts_.gradient()[chunk.first_row * outputs_], of_parts);
+    exec_.backend.add(logits, of_parts, logits);
+  };
+  scorer_.backward(x, differentiate, grad_x);
+}
+
+void Router::end_step() {
+  if (balancer_) balancer_->nudge(parts_.bias());
+  parts_.end_step();
 }
 
 }  // namespace switchyard

@@ -7,30 +7,10 @@
 #include "core/units.h"
 #include "kernels/backend.h"
 #include "network/exchange.h"
+#include "routers/router_parts.h"
 #include "routing/capacity.h"
-#include "routing/document_pool.h"
-#include "routing/weights.h"
 
 namespace switchyard {
-
-/// What a choice's weight scales. Llama 4 scales the expert's input.
-enum class WeightOn : std::uint8_t { output, input };
-
-/// How a token picks and weights its experts.
-struct GateRule {
-  std::int32_t top_k = 1;
-  kernels::Score score = kernels::Score::softmax;
-  Weighting weighting;
-  WeightOn weight_on = WeightOn::output;
-  std::int32_t expert_groups = 1;
-  std::int32_t groups_kept = 1;
-  kernels::GroupScore group_score = kernels::GroupScore::two_best;
-  double second_threshold = 0;  ///< 0: the second choice is always asked for
-  std::int32_t reroute_rounds = 0;
-  // Only in training.
-  double jitter = 0;
-  DocumentPool pool = {};
-};
 
 /// How training evens out one layer's load. The weights are those of one micro-batch.
 struct BalanceRule {
@@ -42,11 +22,16 @@ struct BalanceRule {
   double bias_rate = 0;  ///< needs one block of all devices
 };
 
+enum class InitDistribution : std::uint8_t { uniform, truncated_normal };
+
 /// What only layers that learn have.
 struct Learning {
   double init_scale = 1;
   double expert_dropout = 0;
   BalanceRule balance;
+  double parts_weight = 0;  ///< of one device's loss from the router's parts
+  double dropout = 0;       ///< outside the experts
+  InitDistribution init = InitDistribution::uniform;
 };
 
 /// Where the weights' first values come from.
@@ -71,18 +56,17 @@ struct LayerSpec {
   kernels::Dtype router_dtype = kernels::Dtype::fp32;
   float norm_epsilon = 1e-6F;
   Start start = Start::seeded;
+  RouterSite site = {};
 
   [[nodiscard]] std::int32_t devices() const { return exchange.devices; }
 
-  /// How many next-best experts a token may need for rerouting.
-  [[nodiscard]] std::int32_t spares() const {
-    const std::int32_t eligible = shape.experts / gate.expert_groups * gate.groups_kept;
-    return std::min(eligible - gate.top_k, gate.top_k * gate.reroute_rounds);
-  }
-
+  [[nodiscard]] std::int32_t spares() const { return gate.spares(shape.router_outputs()); }
   [[nodiscard]] kernels::Selection selection() const {
-    return {gate.score, gate.top_k + spares(), gate.expert_groups, gate.groups_kept,
-            gate.group_score};
+    return gate.selection(shape.router_outputs());
+  }
+  [[nodiscard]] PartsSpec parts() const {
+    return {gate,         seed, shape.router_outputs(),
+            router_dtype, site, learning ? learning->parts_weight : 0};
   }
 };
 

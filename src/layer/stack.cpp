@@ -3,7 +3,7 @@
 namespace switchyard {
 
 Stack::Stack(const ExecutionContext& exec, const LayerSpec& spec,
-             std::span<const Placement> placements, const Source* source)
+             std::span<const Placement> placements, Source* source)
     : workspace_(exec, spec, placements.front().ep_size()), gradient_(exec.backend) {
   const std::int64_t rows = std::int64_t{exec.devices().count} * spec.tokens;
   for (std::size_t i = 0; i < (spec.backward ? placements.size() + 1 : 1); ++i) {
@@ -20,8 +20,8 @@ kernels::Matrix Stack::stream(std::int32_t number) const {
   return streams_[std::min<std::size_t>(number, streams_.size() - 1)].view();
 }
 
-void Stack::forward(Pass pass, std::span<const float> real, Meter& meter) {
-  layers_[pass.layer].forward(pass, stream(pass.layer), {real}, stream(pass.layer + 1), meter);
+void Stack::forward(Pass pass, const GateContext& context, Meter& meter) {
+  layers_[pass.layer].forward(pass, stream(pass.layer), context, stream(pass.layer + 1), meter);
 }
 
 void Stack::backward(std::int32_t number, Meter& meter) {

@@ -13,7 +13,7 @@ class Stack {
  public:
   /// Collective. There is a layer for each placement.
   Stack(const ExecutionContext& exec, const LayerSpec& spec, std::span<const Placement> placements,
-        const Source* source);
+        Source* source);
 
   /// The stream before layer `number`, or after the last. Fill that before layer 0 to begin a step.
   /// Without a backward pass there is one stream, which each layer overwrites.
@@ -24,8 +24,7 @@ class Stack {
   /// its input after the norm.
   [[nodiscard]] kernels::Matrix result() const { return workspace_.result.view(); }
 
-  /// `real` marks the gate's padding, as in a `GateContext`.
-  void forward(Pass pass, std::span<const float> real, Meter& meter);
+  void forward(Pass pass, const GateContext& context, Meter& meter);
   void backward(std::int32_t number, Meter& meter);
 
   [[nodiscard]] Layer& layer(std::int32_t number) { return layers_[number]; }

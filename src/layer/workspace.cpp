@@ -10,8 +10,9 @@ Saved::Saved(const ExecutionContext& exec, const LayerSpec& spec, KeptTensors& k
       shared_pre(kept("shared pre")),
       dropout(kept("dropout")),
       devices(exec.devices().count),
+      first_choice(devices.size() + 1),
       weight(narrow<std::int32_t>(std::ssize(devices) * spec.tokens * spec.gate.top_k)),
-      balance(spec.shape.experts) {
+      balance(spec.shape.router_outputs()) {
   for (std::int32_t i = 0; i < exec.devices().count; ++i) devices[i].device = exec.devices()[i];
 }
 
@@ -25,6 +26,7 @@ Workspace::Workspace(const ExecutionContext& exec, const LayerSpec& spec, std::i
       expert_rows(exec.backend),
       hidden(exec.backend),
       ones(exec.backend),
+      latent(exec.backend),
       token_bounds(TokenLeaves(spec.tokens).bounds(exec)) {
   exec.backend.upload(std::vector(token_bounds.back(), 1.0F).data(),
                       ones.shape(token_bounds.back(), 1, kernels::Dtype::fp32));

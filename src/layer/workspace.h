@@ -13,11 +13,15 @@ namespace switchyard {
 struct Saved {
   Saved(const ExecutionContext& exec, const LayerSpec& spec, KeptTensors& kept);
 
-  /// The choices of one of the rank's rows.
-  [[nodiscard]] std::span<const ExpertId> asked_by(std::int64_t row) const {
-    const Assignments& first = devices.front().asked;
-    return std::span(devices[row / first.tokens].asked.expert)
-        .subspan(row % first.tokens * first.top_k, first.top_k);
+  /// Calls visit(expert, choice) for the routed experts that one of the rank's rows asked for. The
+  /// choice is numbered as in `weight`.
+  template <class Visit>
+  void for_each_asked(std::int64_t row, const Visit& visit) const {
+    const std::int64_t device = row / devices.front().asked.tokens;
+    const Assignments& asked = devices[device].asked;
+    for (std::int64_t j = 0, i = row % asked.tokens * asked.width; j < asked.width; ++j, ++i) {
+      if (index(asked.expert[i]) >= 0) visit(asked.expert[i], first_choice[device] + i);
+    }
   }
 
   kernels::Tensor& normed;         ///< [token, d]
@@ -27,8 +31,9 @@ struct Saved {
   kernels::Tensor& shared_pre;
   kernels::Tensor& dropout;  ///< [expert row, ff]
   std::vector<Routed> devices;
-  std::vector<float> weight;         ///< [device, token, choice]
-  std::vector<float> shared_weight;  ///< [token]: 0 for padding; empty if all are 1
+  std::vector<std::int64_t> first_choice;  ///< of each device in `weight`, and then its size
+  std::vector<float> weight;               ///< [device, token, choice]
+  std::vector<float> shared_weight;        ///< [token]: 0 for padding; empty if all are 1
   BalanceSums balance;
 };
 
@@ -42,7 +47,7 @@ struct Workspace {
   DispatchScratch dispatch;
   kernels::Tensor
       result;  ///< [token, d]: the last output, or the last gradient of the normed input
-  kernels::Tensor tokens, expert_rows, hidden, ones;
+  kernels::Tensor tokens, expert_rows, hidden, ones, latent;
   std::vector<std::int64_t> token_bounds;
   std::vector<float> grad_row_weight, grad_weight, grad_score;
   std::vector<std::int32_t> chosen;

@@ -11,9 +11,7 @@ void Text::add(std::span<const std::int32_t> tokens, std::int64_t count, std::in
     targets.insert(targets.end(), tokens.begin() + 1, tokens.end());
   targets.resize(rows(), kNoTarget);
   real.resize(rows(), domain == Documents::kPadding ? 0 : 1);
-  documents.of_row.resize(rows(), static_cast<std::int32_t>(documents.count()));
-  documents.domain.push_back(domain);
-  documents.bounds.push_back(rows());
+  documents.add(count, domain);
 }
 
 void Text::pad(std::int64_t end, std::int32_t sequence_length) {

@@ -20,6 +20,10 @@ struct Text {
   std::vector<kernels::Window> windows;  ///< one for each of those
 
   [[nodiscard]] std::int64_t rows() const { return std::ssize(ids); }
+  /// Of a text without padding, which must outlive it. An empty one tells the gate nothing.
+  [[nodiscard]] GateContext gate_context() const {
+    return {.documents = documents.count() > 0 ? &documents : nullptr, .ids = ids};
+  }
   /// Adds the first `count` of `tokens` as a run; one more, if there is one, is its last target.
   /// A run must not cross the end of a sequence.
   void add(std::span<const std::int32_t> tokens, std::int64_t count, std::int32_t domain);

@@ -24,6 +24,7 @@ struct ForwardOptions {
   /// If there is one, the decoder's rows continue its sequences, and its pass has begun. An encoder
   /// runs only in its first pass.
   KvCache* cache = nullptr;
+  const StandIn* stand_in = nullptr;
 };
 
 /// What the MoE layers of both sides have, one entry or part for each.
@@ -74,6 +75,8 @@ class BlockStack {
   std::deque<Saved> saved_;
   std::deque<Layer> layers_;
   std::vector<Branch> branches_;
+  std::deque<Dropout> dropouts_;  ///< of each branch, and then of the input
+  Dropout::Scratch dropout_scratch_;
   std::vector<kernels::Tensor> streams_;
   std::vector<WeightSet*> weights_;
   Meter meter_;

@@ -2,6 +2,7 @@
 
 #include "layer/experts.h"
 #include "layer/norm.h"
+#include "model/dropout.h"
 
 namespace switchyard {
 
@@ -10,9 +11,9 @@ class Dense {
  public:
   /// Collective. `number` counts the dense layers.
   Dense(const ExecutionContext& exec, const LayerSpec& spec, std::int32_t number,
-        Workspace& workspace);
+        Workspace& workspace, std::int64_t dropout_place);
 
-  void forward(kernels::Matrix x, kernels::Matrix out);
+  void forward(Pass pass, bool training, kernels::Matrix x, kernels::Matrix out);
   /// Turns `grad`, in place, from the gradient of `out` into that of `x`.
   void backward(kernels::Matrix x, kernels::Matrix grad);
 
@@ -25,6 +26,7 @@ class Dense {
   Workspace& work_;
   Norm norm_;
   Experts network_;
+  Dropout dropout_;  ///< of the hidden layer
   kernels::Tensor &normed_ = work_.kept("normed"), &pre_ = work_.kept("pre");
 };
 

@@ -67,26 +67,34 @@ std::vector<float> Head::losses(Matrix x, std::span<const std::int32_t> rows,
 
 // With logits z and the reference's r, whose softmax is p, and losses L = logsumexp − the target's
 // logit: KL = p·(r − z) − logsumexp r + logsumexp z = (p − onehot)·(r − z) + L(z) − L(r).
-Divergences Head::compare(Matrix x, Matrix reference, std::span<const std::int32_t> targets) {
+Matrix Head::diverge(Matrix logits, const std::function<Matrix()>& reference,
+                     std::span<const std::int32_t> targets, float weight, std::span<float> losses,
+                     std::span<float> reference_losses, std::span<float> divergence) {
   kernels::Backend& backend = exec_.backend;
+  const Matrix difference = spare_.shape_like(logits);
+  backend.scale_rows(logits, std::vector<float>(logits.rows, -1), difference);
+  backend.cross_entropy(logits, targets, weight, losses);
+  const Matrix theirs = reference();
+  backend.add(difference, theirs, difference);
+  backend.cross_entropy(theirs, targets, 1, reference_losses);
+  backend.dot_rows(theirs, difference, divergence);
+  for (std::int64_t row = 0; row < logits.rows; ++row)
+    divergence[row] += losses[row] - reference_losses[row];
+  return theirs;
+}
+
+Divergences Head::compare(Matrix x, Matrix reference, std::span<const std::int32_t> targets) {
   Divergences found{std::vector<float>(x.rows), std::vector<float>(x.rows)};
   std::vector<float> losses(x.rows);
-  const std::vector<float> minus(x.rows, -1);
   chunks_.for_each(exec_.devices().count, [&](const Chunk& chunk) {
     const auto own = [&](std::vector<float>& all) {
       return std::span(all).subspan(chunk.first_row);
     };
-    const Matrix logits = logits_of(chunk.of(x));
-    const Matrix difference = spare_.shape_like(logits);
-    backend.scale_rows(logits, minus, difference);
-    backend.cross_entropy(logits, targets.subspan(chunk.first_row), 1, own(losses));
-    const Matrix theirs = logits_of(chunk.of(reference));
-    backend.add(difference, theirs, difference);
-    backend.cross_entropy(theirs, targets.subspan(chunk.first_row), 1, own(found.reference_loss));
-    backend.dot_rows(theirs, difference, own(found.divergence));
+    diverge(
+        logits_of(chunk.of(x)), [&] { return logits_of(chunk.of(reference)); },
+        targets.subspan(chunk.first_row), 1, own(losses), own(found.reference_loss),
+        own(found.divergence));
   });
-  for (std::int64_t row = 0; row < x.rows; ++row)
-    found.divergence[row] += losses[row] - found.reference_loss[row];
   return found;
 }
 
@@ -105,13 +113,24 @@ void Head::forward(Matrix x, std::span<const std::int32_t> targets, std::span<fl
 }
 
 void Head::forward_and_backward(Matrix x, std::span<const std::int32_t> targets, float weight,
-                                std::span<float> losses, Matrix grad) {
+                                std::span<float> losses, Matrix grad, const Teaching* teaching) {
   const Matrix grad_normed = work_.result.shape_like(x);
   const std::array sum{unembedding_ ? &unembedding_->gradient() : &embedding_.output_gradient()};
   chunks_.sum_gradients(sum, work_.hidden, [&](const Chunk& chunk, const auto& add) {
     const Matrix logits = logits_of(chunk.of(x));
-    exec_.backend.cross_entropy(logits, targets.subspan(chunk.first_row), weight,
-                                losses.subspan(chunk.first_row));
+    const auto own_targets = targets.subspan(chunk.first_row);
+    if (teaching == nullptr) {
+      exec_.backend.cross_entropy(logits, own_targets, weight, losses.subspan(chunk.first_row));
+    } else {
+      // With the teacher's softmax q, the gradient is (p − onehot) − share·(q − onehot).
+      std::vector<float> theirs(chunk.rows());
+      const Matrix soft = diverge(
+          logits, [&] { return teaching->teacher.logits_of(chunk.of(teaching->stream)); },
+          own_targets, weight, losses.subspan(chunk.first_row), theirs,
+          teaching->divergence.subspan(chunk.first_row));
+      exec_.backend.scale_rows(soft, std::vector(soft.rows, -teaching->share * weight), soft);
+      exec_.backend.add(logits, soft, logits);
+    }
     if (unembedding_) {
       unembedding_->multiply_transposed(logits, chunk.of(grad_normed));
       add(0, normed_.view(), logits);

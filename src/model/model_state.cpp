@@ -46,7 +46,8 @@ void fetch_new_experts(const ExecutionContext& exec, const Placement& before,
 
 }  // namespace
 
-ModelState::ModelState(Transformer& model, const Updater& updater) {
+ModelState::ModelState(Transformer& model, const Updater& updater)
+    : routers_(model.router_memories()) {
   for (const WeightSet* set : model.weights()) {
     Matrices& matrices = sets_.emplace_back();
     for (std::size_t i = 0; i < set->ids().size(); ++i) {
@@ -57,8 +58,6 @@ ModelState::ModelState(Transformer& model, const Updater& updater) {
         model.exec().backend.download(part, std::exchange(next, next + part.rows * part.columns));
     }
   }
-  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer)
-    biases_.push_back(model.layer(layer).router().bias());
 }
 
 void ModelState::restore(Transformer& model, const Updater& updater,
@@ -79,8 +78,7 @@ void ModelState::restore(Transformer& model, const Updater& updater,
     }
     sets_[number].clear();
   }
-  for (std::int32_t layer = 0; layer < model.spec().moe_layers(); ++layer)
-    model.layer(layer).router().bias() = biases_[layer];
+  model.remember(routers_);
 }
 
 }  // namespace switchyard

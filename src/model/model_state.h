@@ -22,7 +22,7 @@ class ModelState {
   using Matrices = std::map<ExpertId, std::vector<float>>;
 
   std::vector<Matrices> sets_;
-  std::vector<std::vector<float>> biases_;
+  std::vector<RouterMemory> routers_;
 };
 
 }  // namespace switchyard

@@ -15,6 +15,8 @@ struct ModelSpec {
   std::int32_t target_length = 1;  ///< of the decoder's sequences
   SpanRule spans = {};
   std::int32_t start_token = 0, end_token = 1;
+  std::optional<std::int32_t> pair_end = {};  ///< what follows a decoder's target, in a pair
+  bool pads = false;                          ///< any batch may have padding
 
   [[nodiscard]] bool has_encoder() const { return architecture.has_encoder(); }
   [[nodiscard]] std::int32_t moe_layers() const { return architecture.moe_layers(); }

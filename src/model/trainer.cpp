@@ -48,9 +48,16 @@ StepFigures Trainer::find_gradients(std::int64_t step, std::span<const Batch> ba
   StepFigures figures;
   for (std::int32_t i = 0; i < count; ++i) {
     model_.forward(batches[i], {.step = step, .micro_batch = i, .training = true});
-    figures.loss +=
-        sum_by_device(model_, model_.backward(batches[i], static_cast<float>(1 / targets))) /
-        targets;
+    std::vector<float> divergence(teacher_ != nullptr ? batches[i].rows() : 0);
+    std::optional<Teaching> teaching;
+    if (teacher_ != nullptr) {
+      teacher_->forward(batches[i], {.step = step, .micro_batch = i, .padded = model_.spec().pads});
+      teaching.emplace(teacher_->teaching(teacher_share_, divergence));
+    }
+    const auto losses = model_.backward(batches[i], static_cast<float>(1 / targets),
+                                        teaching ? &*teaching : nullptr);
+    figures.loss += sum_by_device(model_, losses) / targets;
+    if (teaching) figures.divergence += sum_by_device(model_, divergence) / targets;
     updater_.accumulate(i, count);
     passed(i);
   }
@@ -64,10 +71,7 @@ StepFigures Trainer::find_gradients(std::int64_t step, std::span<const Batch> ba
 
 void Trainer::update(std::int64_t step, const StepFigures& figures) {
   updater_.apply(step, figures.gradient_norm);
-  for (std::int32_t layer = 0; layer < model_.spec().moe_layers(); ++layer) {
-    Router& router = model_.layer(layer).router();
-    router.balancer().nudge(router.bias());
-  }
+  model_.end_step();
 }
 
 }  // namespace switchyard

@@ -50,7 +50,8 @@ AttentionMetadata Transformer::across(const Batch& batch, KvCache* cache) const 
           encoder_->grad_memory.view()};
 }
 
-void Transformer::forward(const Batch& batch, const ForwardOptions& options) {
+void Transformer::forward(const Batch& batch, ForwardOptions options) {
+  options.padded |= spec_.pads;
   if (encoder_ && (options.cache == nullptr || options.cache->is_first_pass())) {
     BlockStack& blocks = encoder_->blocks;
     embedding_.forward(Side::encoder, batch.source.ids, blocks.input());
@@ -68,9 +69,24 @@ std::span<const float> Transformer::losses(const Batch& batch) {
 
 void Transformer::share_weights(const Transformer& other) {
   for (std::size_t i = 0; i < weights_.size(); ++i) weights_[i]->share(*other.weights_[i]);
-  for (std::int32_t i = 0; i < spec_.moe_layers(); ++i)
-    layer(i).router().bias() = other.by_layer_.layers[i]->router().bias();
+  remember(other.router_memories());
   by_layer_.domain_mask = other.by_layer_.domain_mask;
+}
+
+std::vector<RouterMemory> Transformer::router_memories() const {
+  std::vector<RouterMemory> all;
+  all.reserve(by_layer_.layers.size());
+  for (Layer* layer : by_layer_.layers) all.push_back(layer->router().parts().memory());
+  return all;
+}
+
+void Transformer::remember(std::span<const RouterMemory> memories) {
+  for (std::size_t i = 0; i < memories.size(); ++i)
+    by_layer_.layers[i]->router().parts().remember(memories[i]);
+}
+
+void Transformer::end_step() {
+  for (Layer* layer : by_layer_.layers) layer->router().end_step();
 }
 
 void Transformer::backward_encoder(const Text& source) {
@@ -82,10 +98,11 @@ void Transformer::backward_encoder(const Text& source) {
   embedding_.backward(Side::encoder, source.ids, grad, blocks.workspace().token_bounds);
 }
 
-std::span<const float> Transformer::backward(const Batch& batch, float weight) {
+std::span<const float> Transformer::backward(const Batch& batch, float weight,
+                                             const Teaching* teaching) {
   Workspace& work = decoder_.workspace();
   const Matrix grad = gradient_.shape_like(decoder_.output());
-  head_.forward_and_backward(decoder_.output(), batch.targets, weight, losses_, grad);
+  head_.forward_and_backward(decoder_.output(), batch.targets, weight, losses_, grad, teaching);
   if (encoder_) exec_.backend.clear(encoder_->grad_memory.shape_like(encoder_->memory.view()));
   decoder_.backward(batch, across(batch, nullptr), grad);
   embedding_.backward(Side::decoder, batch.ids, grad, work.token_bounds);

@@ -14,12 +14,17 @@ class Transformer {
               std::span<const Placement> placements);
 
   /// Up to the decoder's last stream. What follows reads that.
-  void forward(const Batch& batch, const ForwardOptions& options);
+  void forward(const Batch& batch, ForwardOptions options);
   /// Each row's cross-entropy, in nats; 0 where it has no target.
   [[nodiscard]] std::span<const float> losses(const Batch& batch);
   /// The same, leaving in the weights the gradients of `weight` times the sum over all ranks, plus
   /// the gates' own losses.
-  std::span<const float> backward(const Batch& batch, float weight);
+  std::span<const float> backward(const Batch& batch, float weight,
+                                  const Teaching* teaching = nullptr);
+  /// For a student's `backward`, of the batch that both have read.
+  [[nodiscard]] Teaching teaching(float share, std::span<float> divergence) {
+    return {head_, last_stream(), share, divergence};
+  }
   /// The next three are as those of `Head`.
   [[nodiscard]] std::vector<float> logits(std::span<const std::int32_t> rows) {
     return head_.logits(last_stream(), rows);
@@ -34,8 +39,14 @@ class Transformer {
   }
 
   /// Takes the very weights of a model with the same architecture and placements, and copies of its
-  /// routers' biases and masks.
+  /// routers' memories and masks.
   void share_weights(const Transformer& other);
+
+  /// By MoE layer.
+  [[nodiscard]] std::vector<RouterMemory> router_memories() const;
+  void remember(std::span<const RouterMemory> memories);
+  /// Moves the routers' biases and states.
+  void end_step();
 
   /// From now on tokens are admitted as `spec` says, which differs in nothing else.
   void admit_as(const ModelSpec& spec, std::int32_t ep_size);

@@ -16,6 +16,7 @@ struct ReplicaRule {
   std::vector<std::int32_t> units = {};
   /// When it takes only the first of that block's replicas.
   enum class First : std::uint8_t { never, of_some, always } first = First::never;
+  bool solved = false;  ///< each batch is shared out by `solve_replicas`
 
   [[nodiscard]] bool is_even() const { return units.empty(); }
 };

@@ -30,7 +30,7 @@ void Planner::count_served(const Assignments& kept, Plan& out) {
 }
 
 void Planner::choose_destinations(const Assignments& kept, const Placement& placement,
-                                  std::int32_t padded_slots, Plan& out) {
+                                  std::int32_t padded_slots, ReplicaTurns solved, Plan& out) {
   const DeviceRange devices = placement.group_of(out.source);
   const Placement::Group group = placement.group(out.source);
   const bool padded = exchange_.format == DispatchFormat::padded;
@@ -50,7 +50,12 @@ void Planner::choose_destinations(const Assignments& kept, const Placement& plac
   };
   const auto replica = [&](ExpertId expert, std::int64_t row) {
     const auto replicas = replicas_of(expert);
-    return devices[replicas[(row + index(out.source)) % std::ssize(replicas)]];
+    if (solved.ends.empty())
+      return devices[replicas[(row + index(out.source)) % std::ssize(replicas)]];
+    const auto ends =
+        solved.ends.subspan(group.starts[index(expert)] - group.starts[0], replicas.size());
+    return devices[replicas[std::ranges::upper_bound(ends, solved.before[index(expert)] + row) -
+                            ends.begin()]];
   };
   for (std::int32_t i = 0; i < kept.size(); ++i) {
     if (kept.state[i] != State::wanted) continue;
@@ -97,7 +102,7 @@ void Planner::list_messages(const Assignments& kept, const Placement& placement,
     counted.assignments += served.count;
   }
   for (std::int32_t token = 0, i = 0; token < kept.tokens && !by_count; ++token) {
-    for (const std::int32_t last = i + kept.top_k; i < last; ++i) {
+    for (const std::int32_t last = i + kept.width; i < last; ++i) {
       if (kept.state[i] != State::wanted) continue;
       Arrivals& counted = arrivals_for(plan.destination[i]);
       counted.rows += shared && counted.last_token == token ? 0 : 1;
@@ -117,10 +122,10 @@ void Planner::list_messages(const Assignments& kept, const Placement& placement,
 }
 
 void Planner::plan(DeviceId source, const Assignments& kept, const Placement& placement,
-                   std::int32_t padded_slots, Plan& out) {
+                   std::int32_t padded_slots, Plan& out, ReplicaTurns turns) {
   out.source = source;
   count_served(kept, out);
-  choose_destinations(kept, placement, padded_slots, out);
+  choose_destinations(kept, placement, padded_slots, turns, out);
 
   const int hops = exchange_.hops();
   const std::int32_t most = exchange_.format == DispatchFormat::padded

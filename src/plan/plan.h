@@ -53,6 +53,13 @@ struct Routed {
   Plan plan;
 };
 
+/// Where a solver shares out an expert's tokens, those of its EP group stand in one line, source
+/// after source, and each replica takes a stretch of that.
+struct ReplicaTurns {
+  std::span<const std::int64_t> before = {};  ///< by expert: the tokens of earlier sources
+  std::span<const std::int64_t> ends = {};    ///< of the stretches, by expert and then by replica
+};
+
 /// Makes plans. Holds only scratch memory, so use one a thread.
 class Planner {
  public:
@@ -60,12 +67,12 @@ class Planner {
 
   /// `padded_slots` is what the padded dispatch format sends to each expert.
   void plan(DeviceId source, const Assignments& kept, const Placement& placement,
-            std::int32_t padded_slots, Plan& out);
+            std::int32_t padded_slots, Plan& out, ReplicaTurns turns = {});
 
  private:
   void count_served(const Assignments& kept, Plan& out);
   void choose_destinations(const Assignments& kept, const Placement& placement,
-                           std::int32_t padded_slots, Plan& out);
+                           std::int32_t padded_slots, ReplicaTurns solved, Plan& out);
   /// The messages that take rows from where they are after `begin` phases to after `end`.
   void list_messages(const Assignments& kept, const Placement& placement, const Plan& plan,
                      int begin, int end, std::vector<Message>& out);

@@ -34,10 +34,10 @@ void Profile::add(const Routed& routed) {
   if (detail_ != Detail::pairs) return;
 
   const Assignments& kept = routed.kept;
-  const std::int64_t stride = divide_up(kept.tokens, kSampledTokens) * kept.top_k;
+  const std::int64_t stride = divide_up(kept.tokens, kSampledTokens) * kept.width;
   for (std::int64_t first = 0; first < kept.size(); first += stride) {
-    for (std::int64_t a = first; a < first + kept.top_k; ++a) {
-      for (std::int64_t b = first; b < first + kept.top_k && kept.state[a] == State::wanted; ++b) {
+    for (std::int64_t a = first; a < first + kept.width; ++a) {
+      for (std::int64_t b = first; b < first + kept.width && kept.state[a] == State::wanted; ++b) {
         if (kept.state[b] == State::wanted)
           ++words_[first_pair_ + index(kept.expert[a]) * experts_ + index(kept.expert[b])];
       }

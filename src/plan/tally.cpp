@@ -27,28 +27,26 @@ void Tally::add_assignments(const Routed& routed) {
   }
   std::int32_t moved = 0;
   std::int32_t lost = 0;
+  std::int32_t identities = 0;
   for (std::int32_t i = 0; i < size; ++i) {
     moved += std::int32_t{after.expert[i] != expert[i]};
     lost += std::int32_t{is[i] == State::dropped};
+    identities += std::int32_t{is[i] == State::identity};
   }
-  std::int32_t real = 0;
-  std::int32_t lost_all = 0;
+  std::int32_t served_tokens = 0;
   const auto count_tokens = [&](auto k) {
     for (std::int32_t token = 0; token < size / k; ++token) {
-      std::int32_t any_kept = 0;
-      std::int32_t any_lost = 0;
-      for (std::int32_t j = 0; j < k; ++j) {
-        any_kept |= std::int32_t{is[token * k + j] == State::wanted};
-        any_lost |= std::int32_t{is[token * k + j] == State::dropped};
-      }
-      real += any_kept | any_lost;
-      lost_all += any_lost & ~any_kept;
+      std::int32_t any = 0;
+      for (std::int32_t j = 0; j < k; ++j) any |= std::int32_t{is_served(is[token * k + j])};
+      served_tokens += any;
     }
   };
-  with_top_k(after.top_k, count_tokens);
+  const std::int32_t real = after.real_tokens(0, after.tokens);
+  with_top_k(after.width, count_tokens);
   for (const Served& served : routed.plan.served) kept()[index(served.expert)] += served.count;
   words_[tokens] += real;
-  words_[unserved] += lost_all;
+  words_[unserved] += real - served_tokens;
+  words_[zero_choices] += identities;
   words_[rerouted] += moved;
   dropped()[index(routed.device)] += lost;
   if (routed.capacity_tokens > 0) {

@@ -15,7 +15,8 @@ class Tally {
  public:
   enum Total : std::uint8_t {
     tokens,          ///< real ones
-    unserved,        ///< tokens that lost every choice
+    unserved,        ///< real tokens that no expert serves
+    zero_choices,    ///< of zero-computation experts
     rerouted,        ///< assignments kept by another expert than the one asked
     padding_rows,    ///< empty rows that leave a device
     moved_choices,   ///< assignments that leave a device, once for each phase

@@ -72,9 +72,11 @@ void CostRecorder::end_layer(Pass pass, const Placement& placement) {
   timeline_.forward(std::move(cost));
 }
 
-void CostRecorder::count_tokens(double tokens) {
+void CostRecorder::count_tokens(double tokens, double asked) {
   const double full = std::ceil(routed_tokens(settings_) * settings_.devices - 1e-9);
-  if (exec_.transport.is_root()) samples_.all.back().filled = tokens / full;
+  if (!exec_.transport.is_root()) return;
+  samples_.all.back().filled = tokens / full;
+  samples_.all.back().choices = spec_.ragged && tokens > 0 ? asked / tokens : spec_.even_choices();
 }
 
 double CostRecorder::move(Pass pass) {

@@ -27,7 +27,7 @@ class CostRecorder {
   void end_batch();
   void add_moves(std::int32_t layer, std::vector<Flow> moves) { moves_[layer] = std::move(moves); }
   /// Those of all devices in the layer that has just ended, without padding.
-  void count_tokens(double tokens);
+  void count_tokens(double tokens, double asked);
   /// On the root: those of the step so far.
   [[nodiscard]] const RoutingSamples& samples() const { return samples_; }
 

@@ -30,6 +30,7 @@ Recorder::Recorder(const Experiment& experiment, const ExecutionContext& exec, F
                Tally(experiment.topology, settings_.devices, settings_.model.experts)),
       step_tally_(settings_.batches_a_step()),
       step_balance_(settings_.batches_a_step()),
+      step_parts_loss_(settings_.batches_a_step()),
       step_matrix_(settings_.batches_a_step()),
       kept_(settings_.placement.every > 0 ? settings_.model.layers * settings_.model.experts : 0) {
   if (settings_.record.trace) trace_.emplace(experiment, exec);
@@ -71,7 +72,9 @@ std::int64_t Recorder::end_layer(const Placement& placement, const BalanceSums& 
     std::ranges::transform(tally.words(), other.words(), tally.words().begin(), std::plus());
   }
   exec_.transport.sum(tally.words());
-  cost_.count_tokens(static_cast<double>(tally.total(Tally::tokens)));
+  cost_.count_tokens(
+      static_cast<double>(tally.total(Tally::tokens)),
+      static_cast<double>(std::reduce(tally.demand().begin(), tally.demand().end())));
   BalanceSums all = balance;
   exec_.transport.sum(all.words());
   const std::int64_t rows_moved = rows_moved_in(tally);
@@ -84,6 +87,7 @@ std::int64_t Recorder::end_layer(const Placement& placement, const BalanceSums& 
   }
   if (file_ != nullptr) {
     step_balance_.add(pass_, all.words());
+    step_parts_loss_.add(pass_, {&all.parts_loss, 1});
     write_routing(tally, all);
     write_traffic(tally);
   }
@@ -146,10 +150,14 @@ void Recorder::write_routing(Tally& tally, const BalanceSums& balance) {
   const std::int64_t slots = tally.total(Tally::slots);
   file_->write_one("routing/slots", at, slots_per(slots, tally.total(Tally::active_devices)));
   file_->write_one("routing/effective_factor", at,
-                   slots_per(slots, tally.total(Tally::capacity_tokens)) * settings_.model.experts /
-                       settings_.routing.gate.top_k);
+                   slots_per(slots, tally.total(Tally::capacity_tokens)) *
+                       settings_.router_outputs() / settings_.routing.gate.top_k);
   file_->write_one("balance/local", at, balance.local());
   file_->write_one("balance/global", at, balance.global());
+  if (file_->has("balance/router_loss"))
+    file_->write_one("balance/router_loss", at, balance.parts_loss / settings_.batches_a_step());
+  if (settings_.model.zero_experts > 0)
+    file_->write_one("routing/zero_choices", at, tally.total(Tally::zero_choices));
   if (settings_.mode == Mode::train) {
     file_->write_one("routing/entropy", at, entropy_bits(tally.demand()));
     file_->write_one<std::int64_t>("routing/dead_experts", at,

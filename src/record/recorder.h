@@ -70,6 +70,7 @@ class Recorder {
   std::vector<Tally> tallies_;        ///< one a thread
   std::vector<std::int32_t> matrix_;  ///< this rank's rows, if this step's matrix is kept
   MicroBatchAccumulator<std::int64_t> step_tally_, step_balance_;
+  MicroBatchAccumulator<double> step_parts_loss_;
   MicroBatchAccumulator<std::int32_t> step_matrix_;
   std::vector<std::int64_t> kept_;
   std::optional<TraceRecord> trace_;

@@ -2,18 +2,22 @@
 
 #include "comm/all_to_all_buffer.h"
 #include "core/error.h"
+#include "record/trace_record.h"
 
 namespace switchyard {
 namespace {
 
-constexpr Weights kRecorded[] = {Weights::router, Weights::in, Weights::out, Weights::shared_in,
-                                 Weights::shared_out};
+constexpr Weights kRecorded[] = {Weights::router,    Weights::in,         Weights::out,
+                                 Weights::shared_in, Weights::shared_out, Weights::latent_down,
+                                 Weights::latent_up};
 
 bool is_routed(Weights which) { return which == Weights::in || which == Weights::out; }
 
 /// What follows "tensors/" or "tensors/grad_" in a dataset's name.
 std::string name_of(Weights which) {
   if (which == Weights::router) return "router";
+  if (which >= Weights::latent_down)
+    return which == Weights::latent_down ? "latent_down" : "latent_up";
   const bool first = which == Weights::in || which == Weights::shared_in;
   return fmt::format("{}w_{}", is_routed(which) ? "" : "shared_", first ? "in" : "out");
 }
@@ -33,20 +37,26 @@ void TensorRecord::tokens(const std::string& name, kernels::Matrix rows) const {
   write_rows<float>(exec_.transport, file_, name, std::move(own), rows.columns);
 }
 
-void TensorRecord::choices(const Saved& saved) const {
-  std::vector<ExpertId> served;
-  for (const Routed& routed : saved.devices) {
-    for (std::int32_t i = 0; i < routed.kept.size(); ++i) {
-      served.push_back(routed.kept.state[i] == State::wanted ? routed.kept.expert[i]
-                                                             : ExpertId::none);
+void TensorRecord::choices(const Saved& saved, std::int32_t width) const {
+  std::vector<ExpertId> served(saved.devices.size() * spec_.tokens * width, ExpertId::none);
+  std::vector<float> weights(served.size());
+  for (std::size_t d = 0; d < saved.devices.size(); ++d) {
+    const Assignments& kept = saved.devices[d].kept;
+    check_width(kept, width);
+    for (std::int32_t i = 0; i < kept.size(); ++i) {
+      const std::size_t at = (d * kept.tokens + i / kept.width) * width + i % kept.width;
+      if (is_served(kept.state[i])) served[at] = ExpertId{kept.column(i)};
+      weights[at] = saved.weight[saved.first_choice[d] + i];
     }
   }
-  write_rows<ExpertId>(exec_.transport, file_, "expert_ids", std::move(served), spec_.gate.top_k);
-  write_rows<float>(exec_.transport, file_, "gate_weights", saved.weight, spec_.gate.top_k);
+  write_rows<ExpertId>(exec_.transport, file_, "expert_ids", std::move(served), width);
+  write_rows<float>(exec_.transport, file_, "gate_weights", std::move(weights), width);
 }
 
 Parameter TensorRecord::parameter(Weights which) const {
   if (which == Weights::router) return router_parameter(spec_);
+  if (which == Weights::latent_down) return latent_parameters(spec_).in;
+  if (which == Weights::latent_up) return latent_parameters(spec_).out;
   const FeedForwardParameters both =
       is_routed(which) ? expert_parameters(spec_) : shared_parameters(spec_);
   return which == Weights::in || which == Weights::shared_in ? both.in : both.out;

@@ -16,7 +16,7 @@ class TensorRecord {
 
   /// A tensor with a row for each of this rank's tokens.
   void tokens(const std::string& name, kernels::Matrix rows) const;
-  void choices(const Saved& saved) const;
+  void choices(const Saved& saved, std::int32_t width) const;
   /// Those of layer 0.
   void weights() const;
   void gradients(std::span<const Gradient> own) const;

@@ -10,6 +10,9 @@
 
 namespace switchyard {
 
+/// Fails if a token has more choices than a dataset has room for.
+void check_width(const Assignments& assignments, std::int32_t width);
+
 class TraceRecord {
  public:
   TraceRecord(const Experiment& experiment, const ExecutionContext& exec);
@@ -22,6 +25,8 @@ class TraceRecord {
  private:
   const Settings& s_;
   const ExecutionContext& exec_;
+  std::int32_t width_;
+  std::vector<std::int32_t> padding_;  ///< empty unless the choices are ragged
   std::vector<ExpertId> experts_;
   std::vector<float> scores_;
 };

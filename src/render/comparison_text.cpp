@@ -32,10 +32,12 @@ std::vector<Row> labels_of(Runs runs) {
     rows[0].push_back(heading);
     for (std::size_t i = 0; i < runs.size(); ++i) rows[i + 1].push_back(get(runs[i]));
   };
-  for (const Setting& setting : declared_settings()) {
+  std::vector<const Settings*> all;
+  for (const Summary& run : runs) all.push_back(&run.settings);
+  for (const Setting& setting : settings_in(all)) {
     const auto chosen = [&](const Summary& run) {
       // An older release left unset what a preset now says of the shape.
-      return !run.derived.contains(setting.key) &&
+      return !run.derived.contains(setting.key) && setting.key != "routing.code_hash" &&
              !(shapes_the_model(setting.key) && is_default(run.settings, setting.key));
     };
     if (setting.key == "routing.source" || std::ranges::none_of(runs, chosen)) continue;

@@ -213,14 +213,19 @@ std::vector<Row> setup(const Summary& run) {
                               counted(s.batch.tokens_per_device, "token"))},
       {"model",
        fmt::format(
-           "{} of {}{}, {}{} × {} {}, {}",
+           "{} of {}{}{}, {}{} × {} {}, {}",
            counted(s.job ? s.whole.moe_layers : s.model.layers, "layer"),
            counted(s.model.experts, "expert"),
            s.model.shared_experts > 0 ? fmt::format(" + {} shared", s.model.shared_experts) : "",
+           s.model.zero_experts > 0 ? fmt::format(" + {} zero-computation", s.model.zero_experts)
+                                    : "",
            s.model.d_model,
            s.model.expert_latent > 0 ? fmt::format(" → {}", s.model.expert_latent) : "",
            s.model.d_ff, of("model.activation"), of("model.precision"))},
-      {"capacity", fmt::format("top {}, {}", s.routing.gate.top_k, capacity_text(run))},
+      {"capacity",
+       fmt::format("{} {}, {}",
+                   s.routing.gate.rule == kTopK ? "top" : s.routing.gate.rule + " with k =",
+                   s.routing.gate.top_k, capacity_text(run))},
       {"exchange",
        fmt::format(
            "{} dispatch, {} all-to-all, {} placement{}{}{}", of("exchange.wire"),
@@ -228,6 +233,7 @@ std::vector<Row> setup(const Summary& run) {
            s.placement.slots > 0 ? fmt::format(" in {} slots", s.placement.slots) : "",
            s.placement.every > 0 ? ", again every " + counted(s.placement.every, "step") : "",
            s.placement.replica == Replica::near     ? ", near replicas"
+           : s.placement.replica == Replica::solver ? ", solved replicas"
            : s.placement.replica >= Replica::sglang ? ", SGLang's replicas"
                                                     : "")}};
   if (run.modelled && !run.modelled->slice.empty()) {
@@ -238,7 +244,7 @@ std::vector<Row> setup(const Summary& run) {
     const std::vector<Row> job = job_rows(run, *s.job);
     rows.insert(rows.begin(), job.begin(), job.end());
   }
-  if (s.corrupts_spans()) {
+  if (s.corrupts_spans() && s.batch.target_length == 0) {
     const auto sizes = s.batch.spans.filling(s.batch.sequence_length);
     rows.push_back(
         {"text", fmt::format("{} lose {}, for {} in the encoder and {} in the decoder",

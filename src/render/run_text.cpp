@@ -24,6 +24,9 @@ std::string training_section(const Summary& run, const Training& training) {
                                       decimal(std::log2(experts)))},
       {"dead experts", fmt::format("{:.1f} of {} get no token in a step", training.dead_experts,
                                    with_commas(experts))}};
+  if (!std::isnan(training.teacher_divergence))
+    rows.push_back({"from the teacher",
+                    fmt::format("{} nats of divergence", nats(training.teacher_divergence))});
   if (!training.checkpoint.empty()) rows.push_back({"checkpoint", training.checkpoint});
   std::string text = "\nTraining\n" + columns(rows, "l");
   if (training.domain_loss.empty()) return text;
@@ -41,7 +44,13 @@ std::string training_section(const Summary& run, const Training& training) {
 
 std::string routing_section(const Summary& run) {
   std::vector<Row> rows = {{"dropped", percent(run.drop_rate), "of assignments"},
-                           {"unserved", percent(run.unserved_rate), "of tokens lost every choice"}};
+                           {"unserved", percent(run.unserved_rate), "of tokens reach no expert"}};
+  const Settings& s = run.settings;
+  if (s.routing.gate.rule != kTopK || s.model.zero_experts > 0)
+    rows.push_back(
+        {"choices", decimal(run.choices_per_token), "routed experts a token, before drops"});
+  if (s.model.zero_experts > 0)
+    rows.push_back({"zero-computation", percent(run.zero_expert_rate), "of all choices"});
   if (run.settings.routing.gate.reroute_rounds > 0) {
     rows.push_back({"rerouted", percent(run.reroute_rate), "of assignments"});
   }
@@ -59,7 +68,9 @@ std::string routing_section(const Summary& run) {
     rows.push_back({"auxiliary loss", fmt::format("{:.3f}", run.balance_local),
                     fmt::format("local; {:.3f} global (1 is even)", run.balance_global)});
   }
-  const Settings& s = run.settings;
+  if (!std::isnan(run.router_loss))
+    rows.push_back(
+        {"router's own loss", fmt::format("{:.4g}", run.router_loss), "mean over layers"});
   const std::string part =
       !s.has_workload()
           ? ""

@@ -40,7 +40,7 @@ void Admitter::count_demand(const Assignments& asked, std::span<const std::int32
 
 void Admitter::rank(const Assignments& asked, std::int32_t first, std::int32_t tokens,
                     RandomStream& stream) {
-  const std::int32_t k = asked.top_k;
+  const std::int32_t k = asked.width;
   const Priority priority = capacity_.priority;
   order_.resize(std::size_t(tokens) * k);
   std::int32_t* end = order_.data();
@@ -75,7 +75,7 @@ void Admitter::rank(const Assignments& asked, std::int32_t first, std::int32_t t
 void Admitter::reroute(const Assignments& asked, std::int32_t slots, Assignments& kept) {
   for (std::int32_t round = 0; round < reroute_rounds_; ++round) {
     for (const std::int32_t i : order_) {
-      const std::int32_t token = i / asked.top_k;
+      const std::int32_t token = i / asked.width;
       if (kept.state[i] != State::dropped || spares_tried_[token] == asked.spares) continue;
       const std::size_t spare = std::size_t(token) * asked.spares + spares_tried_[token]++;
       if (std::int32_t& used = used_[index(asked.spare_expert[spare])]; used < slots) {
@@ -93,7 +93,7 @@ void Admitter::serve_by_choice(std::int32_t first, std::int32_t tokens, std::int
   std::int32_t* const used = used_.data();
   const ExpertId* const expert = kept.expert.data();
   State* const state = kept.state.data();
-  const std::int32_t k = kept.top_k;
+  const std::int32_t k = kept.width;
   for (std::int32_t choice = 0; choice < k; ++choice) {
     for (std::int32_t i = first * k + choice; i < (first + tokens) * k; i += k) {
       if (state[i] == State::wanted) state[i] = outcome(used[index(expert[i])]++ < slots);
@@ -105,7 +105,9 @@ void Admitter::serve_by_choice(std::int32_t first, std::int32_t tokens, std::int
 void Admitter::admit(const Assignments& asked, const Quota& quota, RandomStream stream,
                      Assignments& kept) {
   kept.tokens = asked.tokens;
-  kept.top_k = asked.top_k;
+  kept.width = asked.width;
+  kept.real = asked.real;
+  kept.constant_scores = asked.constant_scores;
   kept.expert = asked.expert;
   kept.score = asked.score;
   kept.state = asked.state;
@@ -133,7 +135,7 @@ void Admitter::admit(const Assignments& asked, const Quota& quota, RandomStream 
   State* const state = kept.state.data();
   for (std::int32_t first = 0; first < asked.tokens; first += group) {
     if (capacity_.priority == Priority::choice && asked.spares == 0 && !capacity_.pooled() &&
-        group * asked.top_k >= std::ssize(used_)) {
+        group * asked.width >= std::ssize(used_)) {
       serve_by_choice(first, group, slots, kept);
       continue;
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -22,81 +23,67 @@ void with_top_k(std::int32_t k, const Body& body) {
 
 /// What has become of one choice of one token.
 enum class State : std::uint8_t {
-  absent,   ///< no such choice: padding, or a gap in a trace
-  skipped,  ///< chosen but not asked for (GShard's random second expert)
-  wanted,   ///< asked for; after admission, kept
-  dropped,  ///< asked for, and found no slot
+  absent,    ///< the token has no such choice
+  skipped,   ///< chosen but not asked for (GShard's random second expert)
+  wanted,    ///< asked for; after admission, kept
+  dropped,   ///< asked for, and found no slot
+  identity,  ///< a zero-computation expert, which takes no slot and sends nothing
 };
 
-/// The choices of one device's tokens, as [token, choice] with the best choice first. A gate, a
-/// sampler and a trace all yield these, and nothing downstream knows which it was.
+[[nodiscard]] constexpr bool is_served(State state) {
+  return state == State::wanted || state == State::identity;
+}
+
+/// The choices of one device's tokens, as [token, choice] with the best choice first. A token may
+/// have any number up to `width`, or none. A gate, a sampler and a trace all yield these, and
+/// nothing downstream knows which it was.
 struct Assignments {
   std::int32_t tokens = 0;
-  std::int32_t top_k = 1;
-  std::vector<ExpertId> expert;
+  std::int32_t width = 1;
+  std::vector<std::uint8_t> real;  ///< by token: 0 for padding
+  std::vector<ExpertId> expert;    ///< negative unless it is a routed expert
   std::vector<float> score;
   std::vector<State> state;
+  bool constant_scores = false;  ///< they are not the scorer's, so it learns nothing from them
 
   /// The next-best experts, as [token, spare], for rerouting.
   std::int32_t spares = 0;
   std::vector<ExpertId> spare_expert;
   std::vector<float> spare_score;
 
-  /// Takes a shape, with every choice wanted.
-  void reset(std::int32_t token_count, std::int32_t k, std::int32_t spare_count = 0) {
-    tokens = token_count;
-    top_k = k;
-    spares = spare_count;
-    expert.resize(size());
-    score.resize(size());
-    state.assign(size(), State::wanted);
-    spare_expert.resize(std::size_t(tokens) * spares);
-    spare_score.resize(spare_expert.size());
-  }
-
+  /// Takes a shape, with every token real and every choice wanted.
+  void reset(std::int32_t token_count, std::int32_t k, std::int32_t spare_count = 0);
   /// Fills one token from a gate's best experts and their scores: k of each, and then the spares.
-  void take(std::int64_t token, const std::int32_t* best, const float* scores, bool padding) {
-    for (std::int64_t j = 0, at = token * top_k; j < top_k; ++j, ++at) {
-      expert[at] = padding ? ExpertId::none : ExpertId{best[j]};
-      score[at] = padding ? 0 : scores[j];
-      if (padding) state[at] = State::absent;
+  void take(std::int64_t token, const std::int32_t* best, const float* scores) {
+    for (std::int64_t j = 0, at = token * width; j < width; ++j, ++at) {
+      expert[at] = ExpertId{best[j]};
+      score[at] = scores[j];
     }
     for (std::int64_t j = 0; j < spares; ++j) {
-      spare_expert[token * spares + j] = ExpertId{best[top_k + j]};
-      spare_score[token * spares + j] = scores[top_k + j];
+      spare_expert[token * spares + j] = ExpertId{best[width + j]};
+      spare_score[token * spares + j] = scores[width + j];
     }
   }
-
+  /// Takes away all of a token's choices.
+  void clear(std::int64_t token);
+  void pad(std::int64_t token) {
+    clear(token);
+    real[token] = 0;
+  }
+  /// Takes `count` tokens of `other`, which has the same width and spares.
+  void copy(const Assignments& other, std::int64_t from, std::int64_t count, std::int64_t to);
   /// Takes the tokens of `shorter`, with padding after each of its `sequences`.
-  void spread(const Assignments& shorter, std::int32_t sequences, std::int32_t token_count) {
-    reset(token_count, shorter.top_k, shorter.spares);
-    const auto copy = [&](const auto& from, auto& to, auto padding) {
-      std::ranges::fill(to, padding);
-      const std::int64_t each = std::ssize(from) / sequences;
-      for (std::int64_t i = 0; i < sequences; ++i)
-        std::copy_n(from.begin() + i * each, each, to.begin() + i * (std::ssize(to) / sequences));
-    };
-    copy(shorter.expert, expert, ExpertId::none);
-    copy(shorter.score, score, 0.0F);
-    copy(shorter.state, state, State::absent);
-    copy(shorter.spare_expert, spare_expert, ExpertId::none);
-    copy(shorter.spare_score, spare_score, 0.0F);
+  void spread(const Assignments& shorter, std::int32_t sequences, std::int32_t token_count);
+  /// Of the router's outputs, those after the first `routed` are zero-computation experts.
+  void mark_zero_experts(std::int32_t routed);
+
+  [[nodiscard]] std::int32_t size() const { return tokens * width; }
+  /// The router's output that a choice is of; −1 if it is absent.
+  [[nodiscard]] std::int32_t column(std::int64_t i) const {
+    return state[i] == State::identity ? -2 - index(expert[i]) : index(expert[i]);
   }
-
-  [[nodiscard]] std::int32_t size() const { return tokens * top_k; }
-
-  /// A padding token has no choice at all.
-  [[nodiscard]] bool is_real(std::int32_t token) const {
-    for (std::int32_t i = token * top_k; i < (token + 1) * top_k; ++i) {
-      if (state[i] != State::absent) return true;
-    }
-    return false;
-  }
-
   [[nodiscard]] std::int32_t real_tokens(std::int32_t first, std::int32_t count) const {
-    std::int32_t real = 0;
-    for (std::int32_t t = first; t < first + count; ++t) real += is_real(t) ? 1 : 0;
-    return real;
+    return static_cast<std::int32_t>(std::ranges::count(std::span(real).subspan(first, count), 1));
   }
 };
 

@@ -32,11 +32,12 @@ void BalanceSums::add_device(const Assignments& asked, std::span<const double> s
   for (std::int32_t i = 0; i < asked.size(); ++i) {
     if (asked.state[i] == State::absent) continue;
     ++choices;
-    ++words_[kCounts + index(asked.expert[i])];
-    chosen_scores += score_sums[index(asked.expert[i])];
+    ++words_[kCounts + asked.column(i)];
+    chosen_scores += score_sums[asked.column(i)];
   }
   ++words_[kDevices];
-  words_[kLocal] += fixed(chosen_scores * per_token / static_cast<double>(choices));
+  words_[kLocal] +=
+      fixed(chosen_scores * per_token / static_cast<double>(std::max<std::int64_t>(1, choices)));
   for (std::int32_t e = 0; e < experts_; ++e) {
     words_[kCounts + experts_ + e] += fixed(score_sums[e] * per_token);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,9 @@ class BalanceSums {
   [[nodiscard]] double local() const;
   /// The same, with f from the counts of all devices.
   [[nodiscard]] double global() const;
+
+  /// The mean over all ranks' devices of what the router's parts pay; NaN if none has a loss.
+  double parts_loss = std::numeric_limits<double>::quiet_NaN();
 
  private:
   std::int32_t experts_;

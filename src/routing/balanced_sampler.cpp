@@ -47,7 +47,7 @@ class BalancedSampler final : public Source {
   explicit BalancedSampler(const SamplerSettings& settings) : settings_(settings) {}
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {
-    const std::int32_t k = out.top_k;
+    const std::int32_t k = out.width;
     GroupLimit limit{settings_.limit.groups, largest_divisor(k, settings_.limit.kept)};
     if (!settings_.limit.binds(k) || k / limit.kept > settings_.experts / limit.groups) limit = {};
     const std::int32_t size = settings_.experts / limit.groups;

@@ -2,12 +2,21 @@
 
 #include <algorithm>
 
+#include "kernels/backend.h"
+
 namespace switchyard {
 
-std::int32_t DocumentPool::draw(RandomStream& stream, std::int32_t top_k,
-                                std::int32_t experts) const {
-  return size == kRandom ? top_k + static_cast<std::int32_t>(stream.below(experts - top_k + 1))
-                         : size;
+void DocumentPool::add_masks(RandomStream stream, std::int32_t top_k, const Documents& documents,
+                             std::int64_t end, std::span<const double> scores,
+                             std::vector<float>& masks) const {
+  const auto experts = static_cast<std::int32_t>(std::ssize(scores) / documents.count());
+  for (std::int64_t d = std::ssize(masks) / experts; documents.bounds[d] < end; ++d) {
+    std::int32_t own = documents.domain[d] == Documents::kPadding ? experts : size;
+    if (own == kRandom) own = top_k + static_cast<std::int32_t>(stream.below(experts - top_k + 1));
+    masks.resize(masks.size() + experts, kernels::kMasked);
+    for (const ExpertId expert : best_experts(scores.subspan(d * experts, experts), own))
+      masks[d * experts + index(expert)] = 0;
+  }
 }
 
 std::vector<ExpertId> best_experts(std::span<const double> scores, std::int32_t count) {

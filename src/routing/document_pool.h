@@ -6,18 +6,20 @@
 
 #include "core/ids.h"
 #include "core/random.h"
+#include "routing/documents.h"
 
 namespace switchyard {
 
-/// EMO: in training, a document chooses only among the experts that it favours as a whole.
+/// EMO: a document chooses only among the experts that it favours as a whole.
 struct DocumentPool {
-  static constexpr std::int32_t kRandom = -1;
+  static constexpr std::int32_t kRandom = -1;  ///< a size that is uniform from k to all
 
   std::int32_t size = 0;  ///< 0: no pool
 
-  /// The next document's. A random size is uniform from k to E.
-  [[nodiscard]] std::int32_t draw(RandomStream& stream, std::int32_t top_k,
-                                  std::int32_t experts) const;
+  /// Goes on with `masks`, [document, expert], to the document that ends at row `end`. `scores` are
+  /// the documents' sums, in the same shape.
+  void add_masks(RandomStream stream, std::int32_t top_k, const Documents& documents,
+                 std::int64_t end, std::span<const double> scores, std::vector<float>& masks) const;
 };
 
 /// The `count` experts with the highest scores, ties going to the lowest; in ascending order.

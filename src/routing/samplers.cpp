@@ -60,19 +60,19 @@ class Sampler final : public Source {
     for (std::int64_t document = 0; document < documents; ++document) {
       const std::int64_t entry = deal(index(device) * documents + document) + pass.step;
       const Popularity& popularity = domains_[entry % std::ssize(domains_)];
-      if (settings_.limit.binds(out.top_k)) {
-        for (std::int32_t t = 0; t < length; ++t, next += out.top_k)
-          draw_in_groups(popularity, stream, expert_at, {next, std::size_t(out.top_k)});
+      if (settings_.limit.binds(out.width)) {
+        for (std::int32_t t = 0; t < length; ++t, next += out.width)
+          draw_in_groups(popularity, stream, expert_at, {next, std::size_t(out.width)});
         continue;
       }
-      with_top_k(out.top_k, [&](auto k) {
+      with_top_k(out.width, [&](auto k) {
         for (std::int32_t t = 0; t < length; ++t) {
           popularity.draw_distinct(stream, places.data(), k);
           for (std::int32_t j = 0; j < k; ++j) *next++ = expert_at[places[j]];
         }
       });
     }
-    std::ranges::fill(out.score, 1.0F / static_cast<float>(out.top_k));
+    std::ranges::fill(out.score, 1.0F / static_cast<float>(out.width));
   }
 
  private:

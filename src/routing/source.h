@@ -5,6 +5,9 @@
 
 namespace switchyard {
 
+class Placement;
+class Transport;
+
 /// Routing that needs none of the layers' tensors: a sampler, a trace or a trained model.
 class Source {
  public:
@@ -13,14 +16,15 @@ class Source {
   Source& operator=(const Source&) = delete;
   virtual ~Source() = default;
 
-  /// Comes before a step is routed.
-  virtual void prepare(std::int64_t /*step*/) {}
-  /// Fills `out`, which has its shape already. Several threads may call this at once.
+  /// Collective. Comes before a step is routed. There is a placement for each layer.
+  virtual void prepare(std::int64_t /*step*/, std::span<const Placement> /*placements*/) {}
+  /// Fills `out`, which is reset to top_k choices a token. Several threads may call this at once.
   virtual void route(Pass pass, DeviceId device, Assignments& out) const = 0;
   /// Whether tokens can be padding. If not, devices need not compare their counts of real tokens.
   [[nodiscard]] virtual bool pads() const { return false; }
-  /// Of all of this rank's devices in the prepared step; null where there are no scores.
-  [[nodiscard]] virtual const BalanceSums* balance(std::int32_t /*layer*/) const { return nullptr; }
+  /// Collective, once all of this rank's devices are routed in a layer. Returns their sums; null
+  /// where there are no scores.
+  virtual const BalanceSums* settle(Pass /*pass*/, Transport& /*transport*/) { return nullptr; }
 };
 
 }  // namespace switchyard

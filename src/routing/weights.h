@@ -18,10 +18,11 @@ struct Weighting {
   double scale = 1;
 };
 
-/// The weight of each assignment; 0 unless it is wanted.
+/// The weight of each assignment; 0 unless it is served.
 void weigh(const Assignments& assignments, Weighting weighting, std::span<float> weight);
 
-/// The gradients of the scores from those of the weights, which count only where wanted.
+/// The gradients of the scores from those of the weights, which count only where served.
+/// The two may be the same.
 void weigh_backward(const Assignments& assignments, Weighting weighting,
                     std::span<const float> grad_weight, std::span<float> grad_score);
 

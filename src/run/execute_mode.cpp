@@ -14,6 +14,7 @@ class ExecuteMode final : public Stepper {
               std::vector<Placement> placements)
       : exec_(exec),
         spec_(experiment.layer_spec()),
+        choice_width_(experiment.choice_width()),
         keep_tensors_(experiment.settings.record.tensors),
         placements_(std::move(placements)),
         source_(make_source(experiment, exec)),
@@ -26,7 +27,9 @@ class ExecuteMode final : public Stepper {
     const auto& devices = stack_->layer(0).saved().devices;
     measured_.assign(layers, {});
     Checksum checksum(exec_);
-    if (source_) source_->prepare(step);
+    if (source_) source_->prepare(step, placements_);
+    if (!source_ && stack_->layer(0).router().reads_documents())
+      text_ = batches_.text(step, devices);
     batches_.fill_input(step, devices, stack_->stream(0));
     for (std::int32_t layer = 0; layer < layers; ++layer)
       forward({step, layer}, recorder, checksum);
@@ -35,15 +38,22 @@ class ExecuteMode final : public Stepper {
       batches_.fill_gradient(step, devices, stack_->gradient());
       for (std::int32_t layer = layers; layer-- > 0;) backward({step, layer}, recorder, checksum);
     }
+    for (std::int32_t layer = 0; layer < layers && !source_; ++layer)
+      stack_->layer(layer).router().end_step();
     recorder.add_measurements(step, measured_, checksum.value());
     recorder.end_batch();
   }
 
   /// The weights are seeded, so a device draws its new experts itself.
   void move_experts(const std::vector<Placement>& placements) override {
+    std::vector<RouterMemory> memories;
+    for (std::int32_t layer = 0; layer < std::ssize(placements) && !source_; ++layer)
+      memories.push_back(stack_->layer(layer).router().parts().memory());
     stack_.reset();
     placements_ = placements;
     stack_ = std::make_unique<Stack>(exec_, spec_, placements_, source_.get());
+    for (std::int32_t layer = 0; layer < std::ssize(memories); ++layer)
+      stack_->layer(layer).router().parts().remember(memories[layer]);
   }
 
  private:
@@ -65,7 +75,7 @@ class ExecuteMode final : public Stepper {
   }
 
   void forward(Pass pass, Recorder& recorder, Checksum& checksum) {
-    timed(pass.layer, [&] { stack_->forward(pass, {}, meter_); });
+    timed(pass.layer, [&] { stack_->forward(pass, text_.gate_context(), meter_); });
     const Layer& layer = stack_->layer(pass.layer);
     checksum.add_tokens(Checksum::output, pass.layer, stack_->result());
     recorder.add_layer(pass, layer, placements_[pass.layer]);
@@ -73,7 +83,7 @@ class ExecuteMode final : public Stepper {
       const TensorRecord record(exec_, spec_, recorder.file());
       record.tokens("input", layer.saved().normed.view());
       record.tokens("output", stack_->result());
-      record.choices(layer.saved());
+      record.choices(layer.saved(), choice_width_);
       record.weights();
     }
   }
@@ -93,10 +103,12 @@ class ExecuteMode final : public Stepper {
 
   const ExecutionContext& exec_;
   LayerSpec spec_;
+  std::int32_t choice_width_;
   bool keep_tensors_;
   std::vector<Placement> placements_;
   std::unique_ptr<Source> source_;
   Batches batches_;
+  Text text_;  ///< of this step, if the routers read it
   std::unique_ptr<Stack> stack_;
   Meter meter_;
   std::vector<LayerMeasurement> measured_;

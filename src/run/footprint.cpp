@@ -80,12 +80,17 @@ class Estimator {
         threads_(threads),
         devices_(hosting_.devices_of(rank).count),
         layers_(s_.model.layers),
-        choices_(static_cast<double>(spec_.tokens) * spec_.gate.top_k),
+        choices_(static_cast<double>(spec_.tokens) *
+                 std::max<double>(most_choices(s_), s_.routing.source == SourceName::trace
+                                                        ? experiment.choice_width()
+                                                        : 0)),
         token_bytes_(static_cast<double>(spec_.shape.d_model * size_of(spec_.dtype))) {}
 
   [[nodiscard]] Footprint estimate() const {
     Footprint need = s_.mode == Mode::plan ? plan() : execute();
     if (s_.mode == Mode::train) add_training(need);
+    if (experiment_.inputs.contains("train.teacher"))
+      add_loaded_model("train.teacher", devices_ * spec_.tokens, need);
     if (s_.mode == Mode::infer) add_inference(need);
     if (s_.has_trained_gate()) add_trained_gate(need);
     const double slots = static_cast<double>(placement_.slots_per_device()) * placement_.ep_size();
@@ -93,6 +98,7 @@ class Estimator {
         layers_ * (68.0 * spec_.shape.experts + 8 * slots) + threads_ * 12.0 * s_.devices;
     need.records += threads_ * 8 * (4.0 * s_.devices + 2 * spec_.shape.experts);
     add_traces_and_profiles(need);
+    add_router_parts(need);
     need.costing = costing();
     need.tensors_on_gpu = s_.uses_gpus();
     if (!s_.record.matrix_steps.empty()) {
@@ -205,9 +211,12 @@ class Estimator {
                     parameters.outside_moe * (2 * dtype + 4 * count_token_sums()) +
                     unembedding * (std::log2(tokens / 256 + 2) + more_uses * count_token_sums());
     const double noise =
-        (spec_.gate.jitter > 0 ? spec_.shape.d_model : 0) +
+        (spec_.gate.jitter > 0 || spec_.gate.input_dropout > 0 ? spec_.shape.d_model : 0) +
+        (s_.train.dropout > 0 ? 1.0 * model.architecture.depth() / layers_ *
+                                    (3 * spec_.shape.d_model + s_.model.dense_d_ff)
+                              : 0) +
         (spec_.shape.noisy_router ? spec_.shape.experts : 0) +
-        (s_.train.expert_dropout > 0 ? 1.0 * spec_.gate.top_k * spec_.shape.d_ff : 0);
+        (s_.train.expert_dropout > 0 ? choices_ / spec_.tokens * spec_.shape.d_ff : 0);
     need.activations +=
         tokens * (outside_bytes(model) + 8.0 * spec_.shape.d_model + 4 * layers_ * noise) +
         4.0 * model.architecture.vocabulary * std::min(spec_.tokens, 256);
@@ -241,17 +250,20 @@ class Estimator {
 
   void add_traces_and_profiles(Footprint& need) const {
     if (s_.record.trace)
-      need.records +=
-          choices_ * (8 * devices_ + 4.0 * (rank_ == RankId::root ? s_.devices : devices_));
+      need.records += 1.0 * spec_.tokens * experiment_.choice_width() *
+                      (8 * devices_ + 4.0 * (rank_ == RankId::root ? s_.devices : devices_));
     if (s_.placement.policy == Policy::optimized) {
       const auto words = Profile::words_for(s_.placement.ep_size, spec_.shape.experts,
                                             placing_rule(experiment_).detail);
       need.routing += 8 * (layers_ + 3 * threads_) * static_cast<double>(words);
     }
+    // 32 classes, each with a width, an end and a place for every expert.
+    if (s_.routing.source == SourceName::fitted)
+      need.routing += 32 * 20 * layers_ * spec_.shape.router_outputs();
     if (s_.routing.source != SourceName::trace) return;
     const TraceShape shape = Trace(experiment_.inputs.at("routing.trace")).shape();
     const std::int64_t width =
-        shape.kind == TraceKind::ids ? spec_.gate.top_k : spec_.shape.experts;
+        shape.kind == TraceKind::ids ? experiment_.choice_width() : spec_.shape.experts;
     const bool reused = s_.routing.resample || s_.routing.repeat;
     const std::int64_t cached =
         reused ? shape.rows * cached_layers(shape.rows, s_.model.layers, width) : 0;
@@ -259,23 +271,50 @@ class Estimator {
                     (static_cast<double>(cached) + 2.0 * threads_ * spec_.tokens);
   }
 
+  /// A router's parts see all logits and scores on the host. A loss that waits for sums keeps them.
+  void add_router_parts(Footprint& need) const {
+    const std::vector<RouterPart> parts = parts_for(spec_.gate);
+    if (parts.empty() || experiment_.scores != Scores::all) return;
+    const auto any = [&](auto function) {
+      return std::ranges::any_of(parts,
+                                 [&](const RouterPart& part) { return bool(part.*function); });
+    };
+    const double device = 4.0 * spec_.tokens * spec_.shape.router_outputs();
+    const double at_once = s_.mode == Mode::plan
+                               ? std::min<double>(devices_, wave_devices(spec_, int(threads_)))
+                               : devices_;
+    const double kept = !any(&RouterPart::loss)   ? 0
+                        : s_.mode == Mode::train  ? layers_
+                        : any(&RouterPart::count) ? 2 * (s_.has_trained_gate() ? layers_ : 1)
+                                                  : 0;
+    need.routing += device * (at_once * (any(&RouterPart::adjust) ? 7 : 5) + devices_ * kept);
+    if (any(&RouterPart::count))
+      need.routing += 8.0 * layers_ * s_.devices * spec_.shape.router_outputs();
+  }
+
   void add_trained_gate(Footprint& need) const {
-    const SavedModel saved(experiment_.inputs.at("routing.checkpoint"));
-    const ModelSpec model = saved.spec();
-    const double rows = spec_.tokens + 1024.0 * threads_;
-    const double layer = 4.0 * (model.layer.shape.d_model + 2 * model.layer.shape.d_ff) *
-                         (spec_.gate.top_k + 1 + model.layer.shape.shared_experts);
-    need.weights += loaded_bytes(saved, model.layer.dtype, model.layer.shape.experts);
-    need.activations += rows * (widest_block_bytes(model) + 3 * layer +
-                                64.0 * model.moe_layers() * spec_.gate.top_k);
+    add_loaded_model("routing.checkpoint", spec_.tokens + 1024.0 * threads_, need);
     need.routing += layers_ * devices_ * (9 * choices_ + 8.0 * spec_.tokens * spec_.spares());
+  }
+
+  /// A whole model that reads so many rows at a time.
+  void add_loaded_model(const char* key, double rows, Footprint& need) const {
+    const SavedModel saved(experiment_.inputs.at(key));
+    const ModelSpec model = saved.spec();
+    const double top_k = std::max<double>(model.layer.gate.top_k, choices_ / spec_.tokens);
+    const double layer = 4.0 * (model.layer.shape.d_model + 2 * model.layer.shape.d_ff) *
+                         (top_k + 1 + model.layer.shape.shared_experts);
+    need.weights += loaded_bytes(saved, model.layer.dtype, model.layer.shape.experts);
+    need.activations +=
+        rows * (widest_block_bytes(model) + 3 * layer + 64.0 * model.moe_layers() * top_k);
   }
 
   [[nodiscard]] double execute_weights(const Hosted& hosted) const {
     const double token_sums = count_token_sums();
     const FeedForwardParameters expert = expert_parameters(spec_);
     const FeedForwardParameters shared = shared_parameters(spec_);
-    double layer = stored(shared.in, token_sums) + stored(shared.out, token_sums);
+    double layer = stored(shared.in, token_sums) + stored(shared.out, token_sums) +
+                   2 * stored(latent_parameters(spec_).in, token_sums);
     double arriving = 0;
     for (const Leaves& copies : hosted.copies) {
       const auto sums = static_cast<double>(copies.subtrees());
@@ -307,7 +346,8 @@ class Estimator {
     need.activations =
         tokens * token_bytes_ * (saved + 2 + (spec_.backward ? layers_ + 1 : 0)) +
         (spec_.backward || shared_rows > 0 ? tokens * spec_.shape.d_model * 4 : 0) +
-        rows * token_bytes_ * (saved * row_copies + 1 + posted * std::min(hops, 2.0)) +
+        rows * token_bytes_ * spec_.shape.routed_width() / spec_.shape.d_model *
+            (saved * row_copies + 1 + posted * std::min(hops, 2.0)) +
         hidden_bytes * (saved * (rows + shared_rows) * inputs + std::max(rows, shared_rows));
     need.routing = devices_ * (saved * (routed() + 4 * choices_) + claims() + 12 * choices_) +
                    rows * (sizeof(TokenMetadata) * (1 + posted) + 28 + layers_ * (16 * hops + 24));

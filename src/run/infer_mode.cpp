@@ -21,12 +21,12 @@ class InferMode final : public Stepper {
         exec_(exec),
         saved_(experiment.inputs.at("routing.checkpoint")),
         corpus_(experiment.inputs.at("batch.corpus")),
-        examples_(corpus_, experiment.settings, experiment.model_spec()) {
+        examples_(corpus_, experiment, experiment.model_spec()) {
     load(placements);
   }
 
   void run(std::int64_t step, Recorder& recorder) override {
-    const Batch batch = examples_.batch(step, exec_.devices());
+    const Batch batch = examples_.batch_for(*model_, step, placements_);
     std::ranges::fill(model_->measured(), LayerMeasurement());
     exec_.transport.barrier();
     const auto start = std::chrono::steady_clock::now();
@@ -41,14 +41,19 @@ class InferMode final : public Stepper {
     recorder.add_measurements(step, model_->measured(), checksum.value(), whole);
     if (File* file = recorder.file()) file->write_one("infer/loss", {step}, loss);
     record_quality(step, batch, losses, recorder.file());
+    model_->end_step();
   }
 
   void profile_routing(std::int64_t step, Recorder& recorder) override {
-    model_->forward(examples_.batch(step, exec_.devices()), {.step = step});
+    model_->forward(examples_.batch_for(*model_, step, placements_), {.step = step});
     record_layers(step, recorder);
   }
 
-  void move_experts(const std::vector<Placement>& placements) override { load(placements); }
+  void move_experts(const std::vector<Placement>& placements) override {
+    const std::vector<RouterMemory> memories = model_->router_memories();
+    load(placements);
+    model_->remember(memories);
+  }
 
  private:
   void load(const std::vector<Placement>& placements) {
@@ -62,9 +67,11 @@ class InferMode final : public Stepper {
     const auto own = dropless_model(experiment_.settings, saved_.settings());
     if (!own) return;
     const LayerSpec layer = layer_spec(*own, experiment_.topology.node_size());
-    dropless_ = std::make_unique<Transformer>(
-        exec_, saved_.to_run(model_spec(*own, layer, experiment_.vocabulary)), placements_);
+    ModelSpec spec = saved_.to_run(model_spec(*own, layer, experiment_.vocabulary));
+    spec.pads = model_->spec().pads;
+    dropless_ = std::make_unique<Transformer>(exec_, spec, placements_);
     dropless_->share_weights(*model_);
+    saved_.load_router_memories(*dropless_);
   }
 
   void record_layers(std::int64_t step, Recorder& recorder) {

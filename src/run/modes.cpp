@@ -23,6 +23,7 @@ Experiment forced_even(const Experiment& experiment) {
   s.routing.source = SourceName::balanced;
   s.routing.gate.second_threshold = 0;
   s.routing.gate.reroute_rounds = 0;
+  s.batch.scheduler = Scheduler::none;
   s.placement = {};
   s.placement.ep_size = experiment.settings.placement.ep_size;
   s.stragglers.clear();

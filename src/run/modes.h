@@ -15,7 +15,7 @@ class Stepper {
   Stepper& operator=(const Stepper&) = delete;
   virtual ~Stepper() = default;
 
-  /// Collective. Only in training does a step depend on those before it.
+  /// Collective. Only in training, or where a router adapts, does a step depend on those before it.
   virtual void run(std::int64_t step, Recorder& recorder) = 0;
   /// Collective. Routes as `run` would, and changes nothing.
   virtual void profile_routing(std::int64_t step, Recorder& recorder) { run(step, recorder); }

@@ -23,11 +23,11 @@ class PlanMode final : public Stepper {
         source_(make_source(experiment, exec)),
         batches_(experiment, exec),
         coordinator_(spec_, exec.threads, experiment.settings.placement.ep_size),
-        balance_(spec_.shape.experts),
+        balance_(spec_.shape.router_outputs()),
         scratch_(exec.backend),
         tokens_(exec.backend),
         weight_(exec.backend) {
-    while (source_ && !coordinator_.needs_peers(padded()) &&
+    while (source_ && !coordinator_.needs_peers(padded(), placements_[0]) &&
            std::ssize(workers_) < exec.threads.count()) {
       workers_.emplace_back(Coordinator(spec_, kernels::Threads(1), placements_[0].ep_size()),
                             Routed());
@@ -44,12 +44,18 @@ class PlanMode final : public Stepper {
     for (std::int32_t micro_batch = 0; micro_batch < batches_a_step_; ++micro_batch) {
       // To a source, each batch is a step.
       const std::int64_t batch = step * batches_a_step_ + micro_batch;
-      if (source_) source_->prepare(batch);
+      if (source_) source_->prepare(batch, placements_);
       for (std::int32_t layer = 0; layer < std::ssize(placements_); ++layer) {
         recorder.begin_layer({step, layer, micro_batch});
         balance_.clear();
         run_layer({batch, layer}, recorder);
-        const BalanceSums* given = source_ ? source_->balance(layer) : nullptr;
+        const BalanceSums* given =
+            source_ ? source_->settle({batch, layer}, exec_.transport) : nullptr;
+        if (!source_) {
+          balance_.parts_loss =
+              routers_[layer].parts().settle({batch, layer}, exec_.transport, exec_.threads);
+          routers_[layer].end_step();
+        }
         recorder.end_layer(placements_[layer], given != nullptr ? *given : balance_);
       }
       recorder.end_batch();
@@ -69,7 +75,7 @@ class PlanMode final : public Stepper {
       routed.device = exec_.devices()[i];
       route_with(*source_, spec_, kernels::Threads(1), pass, {&routed, 1});
       coordinator.admit(pass, placements_[pass.layer], alone_, false, {&routed, 1});
-      coordinator.plan(placements_[pass.layer], {&routed, 1});
+      coordinator.plan(placements_[pass.layer], alone_, {&routed, 1});
       recorder.add(routed, worker);
     });
   }
@@ -80,7 +86,7 @@ class PlanMode final : public Stepper {
     std::int32_t first = index(own.first);
     std::int32_t end = own.end();
     std::int32_t wave = wave_devices(spec_, exec_.threads.count());
-    if (coordinator_.needs_peers(padded())) {
+    if (coordinator_.needs_peers(padded(), placements_[pass.layer])) {
       // The groups that reach into other ranks go first, all ranks together. The rest are this
       // rank's alone, and go in waves of whole groups.
       const std::int32_t group = placements_[pass.layer].ep_size();
@@ -106,17 +112,20 @@ class PlanMode final : public Stepper {
     const std::span devices = std::span(wave_).first(count);
     route(pass, devices);
     coordinator_.admit(pass, placements_[pass.layer], transport, padded(), devices);
-    coordinator_.plan(placements_[pass.layer], devices);
+    coordinator_.plan(placements_[pass.layer], transport, devices);
     recorder.add(devices);
   }
 
   void route(Pass pass, std::span<Routed> devices) {
+    if (devices.empty()) return;
     if (source_) return route_with(*source_, spec_, exec_.threads, pass, devices);
     const kernels::Matrix x =
         tokens_.shape(std::ssize(devices) * spec_.tokens, spec_.shape.d_model, spec_.dtype);
     batches_.fill_input(pass.step, devices, x);
     exec_.backend.rms_norm(x, {weight_.view()}, x);
-    routers_[pass.layer].route(pass, x, {}, devices, balance_);
+    Router& router = routers_[pass.layer];
+    const Text text = router.reads_documents() ? batches_.text(pass.step, devices) : Text();
+    router.route(pass, x, text.gate_context(), placements_[pass.layer], devices, balance_);
   }
 
   const ExecutionContext& exec_;

@@ -12,6 +12,7 @@
 #include "run/modes.h"
 #include "run/part_seconds.h"
 #include "run/placer.h"
+#include "sources/routing_fit.h"
 #include "sources/trace_source.h"
 #include "store/checkpoint.h"
 #include "topology/file.h"
@@ -105,8 +106,12 @@ std::vector<std::string> Runner::check_inputs(const Experiment& experiment) {
   if (s.routing.source == SourceName::trace) {
     std::ranges::move(check_trace(experiment), std::back_inserter(notes));
   }
+  if (s.routing.source == SourceName::fitted) {
+    std::ranges::move(check_fit(experiment, *routing_fit(experiment, job_.threads())),
+                      std::back_inserter(notes));
+  }
   if (const auto corpus = experiment.inputs.find("batch.corpus");
-      corpus != experiment.inputs.end()) {
+      corpus != experiment.inputs.end() && !experiment.has_pairs) {
     const std::int64_t length = TextStream(Corpus(corpus->second), s.seed).length();
     const std::int32_t sequence = s.batch.sequence_length;
     const double stretch =
@@ -258,6 +263,8 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
     check_output(output, existing != Existing::refuse, schema.bytes(), kToShrinkFile);
     finished = earlier && earlier->finished(s.steps);
     start.first_step = earlier ? earlier->steps_done() : 0;
+    // Only a checkpoint holds a router's state, so without one the steps are run again.
+    if (s.mode != Mode::train && experiment.adapts()) start.first_step = 0;
     if (s.mode == Mode::train && !finished) {
       start.first_step = checkpoint_step(experiment, start.path, earlier ? &*earlier : nullptr,
                                          existing == Existing::replace);

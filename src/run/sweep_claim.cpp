@@ -32,7 +32,8 @@ std::optional<SweepTerms> terms_of_result(const fs::path& file) {
     const std::string pair(part.begin(), part.end());
     const std::string key = released_name(pair.substr(0, pair.find('=')));
     if (pair.find('=') != std::string::npos &&
-        std::ranges::count(declared_settings(), key, &Setting::key) > 0)
+        (key.starts_with(kRouterSection) ||
+         std::ranges::count(declared_settings(), key, &Setting::key) > 0))
       terms.axes.insert(key);
   }
   if (terms.axes.empty() && name != "run") return std::nullopt;

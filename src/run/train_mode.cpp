@@ -1,6 +1,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "checkpoint/loaded_model.h"
 #include "checkpoint/saving.h"
 #include "core/error.h"
 #include "core/interrupt.h"
@@ -36,9 +37,10 @@ class TrainMode final : public Stepper {
         exec_(exec),
         checkpointing_(std::move(checkpointing)),
         corpus_(experiment.inputs.at("batch.corpus")),
-        examples_(corpus_, s_, experiment.model_spec()),
+        examples_(corpus_, experiment, experiment.model_spec()),
         placements_(std::move(placements)),
         saved_step_(checkpointing_.first_step) {
+    if (experiment.inputs.contains("train.teacher")) load_teacher();
     build_model();
     if (saved_step_ > 0) {
       const SavedModel saved(unpinned(checkpointing_.path));
@@ -57,9 +59,8 @@ class TrainMode final : public Stepper {
 
   void run(std::int64_t step, Recorder& recorder) override {
     set_domain_routing(step);
+    const std::vector<Batch> batches = batches_of(step);
     std::ranges::fill(model_->measured(), LayerMeasurement());
-    std::vector<Batch> batches(s_.train.micro_batches);
-    for (std::int32_t i = 0; i < s_.train.micro_batches; ++i) batches[i] = batch_of(step, i);
 
     Seconds working{};
     auto since = restart();
@@ -84,8 +85,9 @@ class TrainMode final : public Stepper {
 
   void profile_routing(std::int64_t step, Recorder& recorder) override {
     set_domain_routing(0);
+    const std::vector<Batch> batches = batches_of(step);
     for (std::int32_t i = 0; i < s_.train.micro_batches; ++i) {
-      model_->forward(batch_of(step, i), {.step = step, .micro_batch = i, .training = true});
+      model_->forward(batches[i], {.step = step, .micro_batch = i, .training = true});
       record_layers(step, i, recorder);
     }
   }
@@ -101,8 +103,8 @@ class TrainMode final : public Stepper {
 
   void finish(Recorder& recorder) override {
     set_domain_routing(s_.steps - 1);
-    check_loss(s_.steps,
-               batch_loss(*model_, batch_of(s_.steps, 0), {.step = s_.steps, .training = true}));
+    check_loss(s_.steps, batch_loss(*model_, batches_of(s_.steps).front(),
+                                    {.step = s_.steps, .training = true}));
     save(s_.steps);
     hold_.reset();
 
@@ -126,6 +128,19 @@ class TrainMode final : public Stepper {
   void build_model() {
     model_ = std::make_unique<Transformer>(exec_, experiment_.model_spec(), placements_);
     trainer_ = std::make_unique<Trainer>(*model_, s_.train.optimizer);
+    if (teacher_) trainer_->learn_from(**teacher_, s_.train.teacher_share);
+  }
+
+  /// Each rank has all of it, and it drops nothing.
+  void load_teacher() {
+    teacher_ = std::make_unique<LoadedModel>(
+        SavedModel(experiment_.inputs.at("train.teacher")), exec_.backend, exec_.threads,
+        LoadedModel::Use{.domains = corpus_.domains(),
+                         .sequence_length = s_.batch.sequence_length,
+                         .tokens_per_device = s_.batch.tokens_per_device,
+                         .devices = exec_.devices().count,
+                         .spans = s_.batch.spans,
+                         .target_length = s_.batch.target_length});
   }
 
   /// Ranks start together, so that the root's recording shows in nobody's time.
@@ -139,8 +154,11 @@ class TrainMode final : public Stepper {
     return Clock::now() - since;
   }
 
-  [[nodiscard]] Batch batch_of(std::int64_t step, std::int32_t micro_batch) const {
-    return examples_.batch(step * s_.train.micro_batches + micro_batch, exec_.devices());
+  [[nodiscard]] std::vector<Batch> batches_of(std::int64_t step) {
+    std::vector<Batch> batches(s_.train.micro_batches);
+    for (std::int32_t i = 0; i < s_.train.micro_batches; ++i)
+      batches[i] = examples_.batch_for(*model_, step * s_.train.micro_batches + i, placements_);
+    return batches;
   }
 
   void set_domain_routing(std::int64_t step) {
@@ -189,6 +207,7 @@ class TrainMode final : public Stepper {
     File* file = recorder.file();
     if (file == nullptr) return;
     file->write_one("train/loss", {step}, figures.loss);
+    if (teacher_) file->write_one("train/teacher_divergence", {step}, figures.divergence);
     file->write_one("train/gradient_norm", {step}, figures.gradient_norm);
     file->write_one("train/learning_rate", {step}, s_.train.optimizer.schedule.rate(step));
     for (std::int64_t layer = 0; layer < s_.model.layers; ++layer) {
@@ -204,6 +223,7 @@ class TrainMode final : public Stepper {
   Corpus corpus_;
   Examples examples_;
   std::vector<Placement> placements_;
+  std::unique_ptr<LoadedModel> teacher_;
   std::unique_ptr<Transformer> model_;
   std::unique_ptr<Trainer> trainer_;
   std::int64_t saved_step_;

@@ -50,7 +50,7 @@ std::vector<double> signature_of(const BlockShard& shard) {
   return numbers;
 }
 
-double block_flops(const JobSpec& job, const Block& block) {
+double block_flops(const JobSpec& job, const Block& block, double choices) {
   const bool decodes = job.workload == Workload::decode;
   const double own = block.side == Side::decoder ? job.cost.decoder_length : 1;
   double flops = 0;
@@ -62,25 +62,26 @@ double block_flops(const JobSpec& job, const Block& block) {
     flops += 2 * shape.gemm_weights() + 4 * mean * shape.width();
   }
   const FeedForwardShape& layer = block.feed_forward;
-  flops += 2 * (layer.is_moe() ? job.cost.top_k * layer.network_weights() + layer.shared_weights()
+  flops += 2 * (layer.is_moe() ? choices * layer.network_weights() + layer.shared_weights()
                                : layer.network_weights());
   return own * flops;
 }
 
 /// The output projection, and in training any multi-token prediction.
-double output_flops(const JobSpec& job) {
+double output_flops(const JobSpec& job, double choices) {
   const double d = job.model.d_model;
   const double head = 2 * d * job.model.vocabulary * job.cost.decoder_length;
   // Prefill needs the logits of a sequence's last token alone.
   if (job.workload == Workload::prefill) return head / job.sequence_length;
-  return head + job.mtp_layers * (head + 4 * d * d + block_flops(job, job.model.blocks.back()));
+  return head +
+         job.mtp_layers * (head + 4 * d * d + block_flops(job, job.model.blocks.back(), choices));
 }
 
 }  // namespace
 
-double flops_a_token(const JobSpec& job) {
-  double flops = output_flops(job);
-  for (const Block& block : job.model.blocks) flops += block_flops(job, block);
+double flops_a_token(const JobSpec& job, double choices) {
+  double flops = output_flops(job, choices);
+  for (const Block& block : job.model.blocks) flops += block_flops(job, block, choices);
   return flops;
 }
 
@@ -90,11 +91,12 @@ std::vector<std::int64_t> split_blocks(const JobSpec& job) {
   const std::int32_t chunks = layout.chunks();
   const std::int32_t depth = job.model.depth();
   std::vector<std::int64_t> sizes(chunks, divide_up(depth, chunks));
-  const double output = output_flops(job);
+  const double output = output_flops(job, job.cost.even_choices());
   // In units of a mean block. The embedding counts for little, but breaks ties.
   std::vector<double> extra(chunks);
   extra.front() += 0.01;
-  extra.back() += std::max(0.02, output * depth / (flops_a_token(job) - output));
+  extra.back() +=
+      std::max(0.02, output * depth / (flops_a_token(job, job.cost.even_choices()) - output));
   std::vector<double> stages(layout.pipeline_stages);
   for (std::int32_t c = 0; c < chunks; ++c) stages[c % layout.pipeline_stages] += extra[c];
   for (std::int64_t spare = sizes[0] * chunks - depth; spare > 0; --spare) {

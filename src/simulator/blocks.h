@@ -46,7 +46,7 @@ struct JobBlocks {
 [[nodiscard]] std::vector<std::int64_t> split_blocks(const JobSpec& job);
 
 /// The forward arithmetic of a model for one token, as Megatron counts it for MFU: GEMMs, and
-/// attention's scores and values under the causal mask.
-[[nodiscard]] double flops_a_token(const JobSpec& job);
+/// attention's scores and values under the causal mask. It has `choices` routed experts a layer.
+[[nodiscard]] double flops_a_token(const JobSpec& job, double choices);
 
 }  // namespace switchyard

@@ -254,7 +254,8 @@ double FullModel::moving_seconds(const RoutingSamples& samples) const {
 std::optional<PlayedStep> FullModel::play_even(const RoutingSamples& like) {
   if (!even_samples_) return std::nullopt;
   const auto is_full = [&](const LayerSample& one) {
-    return one.filled == even_samples_->all.front().filled;
+    return one.filled == even_samples_->all.front().filled &&
+           one.choices == even_samples_->all.front().choices;
   };
   if (!std::ranges::all_of(like.all, is_full))
     return play(even_samples_->filled_as(like), Lanes::one);
@@ -314,7 +315,10 @@ FullModelStep FullModel::step(const RoutingSamples& samples, std::int64_t step,
                         : job_.cost.shape.experts > 1                   ? kMoeTrainingSpread
                                                                         : 0;
   out.tokens = tokens(samples);
-  out.flops = (job_.trains() ? 3 : 1) * flops_a_token(job_) * out.tokens;
+  double choices = 0;
+  for (const LayerSample& one : samples.all) choices += one.choices;
+  choices /= static_cast<double>(samples.all.size());
+  out.flops = (job_.trains() ? 3 : 1) * flops_a_token(job_, choices) * out.tokens;
 
   JobMemory memory = memory_.under(samples);
   const StageMemory fullest = std::ranges::max(memory.stages, {}, &StageMemory::total);

@@ -288,7 +288,7 @@ class GraphBuilder {
     const DeviceGroup group = mesh_.expert_tensor;
     if (group.size == 1 || flows() == 0 || all_reduces()) return;
     const double chunks = job_.cost.rule.chunks;
-    const double even = shard_.own_tokens * group.size * job_.cost.top_k;
+    const double even = shard_.own_tokens * group.size * job_.cost.even_choices();
     Operation op = transfer(group, collective, even * layer_.routed_width() * element_ / chunks,
                             JobPart::tensor_parallel);
     op.holds_compute = true;
@@ -423,8 +423,8 @@ class GraphBuilder {
     } else {
       if (again.has(Module::shared_experts)) shared();
       if (again.has(Module::moe_act)) {
-        small += times_.elementwise(shard_.own_tokens * job_.cost.top_k * mesh_.expert_tensor.size *
-                                    layer_.matrices() * layer_.d_ff);
+        small += times_.elementwise(shard_.own_tokens * job_.cost.even_choices() *
+                                    mesh_.expert_tensor.size * layer_.matrices() * layer_.d_ff);
       }
     }
     if (small.value > 0)

@@ -81,7 +81,7 @@ double normal_tail(double deviations) {
   return deviations < 0 ? 1 - tail : tail;
 }
 
-double even_rows(const JobSpec& job) { return 1.0 * job.cost.tokens * job.cost.top_k; }
+double even_rows(const JobSpec& job) { return 1.0 * job.cost.tokens * job.cost.even_choices(); }
 
 /// Walks through a stage's turns, to where it holds the most bytes under even routing.
 std::vector<InFlight> peak_in_flight(const JobSpec& job, const JobBlocks& blocks, Pipeline pipeline,

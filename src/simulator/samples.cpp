@@ -82,8 +82,10 @@ RoutingSamples RoutingSamples::filled_as(const RoutingSamples& other) const {
   RoutingSamples scaled{other.layers, {}, alike};
   for (std::int32_t layer = 0; layer < other.layers; ++layer) {
     double filled = 0;
-    for (std::int32_t batch = 0; batch < other.batches(); ++batch)
-      filled += other.all[batch * other.layers + layer].filled / other.batches();
+    for (std::int32_t batch = 0; batch < other.batches(); ++batch) {
+      const LayerSample& one = other.all[batch * other.layers + layer];
+      filled += one.filled * (one.choices / all.front().choices) / other.batches();
+    }
     LayerSample& own = scaled.all.emplace_back(all.front());
     for (std::size_t piece = 0; piece < own.healthy.size(); ++piece) {
       const double share = Piece(piece) == Piece::counts ? 1 : filled / all.front().filled;

@@ -37,6 +37,7 @@ struct LayerSample {
   double experts = 0;  ///< on the fullest device
   double moving = 0;   ///< seconds, before the step
   double filled = 1;   ///< its real tokens, as a share of a full batch's
+  double choices = 1;  ///< the routed experts that those ask for, on average
   /// Of the experts' gradients, where an EP group has several replicas of some.
   double replica_all_reduce = 0;
 
@@ -62,7 +63,7 @@ struct RoutingSamples {
   /// The place in `all` of what stands for a micro-batch there.
   [[nodiscard]] std::size_t place_for(std::int32_t layer, std::int32_t moe_layers,
                                       std::int32_t micro_batch) const;
-  /// One full batch of one layer, scaled to the real tokens of each layer of `other`.
+  /// One full batch of one layer, scaled to the tokens and choices of each layer of `other`.
   [[nodiscard]] RoutingSamples filled_as(const RoutingSamples& other) const;
   /// By place in `all`, with so many consecutive devices in a lane, which has the most of any.
   [[nodiscard]] std::vector<Pieces> in_lanes(std::int32_t lane_devices, bool slow_links) const;

@@ -25,6 +25,21 @@ void Batches::fill_input(std::int64_t step, std::span<const Routed> devices,
   fill(Purpose::activations, step, devices, out);
 }
 
+Text Batches::text(std::int64_t step, std::span<const Routed> devices) const {
+  const Settings::Batch& sizes = settings_.batch;
+  Text all;
+  for (const Routed& routed : devices) {
+    const std::int64_t worth = step * settings_.devices + index(routed.device);
+    if (sequences_) sequences_->append(worth, all);
+    for (std::int64_t i = 0, n = sizes.tokens_per_device / sizes.sequence_length;
+         i < n && !sequences_; ++i) {
+      text_ ? text_->append(worth * n + i, sizes.sequence_length, all)
+            : all.documents.add(sizes.sequence_length, 0);
+    }
+  }
+  return all;
+}
+
 void Batches::fill_gradient(std::int64_t step, std::span<const Routed> devices,
                             kernels::Matrix out) const {
   fill(Purpose::output_gradient, step, devices, out);
@@ -36,12 +51,9 @@ void Batches::fill(Purpose purpose, std::int64_t step, std::span<const Routed> d
   const std::int32_t tokens = settings_.batch.tokens_per_device;
   exec_.threads.for_each(std::ssize(devices), [&](std::int64_t i, int /*worker*/) {
     const std::int32_t device = index(devices[i].device);
-    Text batch;
-    if (purpose == Purpose::activations) {
-      if (text_) text_->append(step * settings_.devices + device, tokens, batch);
-      if (sequences_) sequences_->append(step * settings_.devices + device, batch);
-    }
-    const std::vector<std::int32_t>& ids = batch.ids;
+    const std::vector<std::int32_t> ids = purpose == Purpose::activations && corpus_
+                                              ? text(step, devices.subspan(i, 1)).ids
+                                              : std::vector<std::int32_t>();
     RandomStream stream(settings_.seed, purpose, {step, 0}, device);
     std::vector<float> staged(std::min<std::int64_t>(kRows, tokens) * out.columns);
     for (std::int64_t first = 0; first < tokens; first += kRows) {

@@ -17,6 +17,9 @@ class Batches {
 
   /// The devices' tokens through the seeded embedding or, without a corpus, random activations.
   void fill_input(std::int64_t step, std::span<const Routed> devices, kernels::Matrix out) const;
+  /// The ids and the documents of those tokens. Without a corpus there are no ids, and each
+  /// sequence is a document.
+  [[nodiscard]] Text text(std::int64_t step, std::span<const Routed> devices) const;
   /// The seeded gradient of the last layer's output.
   void fill_gradient(std::int64_t step, std::span<const Routed> devices, kernels::Matrix out) const;
 

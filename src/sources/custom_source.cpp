@@ -23,21 +23,21 @@ class CustomSource final : public Source {
     std::vector<std::int32_t> domains = text.documents.of_row;
     for (std::int32_t& domain : domains) domain = text.documents.domain[domain];
     std::vector<std::int32_t> experts(out.size(), -1);
-    std::ranges::fill(out.score, 1 / static_cast<float>(out.top_k));
+    std::ranges::fill(out.score, 1 / static_cast<float>(out.width));
     gate_({static_cast<std::uint64_t>(s_.seed), pass.step, pass.layer, index(device), out.tokens,
-           s_.model.experts, out.top_k, text.ids, domains},
+           s_.router_outputs(), out.width, text.ids, domains},
           {experts, out.score});
     for (std::int32_t i = 0; i < out.size(); ++i) {
-      const auto earlier = std::span(experts).subspan(i - i % out.top_k, i % out.top_k);
-      if (experts[i] < 0 || experts[i] >= s_.model.experts ||
+      const auto earlier = std::span(experts).subspan(i - i % out.width, i % out.width);
+      if (experts[i] < 0 || experts[i] >= s_.router_outputs() ||
           std::ranges::count(earlier, experts[i]) > 0 || !std::isfinite(out.score[i]) ||
           out.score[i] < 0) {
         fail(
             "step {}, layer {}: the gate \"{}\" gave token {} of device {} the expert {} with "
             "weight "
             "{}; a token needs {} from 0 to {}, with finite weights from 0",
-            pass.step, pass.layer, s_.routing.custom, i / out.top_k, index(device), experts[i],
-            out.score[i], counted(out.top_k, "different expert"), s_.model.experts - 1);
+            pass.step, pass.layer, s_.routing.custom, i / out.width, index(device), experts[i],
+            out.score[i], counted(out.width, "different expert"), s_.router_outputs() - 1);
       }
       out.expert[i] = ExpertId{experts[i]};
     }

@@ -28,14 +28,22 @@ void for_each_box(TokenRun used, std::int64_t layers, std::int64_t width, const 
   }
 }
 
-void check_ids(const Settings& s, const Trace& trace, TokenRun used, Notes& notes) {
-  const std::int64_t k = s.routing.gate.top_k;
-  const auto count = static_cast<float>(s.model.experts);
+void check_ids(const Experiment& x, const Trace& trace, TokenRun used, Notes& notes) {
+  const Settings& s = x.settings;
+  const std::int64_t k = x.choice_width();
+  const auto count = static_cast<float>(s.router_outputs());
+  std::int64_t passed_over = 0;  // tokens that have experts in some layers only
   std::int64_t twice = 0;
   float highest = -1;
   for_each_box(used, s.model.layers, k, "choice", [&](const Slab& box, const auto& place) {
     const auto ids = trace.values(box);
     const auto weights = trace.shape().has_weights ? trace.weights(box) : std::vector<float>();
+    for (std::int64_t token = 0; token < std::ssize(ids) / (s.model.layers * k); ++token) {
+      std::int64_t layers = 0;
+      for (std::int64_t at = token * s.model.layers; at < (token + 1) * s.model.layers; ++at)
+        layers += std::ranges::max(std::span(ids).subspan(at * k, k)) >= 0 ? 1 : 0;
+      passed_over += layers > 0 && layers < s.model.layers ? 1 : 0;
+    }
     for (std::int64_t i = 0; i < std::ssize(ids); ++i) {
       if (ids[i] < -1 || ids[i] >= count) {
         refuse(
@@ -53,6 +61,12 @@ void check_ids(const Settings& s, const Trace& trace, TokenRun used, Notes& note
     }
   });
   if (highest < 0) refuse("{}: every expert id that this run would use is -1", trace.name());
+  if (passed_over > 0 && !trace.shape().has_padding) {
+    notes.push_back(
+        fmt::format("{} have experts in some layers only, and count as padding in the others; if "
+                    "they are unserved there, give the trace a dataset \"padding\"",
+                    counted(passed_over, "token")));
+  }
   if (k < trace.shape().width) {
     notes.push_back(fmt::format("only the first {} of the trace's {} are used (routing.top_k)", k,
                                 counted(trace.shape().width, "choice")));
@@ -61,7 +75,7 @@ void check_ids(const Settings& s, const Trace& trace, TokenRun used, Notes& note
     if (s.has_workload()) {
       refuse(
           "{}: names no expert above {}, but the model has {}, so a few devices would get all "
-          "tokens; use a trace of this model, or routing.source = \"zipf\"",
+          "tokens; use a trace of this model, or routing.source = \"fitted\"",
           trace.name(), highest, count);
     }
     notes.push_back(
@@ -73,8 +87,9 @@ void check_ids(const Settings& s, const Trace& trace, TokenRun used, Notes& note
   }
 }
 
-void check_logits(const Settings& s, const Trace& trace, TokenRun used, Notes& notes) {
-  const std::int64_t experts = s.model.experts;
+void check_logits(const Experiment& x, const Trace& trace, TokenRun used, Notes& notes) {
+  const Settings& s = x.settings;
+  const std::int64_t experts = s.router_outputs();
   bool any = false;
   for_each_box(used, s.model.layers, experts, "expert", [&](const Slab& box, const auto& place) {
     const auto logits = trace.values(box);
@@ -94,9 +109,10 @@ void check_logits(const Settings& s, const Trace& trace, TokenRun used, Notes& n
   });
   if (!any) refuse("{}: every logit that this run would use is NaN", trace.name());
   notes.push_back(fmt::format(
-      "the trace's logits are routed again: top {} by {}{}; later layers saw the recorded choices",
-      s.routing.gate.top_k, value_of(s, "routing.score"),
-      trace.bias().empty() ? "" : ", with its bias"));
+      "the trace's logits are routed again: {} by {}{}; later layers saw the recorded choices",
+      s.routing.gate.rule == kTopK ? fmt::format("top {}", s.routing.gate.top_k)
+                                   : s.routing.gate.rule,
+      value_of(s, "routing.score"), trace.bias().empty() ? "" : ", with its bias"));
 }
 
 void check_counts(const Experiment& x, const Trace& trace, Notes& notes) {
@@ -106,7 +122,8 @@ void check_counts(const Experiment& x, const Trace& trace, Notes& notes) {
   bool capped = false;
   double moved = 0;
   for (std::int32_t layer = 0; layer < s.model.layers; ++layer) {
-    const auto counts = std::span(all).subspan(layer * s.model.experts, s.model.experts);
+    const auto counts =
+        std::span(all).subspan(std::size_t(layer) * s.router_outputs(), s.router_outputs());
     if (const auto used = std::ssize(counts) - std::ranges::count(counts, 0); used < k) {
       refuse("{}, but layer {} of the trace {} has counts for only {}", x.cite("routing.top_k"),
              layer, trace.name(), counted(used, "expert"));
@@ -143,11 +160,11 @@ std::vector<std::string> check_trace(const Experiment& x) {
     refuse("{}, but the trace {} has only {}", x.cite("model.layers"), trace.name(),
            counted(shape.layers, "layer"));
   }
-  if (shape.kind == TraceKind::ids && s.routing.gate.top_k > shape.width) {
+  if (shape.kind == TraceKind::ids && x.choice_width() > shape.width) {
     refuse("{}, but the trace {} has only {} a token", x.cite("routing.top_k"), trace.name(),
            counted(shape.width, "choice"));
   }
-  if (shape.kind != TraceKind::ids && s.model.experts != shape.width) {
+  if (shape.kind != TraceKind::ids && s.router_outputs() != shape.width) {
     refuse("{}, but the trace {} has {}", x.cite("model.experts"), trace.name(),
            counted(shape.width, "expert"));
   }
@@ -157,7 +174,7 @@ std::vector<std::string> check_trace(const Experiment& x) {
   } else {
     const TraceLayout layout(x, trace);
     notes = layout.notes();
-    (shape.kind == TraceKind::ids ? check_ids : check_logits)(s, trace, layout.used(), notes);
+    (shape.kind == TraceKind::ids ? check_ids : check_logits)(x, trace, layout.used(), notes);
   }
   if (const std::int64_t all = std::min<std::int64_t>(shape.layers, s.whole.moe_layers);
       s.job && s.job->layers < all) {

@@ -15,6 +15,8 @@ namespace switchyard {
 
 /// Replays a trace's ids, routes its logits again, or samples from its counts.
 [[nodiscard]] std::unique_ptr<Source> trace_source(const Experiment& experiment);
+/// That of a trace of logits.
+[[nodiscard]] std::unique_ptr<Source> logit_source(const Experiment& experiment);
 
 /// Reads all of the trace that the experiment will use, and refuses the first value out of range.
 /// Returns notes for the result.

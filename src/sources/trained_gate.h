@@ -11,16 +11,19 @@ class TrainedGate final : public Source {
  public:
   TrainedGate(const Experiment& experiment, const ExecutionContext& exec);
 
-  void prepare(std::int64_t step) override;
+  void prepare(std::int64_t step, std::span<const Placement> placements) override;
   void route(Pass pass, DeviceId device, Assignments& out) const override;
   /// T5's decoder has shorter sequences, each of which is padded to the encoder's length.
-  [[nodiscard]] bool pads() const override { return settings_.corrupts_spans(); }
-  [[nodiscard]] const BalanceSums* balance(std::int32_t layer) const override {
-    return &balance_[layer];
-  }
+  [[nodiscard]] bool pads() const override { return settings_.corrupts_spans() || pads_; }
+  const BalanceSums* settle(Pass pass, Transport& transport) override;
 
  private:
+  void read(std::int64_t step, std::span<const Placement> placements,
+            const Arrangement* arrangement);
+
   const Settings& settings_;
+  Transport& transport_;
+  bool pads_;
   DeviceRange own_;
   Corpus corpus_;
   LoadedModel model_;

@@ -16,6 +16,7 @@ struct Document {
   std::int64_t length = 0;
   std::int32_t domain = 0;
   bool held_out = false;
+  std::int64_t input = 0;  ///< in a pair, the first so many tokens; the rest are its target
 };
 
 /// Tokenised text, by document and domain.
@@ -27,6 +28,11 @@ class Corpus {
   [[nodiscard]] const std::string& name() const { return file_.name(); }
   [[nodiscard]] const std::vector<std::string>& domains() const { return domains_; }
   [[nodiscard]] std::int32_t vocabulary() const { return vocabulary_; }
+  /// If so, every document is one.
+  [[nodiscard]] bool has_pairs() const {
+    return !documents_.empty() && documents_.front().input > 0;
+  }
+  [[nodiscard]] std::int64_t longest_target() const;
   /// The bytes of its file.
   [[nodiscard]] std::string tokenizer() const { return file_.read_bytes("tokenizer"); }
   [[nodiscard]] std::vector<std::int32_t> tokens(std::int64_t first, std::int64_t count) const;
@@ -43,7 +49,8 @@ class CorpusWriter {
  public:
   explicit CorpusWriter(const std::filesystem::path& path);
 
-  void add(std::span<const std::int32_t> tokens, std::int32_t domain, bool held_out);
+  void add(std::span<const std::int32_t> tokens, std::int32_t domain, bool held_out,
+           std::int64_t input);
   [[nodiscard]] std::span<const Document> documents() const { return documents_; }
 
   void finish(const std::vector<std::string>& domains, const std::string& tokenizer,

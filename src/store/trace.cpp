@@ -19,6 +19,7 @@ constexpr std::array kAxes = {"[token, layer, choice]", "[token, layer, expert]"
 constexpr const char* kWeights = "gate_weights";
 constexpr const char* kDocument = "document";
 constexpr const char* kTokenDomain = "token_domain";
+constexpr const char* kPaddingDataset = "padding";
 constexpr const char* kBiasDataset = "router_bias";
 constexpr double kMostCounts = 1 << 27;
 
@@ -42,6 +43,9 @@ Schema trace_schema(const std::filesystem::path& path, const TraceShape& shape, 
     schema.datasets.push_back({kWeights, Type::float32, axes, "1", "the score of each choice"});
   if (shape.has_documents)
     schema.datasets.push_back({kDocument, Type::int64, {axes[0]}, "1", "the token's document"});
+  if (shape.has_padding)
+    schema.datasets.push_back(
+        {kPaddingDataset, Type::int32, {axes[0], axes[1]}, "1", "1 for padding"});
   check_output(path, replace, schema.bytes(), "save fewer tokens");
   return schema;
 }
@@ -122,7 +126,10 @@ Trace::Trace(const Input& input) : file_(input, "a trace") {
             sizes[2],
             kind == TraceKind::ids && has(kWeights, sizes),
             labels_tokens(kDocument),
-            labels_tokens(kTokenDomain)};
+            labels_tokens(kTokenDomain),
+            kind == TraceKind::ids && file_.has(kPaddingDataset) &&
+                (file_.shape(kPaddingDataset) == Shape64{sizes[0]} ||
+                 has(kPaddingDataset, {sizes[0], sizes[1]}))};
   if (kind == TraceKind::logits) has(kBiasDataset, {sizes[1], sizes[2]});
   label_ = {kind == TraceKind::ids ? file_.integer("experts").value_or(0) : sizes[2],
             file_.integer("top_k").value_or(kind == TraceKind::ids && is_labelled() ? sizes[2] : 0),
@@ -144,6 +151,13 @@ std::vector<std::int64_t> Trace::documents(std::int64_t first, std::int64_t coun
 
 std::vector<std::int64_t> Trace::domains(std::int64_t first, std::int64_t count) const {
   return file_.read<std::int64_t>(kTokenDomain, {{first}, {count}});
+}
+
+std::vector<float> Trace::padding(std::int64_t first, std::int64_t count,
+                                  std::int64_t layer) const {
+  const bool by_layer = file_.shape(kPaddingDataset).size() == 2;
+  return file_.read<float>(kPaddingDataset,
+                           by_layer ? Slab{{first, layer}, {count, 1}} : Slab{{first}, {count}});
 }
 
 std::vector<float> Trace::bias() const {
@@ -170,10 +184,12 @@ TraceWriter::TraceWriter(const std::filesystem::path& path, const TraceShape& sh
       file_(staged_, schema_, attributes_of(label), File::Layout::allocated) {}
 
 void TraceWriter::write(std::int64_t first, std::span<const double> values,
-                        std::span<const double> weights, std::span<const std::int64_t> documents) {
+                        std::span<const double> weights, std::span<const std::int64_t> documents,
+                        std::span<const double> padding) {
   file_.write(values_of(kind_), {}, values, first);
   if (!weights.empty()) file_.write(kWeights, {}, weights, first);
   if (!documents.empty()) file_.write(kDocument, {}, documents, first);
+  if (!padding.empty()) file_.write(kPaddingDataset, {}, padding, first);
 }
 
 void TraceWriter::commit() {

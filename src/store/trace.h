@@ -17,6 +17,7 @@ struct TraceShape {
   TraceKind kind = TraceKind::ids;
   std::int64_t rows = 0, layers = 0, width = 0;
   bool has_weights = false, has_documents = false, has_domains = false;
+  bool has_padding = false;  ///< a mask; a token without it may have any number of experts, or none
 };
 
 /// What a trace may say of the model that it came from.
@@ -54,6 +55,9 @@ class Trace {
   [[nodiscard]] std::vector<float> weights(const Slab& box) const;
   [[nodiscard]] std::vector<std::int64_t> documents(std::int64_t first, std::int64_t count) const;
   [[nodiscard]] std::vector<std::int64_t> domains(std::int64_t first, std::int64_t count) const;
+  /// 1 for padding, in one layer.
+  [[nodiscard]] std::vector<float> padding(std::int64_t first, std::int64_t count,
+                                           std::int64_t layer) const;
   /// [layer, expert], added to the scores to pick experts; empty if there is none.
   [[nodiscard]] std::vector<float> bias() const;
   [[nodiscard]] Counts counts() const;
@@ -70,9 +74,10 @@ class TraceWriter {
   TraceWriter(const std::filesystem::path& path, const TraceShape& shape, const TraceLabel& label,
               bool replace);
 
-  /// Whole rows from `first` on. The weights and documents are empty where the trace has none.
+  /// Whole rows from `first` on. The others are empty where the trace has none.
   void write(std::int64_t first, std::span<const double> values,
-             std::span<const double> weights = {}, std::span<const std::int64_t> documents = {});
+             std::span<const double> weights = {}, std::span<const std::int64_t> documents = {},
+             std::span<const double> padding = {});
   void commit();
 
  private:

@@ -89,7 +89,7 @@ Windows trace_windows(const Experiment& replay) {
       source->route({0, layer}, {}, asked);
       for (std::int32_t i = 0; i < asked.size(); ++i) {
         if (asked.state[i] == State::wanted)
-          ++windows[layer][window[i / asked.top_k]][index(asked.expert[i])];
+          ++windows[layer][window[i / asked.width]][index(asked.expert[i])];
       }
     }
     window += block.count;

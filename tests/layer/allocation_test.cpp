@@ -32,7 +32,7 @@ void operator delete(void* memory, std::size_t /*size*/) noexcept { operator del
 namespace switchyard::testing {
 namespace {
 
-void expect_steady(DispatchFormat format, Algorithm algorithm, Scope scope, const Source* source) {
+void expect_steady(DispatchFormat format, Algorithm algorithm, Scope scope, Source* source) {
   Problem problem{{.tokens = 256,
                    .shape = {.d_model = 16, .d_ff = 16, .experts = 16, .shared_experts = 1},
                    .backward = true,

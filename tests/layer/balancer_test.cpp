@@ -33,7 +33,7 @@ class Certain {
       Assignments& asked = devices[i].asked;
       asked.reset(spec_.tokens, 1);
       std::ranges::fill(asked.expert, ExpertId{expert});
-      std::fill(asked.state.begin() + 2, asked.state.end(), State::absent);
+      for (std::int32_t token = 2; token < asked.tokens; ++token) asked.pad(token);
       for (const auto& [rows, domain] :
            {std::pair(2, 0), std::pair(spec_.tokens - 2, Documents::kPadding)}) {
         if (rows == 0) continue;

@@ -20,7 +20,7 @@ void Problem::draw(std::uint64_t seed) {
   }
 }
 
-Driver::Driver(const Problem& problem, Rig rig, const Source* source)
+Driver::Driver(const Problem& problem, Rig rig, Source* source)
     : problem_(problem),
       rig_(std::move(rig)),
       exec_(rig_.exec(problem.spec.devices())),
@@ -34,7 +34,7 @@ void Driver::step(std::int64_t number) {
   exec_.backend.upload(own(problem_.input).data(), stack_.stream(0));
   exec_.backend.upload(own(problem_.upstream).data(), stack_.gradient());
   for (int layer = 0; layer < problem_.layers; ++layer) {
-    stack_.forward({number, layer}, own(problem_.real), meter);
+    stack_.forward({number, layer}, {own(problem_.real)}, meter);
   }
   for (int layer = problem_.layers; layer-- > 0;) stack_.backward(layer, meter);
 }

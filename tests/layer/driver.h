@@ -39,7 +39,7 @@ struct Outcome {
 /// Runs a problem through the real layers.
 class Driver {
  public:
-  Driver(const Problem& problem, Rig rig, const Source* source = nullptr);
+  Driver(const Problem& problem, Rig rig, Source* source = nullptr);
 
   /// Forward and backward.
   void step(std::int64_t number = 0);

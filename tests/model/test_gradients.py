@@ -3,12 +3,11 @@
 import model_oracle
 import numpy as np
 import pytest
+import rules
 import t5_oracle
 from harness import assert_close, assert_equal
-from language import T5, WORDS, arrays, checkpoint_of
+from language import PROBE, T5, WORDS, arrays, assert_gradients, checkpoint_of
 
-# Nothing moves, and AdamW's first moment is the last gradient.
-PROBE = {"train.learning_rate": 0, "train.beta1": 0, "train.clip": 0, "steps": 1}
 # Heavy penalties, so that an error in their gradients cannot hide behind the text's.
 HEAVY = {"balance.weight": 0.7, "balance.z_weight": 0.1}
 LATENT = {"model.kv_rank": 5, "model.head_width": 7, "model.rope_width": 4, "model.value_width": 3}
@@ -48,6 +47,28 @@ MIXES = {
     | {"model.dense_blocks": [0, 1], "model.dense_d_ff": 7},
     "latent attention": LATENT | {"model.query_rank": 6, "model.dense_blocks": [1]},
     "latent keys, plain queries": LATENT | {"model.value_width": 7, "model.moe_every": 2},
+    "expert choice": {"routing.rule": "expert-choice", "routing.top_k": 1},
+    "expert choice, drops, normalised": {"routing.rule": "expert-choice", "capacity.factor": 0.7}
+    | {"routing.normalize": "after", "balance.scope": "global", "exchange.wire": "per-device"},
+    "top-p, entropy, pools": {"routing.rule": "top-p", "routing.top_p": 0.7, "routing.pool": 4}
+    | {"balance.entropy_weight": 0.5, "train.micro_batches": 2},
+    "top-p, sigmoid, capped": {"routing.rule": "top-p", "routing.score": "sigmoid"}
+    | {"routing.max_k": 2, "routing.normalize": "before", "capacity.factor": 1},
+    "hash": {"routing.rule": "hash", "routing.pool": 3},
+    "sinkhorn": {"routing.rule": "sinkhorn", "routing.score": "sqrt-softplus"},
+    "locality, bias, groups": {"routing.locality": 0.8, "balance.method": "bias", "steps": 2}
+    | {"balance.bias_rate": 0.1, "routing.expert_groups": 3, "routing.groups_kept": 2},
+    "locality, expert choice": {"routing.locality": 0.5, "routing.rule": "expert-choice"},
+    "sampled, input dropout": {"routing.exploration": "sample", "routing.input_dropout": 0.3}
+    | {"routing.jitter": 0.1, "train.micro_batches": 2},
+    "quantile": {"balance.method": "quantile", "steps": 3, "train.micro_batches": 2},
+    "zero experts, drops": {"model.zero_experts": 3, "capacity.factor": 1, "routing.top_k": 3}
+    | {"routing.normalize": "after", "balance.scope": "global"},
+    "latent experts": {"model.expert_latent": 5, "model.shared_experts": 1, "model.zero_experts": 1}
+    | {"routing.weight_on": "input"},
+    "dropout": {"train.dropout": 0.2, "model.moe_every": 2, "train.micro_batches": 2}
+    | {"train.init_distribution": "truncated-normal"},
+    "t5, expert choice, latent": T5 | {"routing.rule": "expert-choice", "model.expert_latent": 7},
     "t5": T5,
     "t5, tied, gated, sequence": T5
     | {"whole.tied_embeddings": True, "model.activation": "geglu", "balance.scope": "sequence"}
@@ -71,7 +92,7 @@ def probe(switchyard, settings, **options):
     result = switchyard.run(settings, **options)
     s = switchyard.figures(result.path)["settings"]
     weights = arrays(checkpoint_of(result))
-    if s["balance.method"] == "bias":
+    if s["balance.method"] in ("bias", "quantile"):
         earlier = switchyard.run(settings | {"steps": s["steps"] - 1})
         weights["router_bias"] = arrays(checkpoint_of(earlier))["router_bias"]
     return result, s, weights
@@ -102,8 +123,14 @@ def test_the_full_model_passes_finite_differences(switchyard, tiny, mix):
             ("demand", [g.ids.ravel() for g in gates]),
             ("kept", [g.ids[g.kept] for g in gates]),
         ):
-            counts = np.bincount(np.concatenate(ids), minlength=s["model.experts"])
+            counts = rules.counts_of(np.concatenate(ids), s["model.experts"])[: s["model.experts"]]
             assert_equal(result[f"routing/{name}"][step, layer], counts, name)
+        unserved = sum((~gate.kept.any(1)).sum() for gate in gates)
+        assert result["routing/unserved"][step, layer] == unserved
+        if s["balance.method"] == "quantile":
+            scores = np.reshape([g.all_scores for g in gates], (-1, s["batch.tokens_per_device"], s["model.experts"]))
+            bias = rules.quantile_bias(scores, weights["router_bias"][layer, 0, 0], s["routing.top_k"])
+            assert_close(arrays(checkpoint_of(result))["router_bias"][layer, 0, 0], bias)
 
     gradients = arrays(checkpoint_of(result), "first_moment")
     assert_close(
@@ -111,16 +138,7 @@ def test_the_full_model_passes_finite_differences(switchyard, tiny, mix):
         np.sqrt(sum((g * g).sum() for g in gradients.values())),
         1e-6,
     )
-    draw = np.random.default_rng(0)
-    for name, gradient in gradients.items():
-        # Along the gradient, a wrong size shows; along a random direction, a wrong entry does.
-        for direction in (gradient, *draw.normal(size=(2, *gradient.shape))):
-            nudge = 1e-6 * direction / np.linalg.norm(direction)
-            up, down = (
-                step_with(weights | {name: weights[name] + n}).total for n in (nudge, -nudge)
-            )
-            error = abs((up - down) / 2 - (gradient * nudge).sum()) / 1e-6
-            assert error < 2e-5 * np.linalg.norm(gradient), name
+    assert_gradients(gradients, weights, lambda w: step_with(w).total)
 
 
 def test_bf16_keeps_float32_masters_and_stays_near_float32(switchyard, tiny):

@@ -39,7 +39,7 @@ Outcome planned(const std::vector<Choices>& tokens, int experts, const Capacity&
   Transport alone;
   Coordinator coordinator(spec, kernels::Threads(1), count);
   coordinator.admit({}, placement, alone, false, devices);
-  coordinator.plan(placement, devices);
+  coordinator.plan(placement, alone, devices);
 
   Topology topology;
   topology.tiers.emplace_back().devices = count;

@@ -13,7 +13,7 @@ inline Assignments choosing(const Choices& tokens, const std::vector<float>& sco
   Assignments made;
   made.reset(static_cast<int>(tokens.size()), static_cast<int>(tokens.front().size()));
   for (int i = 0; i < made.size(); ++i) {
-    made.expert[i] = ExpertId{tokens[i / made.top_k][i % made.top_k]};
+    made.expert[i] = ExpertId{tokens[i / made.width][i % made.width]};
     made.score[i] = scores.empty() ? 1 : scores[i];
     if (made.expert[i] == ExpertId::none) made.state[i] = State::absent;
   }
@@ -24,7 +24,7 @@ inline Assignments choosing(const Choices& tokens, const std::vector<float>& sco
 inline Choices served(const Assignments& kept) {
   Choices tokens(kept.tokens);
   for (int i = 0; i < kept.size(); ++i) {
-    tokens[i / kept.top_k].push_back(kept.state[i] == State::wanted ? index(kept.expert[i]) : -1);
+    tokens[i / kept.width].push_back(kept.state[i] == State::wanted ? index(kept.expert[i]) : -1);
   }
   return tokens;
 }

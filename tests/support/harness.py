@@ -57,11 +57,11 @@ class Switchyard:
         self._started = []
         self._numbers = itertools.count()
 
-    def start(self, *arguments, ranks=1, wrapper=(), **popen):
+    def start(self, *arguments, ranks=1, wrapper=(), program=(PROGRAM,), **popen):
         launcher = [*MPIRUN, "-n", ranks] if ranks > 1 else []
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
-            [str(word) for word in (*launcher, *wrapper, PROGRAM, *arguments)],
+            [str(word) for word in (*launcher, *wrapper, *program, *arguments)],
             **{"cwd": self.folder, "env": self.environment, "encoding": "utf-8", **pipes, **popen},
         )
         self._started.append(process)

@@ -21,6 +21,8 @@ T5 = {"model.architecture": "t5", "model.layers": None, "model.moe_every": 2, "m
 T5 |= {"model.encoder_blocks": 2, "model.decoder_blocks": 3, "train.optimizer": "adamw"}
 T5 |= {"model.position_buckets": 8, "model.position_distance": 9, "batch.noise_density": 0.3}
 T5 |= {"batch.mean_span": 2}
+# Nothing moves, and AdamW's first moment is the last gradient.
+PROBE = {"train.learning_rate": 0, "train.beta1": 0, "train.clip": 0, "steps": 1}
 RECORDS = ("routing", "traffic", "balance", "execute", "train", "validation", "modelled")
 
 
@@ -56,6 +58,18 @@ def arrays(checkpoint, dataset="value"):
 def step_of(checkpoint):
     with h5py.File(checkpoint) as file:
         return file.attrs["step"]
+
+
+def assert_gradients(gradients, weights, total_with):
+    """Against central differences of total_with(weights)."""
+    draw = np.random.default_rng(0)
+    for name, gradient in gradients.items():
+        # Along the gradient, a wrong size shows; along a random direction, a wrong entry does.
+        for direction in (gradient, *draw.normal(size=(2, *gradient.shape))):
+            nudge = 1e-6 * direction / np.linalg.norm(direction)
+            up, down = (total_with(weights | {name: weights[name] + n}) for n in (nudge, -nudge))
+            error = abs((up - down) / 2 - (gradient * nudge).sum()) / 1e-6
+            assert error < 2e-5 * np.linalg.norm(gradient), name
 
 
 def assert_same_training(got, expected):

@@ -10,7 +10,11 @@ from types import SimpleNamespace
 import numpy as np
 import oracle
 import replay
+import rules
 from replay import Batch, Stream
+
+INPUT_DROPOUT, DROPOUT = 46, 47  # their places in `Purpose`
+NODE = 2  # the devices of a node, where locality is tested
 
 
 def softmax(z):
@@ -115,25 +119,36 @@ class Forward:
     def last_stream(self):
         s, w, batch = self.s, self.w, self.batch
         x = w["embedding"][0, 0][batch.ids]
+        blocks = len(w["attention_gain"])
+        x = self.dropped(x, 2 * blocks)
         dense, block, layer = s["model.dense_blocks"] or [], 0, 0
         while layer < s["model.layers"] or block in dense:
-            x = x + attention(s, w, block, x, batch.places)
+            x = x + self.dropped(attention(s, w, block, x, batch.places), 2 * block)
             if (block + 1) % s["model.moe_every"] == 0 and block not in dense:
-                x = x + self.moe(layer, x.reshape(-1, x.shape[-1])).reshape(x.shape)
+                out = self.moe(layer, x.reshape(-1, x.shape[-1])).reshape(x.shape)
                 layer += 1
             else:
                 n = block - layer
-                x = x + self.network(norm(x, w["dense_gain"][n]), "dense_", n)
+                out = self.network(norm(x, w["dense_gain"][n]), "dense_", n, 2 * block + 1)
+            x = x + self.dropped(out, 2 * block + 1)
             block += 1
         return x
 
-    def network(self, x, prefix, layer):
+    def dropped(self, x, branch, hidden=False):
+        """Dropout outside the experts. The embedding counts as the branch after the last."""
+        rate = self.s.get("train.dropout")
+        if self.step is None or not rate or branch is None:
+            return x
+        return x * (self.draw(uniforms, DROPOUT, 4 * branch + 2 * hidden, x.shape) >= rate) / (1 - rate)
+
+    def network(self, x, prefix, layer, branch=None):
         hidden = activate(self.s["model.activation"], x @ self.w[prefix + "w_in"][layer, 0])
+        hidden = self.dropped(hidden, branch, hidden=True)
         return hidden @ self.w[prefix + "w_out"][layer, 0]
 
     def streams(self, purpose, layer):
         return [
-            Stream(self.s["seed"], purpose, self.step, layer, self.micro_batch, d)
+            Stream(self.s["seed"], purpose, self.step or 0, layer, self.micro_batch, d)
             for d in range(self.devices)
         ]
 
@@ -150,7 +165,7 @@ class Forward:
         pool, k, experts = self.s["routing.pool"], self.s["routing.top_k"], logits.shape[1]
         if self.masks is not None:
             return self.masks[layer][self.batch.domains.ravel()]
-        if self.step is None or pool == "none":
+        if (self.step is None and self.s.get("mode", "train") == "train") or pool == "none":
             return masked
         words = [stream.words() for stream in self.streams(replay.POOL_SIZE, layer)]
         starts = np.flatnonzero(self.batch.places.ravel() == 0)
@@ -173,6 +188,8 @@ class Forward:
                 + s["routing.jitter"]
                 * (2 * self.draw(uniforms, replay.GATE_JITTER, layer, x.shape) - 1)
             )
+        if training and (rate := s.get("routing.input_dropout")):
+            x = x * (self.draw(uniforms, INPUT_DROPOUT, layer, x.shape) >= rate) / (1 - rate)
         logits = x @ w["router"][layer, 0]
         if training and s["routing.noisy"]:
             spread = np.logaddexp(0, x @ w["router_noise"][layer, 0])
@@ -180,8 +197,10 @@ class Forward:
         masked = self.masked(layer, logits)
         logits = np.where(masked, -700, logits)
         scores, shares = self.shares(logits)
+        steered = logits + self.steering(layer, logits.shape)
+        preferred = self.shares(steered)[0]
         keys = np.where(
-            masked, -np.inf, scores + (w["router_bias"][layer, 0, 0] if "router_bias" in w else 0)
+            masked, -np.inf, preferred + (w["router_bias"][layer, 0, 0] if "router_bias" in w else 0)
         )
         groups = keys.reshape(len(x), s["routing.expert_groups"], -1)
         worst = np.argsort(-np.sort(groups)[..., -2:].sum(-1), kind="stable")[
@@ -189,18 +208,43 @@ class Forward:
         ]
         np.put_along_axis(groups, worst[..., None], -np.inf, 1)
         ids = np.argsort(-keys, kind="stable")[:, : s["routing.top_k"]]
-        return SimpleNamespace(
-            logits=logits, shares=shares, ids=ids, scores=np.take_along_axis(scores, ids, 1)
-        )
+        if s.get("routing.rule", "top-k") != "top-k":
+            parts = (np.split(a, self.devices) for a in (steered, preferred, ~masked, self.batch.ids.ravel()))
+            ids = np.concatenate([self.select(*own, layer) for own in zip(*parts, strict=True)])
+        chosen = np.take_along_axis(scores, ids, 1) * (ids >= 0)
+        if s.get("routing.rule") == "hash":
+            chosen = np.full(ids.shape, 1 / s["routing.top_k"])
+        return SimpleNamespace(logits=logits, shares=shares, ids=ids, scores=chosen, all_scores=scores)
+
+    def select(self, *arguments):
+        return rules.select(self.s, *arguments)
+
+    def steering(self, layer, shape):
+        """What is added to the logits for the choice only."""
+        s, offsets = self.s, np.zeros(shape)
+        if s.get("routing.locality"):
+            size = s["placement.group_size"]
+            devices = np.arange(shape[0]) * self.devices // shape[0]
+            for place, held in enumerate(oracle.place(s["placement.policy"], s["model.experts"], size)):
+                away = (devices // size * size + place) // NODE != devices // NODE
+                offsets[np.ix_(away, held)] -= s["routing.locality"]
+        if self.step is not None and s.get("routing.exploration") == "sample":
+            offsets -= np.log(-np.log(self.draw(uniforms, rules.EXPLORATION, layer, shape) + 2**-33))
+        return offsets
 
     def admitted(self, gate):
         if self.step is None:
-            return np.ones(gate.ids.shape, bool)
+            return gate.ids >= 0
         s, size = self.s, self.s["placement.group_size"]
         held = oracle.place(s["placement.policy"], s["model.experts"], size)
-        shape = (self.devices // size, size, -1, s["routing.top_k"])
-        groups = zip(gate.ids.reshape(shape), gate.scores.reshape(shape), strict=True)
-        return np.reshape([oracle.admit(s, *group, held)[0] for group in groups], gate.ids.shape)
+        shape = (self.devices // size, size, -1, gate.ids.shape[1])
+        free = gate.ids >= s["model.experts"]
+        if s["capacity.factor"] != "dropless" and (s.get("model.zero_experts") or (gate.ids < 0).any()):
+            outputs = {"model.experts": gate.logits.shape[1]}
+            s = s | {"capacity.slots": oracle.slots_for(s | outputs, len(gate.ids) // self.devices)}
+        routed = np.where(free, -1, gate.ids)
+        groups = zip(routed.reshape(shape), gate.scores.reshape(shape), strict=True)
+        return free | np.reshape([oracle.admit(s, *group, held)[0] for group in groups], free.shape)
 
     def dropout(self, layer, shape):
         rate = self.s["train.expert_dropout"]
@@ -227,12 +271,18 @@ class Forward:
             if s["routing.weight_on"] == "input"
             else (np.ones_like(weights), weights)
         )
+        free = gate.ids >= s["model.experts"]
+        routed = np.where(free, 0, gate.ids)
+        sent = x @ w["latent_down"][layer, 0] if "latent_down" in w else x
         hidden = activate(
             s["model.activation"],
-            np.einsum("tkd,tkdf->tkf", x[:, None] * inner, w["w_in"][layer][gate.ids]),
+            np.einsum("tkd,tkdf->tkf", sent[:, None] * inner, w["w_in"][layer][routed]),
         )
         hidden = hidden * self.dropout(layer, hidden.shape)
-        gate.answers = outer * np.einsum("tkf,tkfd->tkd", hidden, w["w_out"][layer][gate.ids])
+        gate.answers = outer * np.einsum("tkf,tkfd->tkd", hidden, w["w_out"][layer][routed])
+        if "latent_up" in w:
+            gate.answers = gate.answers @ w["latent_up"][layer, 0]
+        gate.answers = np.where(free[..., None], weights * x[:, None], gate.answers)
         out = gate.answers.sum(1) + (
             self.network(x, "shared_", layer) if s["model.shared_experts"] else 0
         )
@@ -246,7 +296,7 @@ def balance_loss(gates, parts, block):
     counts, over all the gates."""
     experts = gates[-1].shares.shape[1]
     counts = sum(
-        np.eye(experts)[gate.ids].reshape(parts, -1, experts).sum(1)
+        np.eye(experts + 1, experts)[gate.ids].reshape(parts, -1, experts).sum(1)
         for gate in gates[0 if block else -1 :]
     )
     if block:
@@ -259,7 +309,7 @@ def training_step(s, w, batches, step, node=8, masks=None, kind=Forward):
     """The cross-entropy, the unweighted losses by layer, and the `total` that training lowers."""
     forwards = [kind(s, w, batch, step, i, masks) for i, batch in enumerate(batches)]
     devices, method = s["devices"], s["balance.method"]
-    scope = {"bias": "global", "none": "local", "loss": s["balance.scope"]}[method]
+    scope = {"bias": "global", "quantile": "global", "none": "local", "loss": s["balance.scope"]}[method]
     parts = len(batches[0].ids) if scope == "sequence" else devices
     block = {"sequence": 0, "local": 0, "global": devices}.get(scope, node)
     balance, local, z = np.zeros((3, s["model.layers"]))
@@ -273,6 +323,8 @@ def training_step(s, w, batches, step, node=8, masks=None, kind=Forward):
     total = loss + s["balance.z_weight"] * z.mean()
     total += s["balance.weight"] * balance.mean() if method == "loss" else 0
     total += s["balance.local_weight"] * local.mean() if method != "none" else 0
+    logs = [g.logits - logsumexp(g.logits)[:, None] for f in forwards for g in f.layers]
+    total -= s.get("balance.entropy_weight", 0) * np.mean([(np.exp(z) * z).sum(1).mean() for z in logs])
     return SimpleNamespace(loss=loss, balance=balance, z=z, total=total, forwards=forwards)
 
 

@@ -1,4 +1,4 @@
-// The functions of the installed header.
+// The functions of switchyard/switchyard.h.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/ranks.h"
 #include "comm/transport.h"
 #include "core/ledger.h"
 #include "core/text.h"
@@ -24,6 +25,9 @@ int switchyard::run_program(int argc, char** argv) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
   const LedgerScope guarded;
+  struct Leaving {
+    ~Leaving() { cli::leave_ranks(); }
+  } const leaving;
   try {
     const int status = cli::checking_stdout(
         [&] { return cli::dispatch(std::vector<std::string>(argv + 1, argv + argc)); });

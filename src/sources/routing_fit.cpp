@@ -1,0 +1,168 @@
+#include "sources/routing_fit.h"
+
+#include <mutex>
+
+#include "core/error.h"
+#include "core/interrupt.h"
+#include "sources/trace_source.h"
+#include "store/trace.h"
+
+namespace switchyard {
+namespace {
+
+/// Of a long trace, blocks from all along it.
+std::vector<TokenRun> fitted_part(std::int64_t rows) {
+  constexpr std::int64_t kBlocks = 16, kBlock = 4096;
+  if (rows <= kBlocks * kBlock) return {{0, rows}};
+  std::vector<TokenRun> runs(kBlocks);
+  for (std::int64_t i = 0; i < kBlocks; ++i) runs[i] = {rows / kBlocks * i, kBlock};
+  return runs;
+}
+
+/// Numbers the labels from 0, in the order in which they first come.
+std::vector<std::int32_t> renumbered(std::span<const std::int64_t> labels) {
+  std::map<std::int64_t, std::int32_t> numbers;
+  std::vector<std::int32_t> own;
+  own.reserve(labels.size());
+  for (const std::int64_t label : labels)
+    own.push_back(numbers.emplace(label, numbers.size()).first->second);
+  return own;
+}
+
+TokenLabels labels_of(const Trace& trace, std::span<const TokenRun> runs) {
+  constexpr std::int64_t kUnmarkedDocument = 512;
+  std::vector<std::int64_t> documents, domains;
+  for (const auto [first, count] : runs) {
+    const auto named =
+        trace.shape().has_documents ? trace.documents(first, count) : std::vector<std::int64_t>();
+    for (std::int64_t i = 0; i < count; ++i)
+      documents.push_back(named.empty() ? (first + i) / kUnmarkedDocument : named[i]);
+    if (trace.shape().has_domains)
+      std::ranges::copy(trace.domains(first, count), std::back_inserter(domains));
+  }
+  domains.resize(documents.size());
+  return {renumbered(documents), renumbered(domains)};
+}
+
+/// An experiment that replays some of a trace on one device, whatever model `x` has.
+Experiment replay_of(const Experiment& x, const Input& input, const Trace& trace, TokenRun run) {
+  const TraceShape& shape = trace.shape();
+  Experiment replay;
+  replay.topology = x.topology;
+  replay.inputs.emplace("routing.trace", input);
+  replay.trace_part = run;
+  Settings& s = replay.settings;
+  s.steps = s.devices = s.placement.ep_size = 1;
+  s.batch.sequence_length = s.batch.tokens_per_device = static_cast<std::int32_t>(run.count);
+  s.model.layers = narrow<std::int32_t>(shape.layers);
+  s.model.experts = kMaxExperts;
+  s.routing.gate.top_k = narrow<std::int32_t>(shape.width);
+  if (shape.kind == TraceKind::logits) {
+    if (shape.width != x.settings.model.experts) {
+      refuse(
+          "{}: has logits for {}, and only their own model's rule makes choices of them; set "
+          "model.experts = {}, or fit to that model's run, from `export --as trace`",
+          trace.name(), counted(shape.width, "expert"), shape.width);
+    }
+    s.model.experts = x.settings.model.experts;
+    s.routing.gate = x.settings.routing.gate;
+    s.routing.gate.pool = {};
+  }
+  return replay;
+}
+
+RoutingFit fit_tokens(const Experiment& x, const Input& input, kernels::Threads threads) {
+  const Trace trace(input);
+  const std::vector<TokenRun> runs = fitted_part(trace.shape().rows);
+  const TokenLabels labels = labels_of(trace, runs);
+  const auto tokens = static_cast<std::int32_t>(labels.document.size());
+  std::vector<Assignments> layers(trace.shape().layers);
+  std::int64_t experts = trace.label().experts;
+  for (std::int64_t at = 0; const TokenRun run : runs) {
+    const Experiment replay = replay_of(x, input, trace, run);
+    const auto source = trace_source(replay);
+    for (std::int32_t layer = 0; layer < std::ssize(layers); ++layer) {
+      check_interrupt();
+      Assignments part;
+      part.reset(replay.settings.batch.tokens_per_device, replay.settings.routing.gate.top_k);
+      source->route({0, layer}, {}, part);
+      if (at == 0) layers[layer].reset(tokens, part.width, part.spares);
+      layers[layer].copy(part, 0, run.count, at);
+      experts = std::max<std::int64_t>(experts, index(std::ranges::max(part.expert)) + 1);
+    }
+    at += run.count;
+  }
+  std::erase_if(layers, [](const Assignments& a) { return index(std::ranges::max(a.expert)) < 0; });
+  if (layers.empty() || experts > kMaxExperts)
+    refuse("{}: names no expert, or more than {}", trace.name(), with_commas(kMaxExperts));
+
+  RoutingFit fit{
+      std::vector<TokenClasses>(layers.size()),
+      std::vector<double>(std::ranges::max(labels.domain) + 1),
+      static_cast<std::int32_t>(divide_up(tokens, std::ranges::max(labels.document) + 1))};
+  if (fit.domain_tokens.size() > 1024)
+    refuse("{}: token_domain names {} domains; at most 1,024 are fitted", trace.name(),
+           fit.domain_tokens.size());
+  for (const std::int32_t domain : labels.domain) ++fit.domain_tokens[domain];
+  threads.for_each(std::ssize(layers), [&](std::int64_t layer, int /*worker*/) {
+    fit.layers[layer] = fit_classes(layers[layer], labels, static_cast<std::int32_t>(experts));
+  });
+  return fit;
+}
+
+RoutingFit fit_anew(const Experiment& x, kernels::Threads threads) {
+  const Input& input = x.inputs.at("routing.trace");
+  const Trace trace(input);
+  if (trace.shape().kind != TraceKind::counts) return fit_tokens(x, input, threads);
+  RoutingFit fit = fit_tokens(x, trace_input(kShippedTrace), threads);
+  const std::vector<double> sums = trace.counts().sum(0, trace.shape().rows);
+  for (auto layer = sums.begin(); layer != sums.end(); layer += trace.shape().width) {
+    std::vector<double> own(layer, layer + trace.shape().width);
+    if (std::ranges::max(own) > 0) fit.counts.push_back(std::move(own));
+  }
+  return fit;
+}
+
+}  // namespace
+
+std::shared_ptr<const RoutingFit> routing_fit(const Experiment& x, kernels::Threads threads) {
+  // A sweep or a search makes many samplers from one trace.
+  static std::mutex mutex;
+  static std::pair<std::string, std::shared_ptr<const RoutingFit>> last;
+  const Input& input = x.inputs.at("routing.trace");
+  std::string key = input.shipped ? input.name() : input.hash();
+  if (!input.shipped && Trace(input).shape().kind == TraceKind::logits) key += to_toml(x.settings);
+  const std::lock_guard lock(mutex);
+  if (last.first != key) last = {key, std::make_shared<RoutingFit>(fit_anew(x, threads))};
+  return last.second;
+}
+
+std::vector<std::string> check_fit(const Experiment& x, const RoutingFit& fit) {
+  const Settings& s = x.settings;
+  const std::string name = x.inputs.at("routing.trace").name();
+  if (fit.domain_tokens.size() == 1) {
+    for (const char* key : {"routing.drift_steps", "batch.domains"}) {
+      if (is_default(s, key)) continue;
+      refuse("{} needs domains, but {} has none; give it a dataset token_domain, or use \"{}\"",
+             x.cite(key), name, kShippedTrace);
+    }
+  }
+  std::vector<std::string> notes;
+  if (!fit.counts.empty()) {
+    notes.push_back(
+        fmt::format("the trace has only counts, so documents, domains and which experts come "
+                    "together follow \"{}\"",
+                    kShippedTrace));
+  }
+  const std::int64_t experts =
+      fit.counts.empty() ? fit.layers.front().experts : std::ssize(fit.counts.front());
+  if (experts != s.model.experts) {
+    notes.push_back(
+        fmt::format("the fit to the trace's {} is carried over to {}, which assumes that they are "
+                    "as unevenly loaded",
+                    counted(experts, "expert"), with_commas(s.model.experts)));
+  }
+  return notes;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,67 @@
+#include "sources/scheduled_source.h"
+
+#include "core/interrupt.h"
+#include "sources/document_scheduler.h"
+
+namespace switchyard {
+namespace {
+
+class ScheduledSource final : public Source {
+ public:
+  ScheduledSource(std::unique_ptr<Source> plain, const Experiment& experiment,
+                  const ExecutionContext& exec)
+      : plain_(std::move(plain)),
+        s_(experiment.settings),
+        exec_(exec),
+        scheduler_(s_, experiment.topology.node_size()) {}
+
+  void prepare(std::int64_t step, std::span<const Placement> placements) override {
+    plain_->prepare(step, placements);
+    for (std::int32_t layer = 0; layer < std::ssize(placements); ++layer) {
+      check_interrupt();
+      exec_.threads.for_each(exec_.devices().count, [&](std::int64_t i, int /*worker*/) {
+        const DeviceId device = exec_.devices()[i];
+        scheduler_.observe(device, at_home({step, layer}, device), placements[layer]);
+      });
+    }
+    arrangement_ = scheduler_.arrange(exec_.transport);
+  }
+
+  void route(Pass pass, DeviceId device, Assignments& out) const override {
+    const std::int64_t length = s_.batch.sequence_length;
+    std::int64_t token = 0;
+    for (const auto [from, place] : arrangement_.by_device[index(device)]) {
+      const Assignments theirs = at_home(pass, from);
+      if (token == 0) out.reset(out.tokens, theirs.width, theirs.spares);
+      out.copy(theirs, place * length, length, token);
+      token += length;
+    }
+    while (token < out.tokens) out.pad(token++);
+  }
+
+  [[nodiscard]] bool pads() const override { return s_.batch.imbalance > 0 || plain_->pads(); }
+
+ private:
+  [[nodiscard]] Assignments at_home(Pass pass, DeviceId device) const {
+    Assignments asked;
+    asked.reset(s_.batch.tokens_per_device, s_.routing.gate.top_k);
+    plain_->route(pass, device, asked);
+    return asked;
+  }
+
+  std::unique_ptr<Source> plain_;
+  const Settings& s_;
+  const ExecutionContext& exec_;
+  DocumentScheduler scheduler_;
+  Arrangement arrangement_;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> scheduled_source(std::unique_ptr<Source> plain,
+                                         const Experiment& experiment,
+                                         const ExecutionContext& exec) {
+  return std::make_unique<ScheduledSource>(std::move(plain), experiment, exec);
+}
+
+}  // namespace switchyard
