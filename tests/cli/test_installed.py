@@ -1,5 +1,7 @@
 """What `cmake --install` gives: the program, the library, the Python package and completion."""
 
+import ctypes
+import json
 import os
 import subprocess
 import sys
@@ -61,19 +63,15 @@ def test_the_program_runs_shipped_experiments_and_reports(prefix, tmp_path):
     assert Path(found.strip()) == program
 
 
+def build_example(name, prefix, folder):
+    words = ["-S", CHECKOUT / "examples" / name, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"]
+    call("cmake", *words, env=ENVIRONMENT | build_flags())
+    call("cmake", "--build", folder)
+    return folder
+
+
 def test_another_project_adds_a_gate(prefix, switchyard, corpus):
-    build = switchyard.folder / "own"
-    example = CHECKOUT / "examples/own-gate"
-    call(
-        "cmake",
-        "-S",
-        example,
-        "-B",
-        build,
-        f"-DCMAKE_PREFIX_PATH={prefix}",
-        env=ENVIRONMENT | build_flags(),
-    )
-    call("cmake", "--build", build)
+    build = build_example("own-gate", prefix, switchyard.folder / "own")
     settings = {"routing.source": "custom", "routing.custom": "by-id", "routing.top_k": 2}
     name = switchyard.experiment(settings | {"batch.corpus": str(corpus), "model.layers": 2})
     own = {"cwd": switchyard.folder}
@@ -99,6 +97,64 @@ def test_another_project_adds_a_gate(prefix, switchyard, corpus):
         **own,
     )
     assert failed.count("needs batch.corpus") == 1
+
+
+@pytest.fixture(scope="module")
+def own_router(prefix, tmp_path_factory):
+    """For the harness's `program`."""
+    return [build_example("own-router", prefix, tmp_path_factory.mktemp("own")) / "own_router"]
+
+
+def xxh3_128(data):
+    class Hash(ctypes.Structure):
+        _fields_ = (("low", ctypes.c_uint64), ("high", ctypes.c_uint64))
+
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_128bits
+    function.argtypes, function.restype = (ctypes.c_char_p, ctypes.c_size_t), Hash
+    found = function(data, len(data))
+    return f"{found.high:016x}{found.low:016x}"
+
+
+def test_another_project_trains_its_router_and_records_its_source(own_router, switchyard, tiny):
+    own = tiny | {"routing.rule": "close-second"}
+    trained = switchyard.run(own | {"steps": 30}, program=own_router, ranks=2)
+    assert trained["train/loss"][-5:].mean() < trained["train/loss"][0] - 0.5
+    figures = switchyard.figures(trained.path)
+    assert 1 < figures["choices_per_token"] < 2
+    source = (CHECKOUT / "examples/own-router/own_router.cpp").read_bytes()
+    assert figures["settings"]["routing.rule"] == "close-second"
+    assert figures["settings"]["routing.code_hash"] == f"close-second:{xxh3_128(source)}"
+    assert_says(switchyard.refused("run", trained.path), 'no router "close-second"')
+
+    # Every second score is at least 0 times the first, so without the loss this is top-2.
+    plain = switchyard.run(own | {"router.ratio": 0, "router.indecision": 0}, program=own_router)
+    assert_bitwise_equal(plain, switchyard.run(tiny), ("routing", "train", "validation"))
+
+    # A heavy loss makes close calls rarer. 1 − Σp² is at most 1 − 1/6, for 6 equal scores.
+    heavy = switchyard.run(own | {"steps": 30, "router.indecision": 5}, program=own_router)
+    assert 0 < heavy["balance/router_loss"][-1].mean() < heavy["balance/router_loss"][0].mean()
+    assert heavy["balance/router_loss"].max() <= 5 * (1 - 1 / 6)
+    assert heavy["routing/demand"][-1].sum() < trained["routing/demand"][-1].sum()
+
+
+def test_another_project_gets_the_command_lines_figures_as_values(own_router, switchyard):
+    plan = {"mode": "plan", "steps": 3, "routing.top_k": 2, "capacity.factor": 0.75}
+    result = switchyard.run(plan, "--set=routing.rule=close-second", program=own_router)
+    lines = switchyard("values", "experiment.toml", result.path, program=own_router).stdout
+    values = {name: float(value) for name, value in map(str.split, lines.splitlines())}
+
+    figures = switchyard.figures(result.path)
+    assert figures["drop_rate"] > 0
+    switchyard.write("bytes.txt", "0 3000000\n1000000 0\n")
+    predicted = switchyard("predict", "--topology=dgx-a100", "--matrix=bytes.txt", "--json").stdout
+    expected = {key: figures[key] for key in ("drop_rate", "modelled_step_seconds")}
+    expected |= {"ratio": 0.5, "kept": result["routing/kept"].sum()}
+    expected["choices_per_token"] = result["routing/demand"].sum() / (3 * 4 * 32)
+    expected["exchange_seconds"] = json.loads(predicted)["seconds"]
+    assert values == pytest.approx(expected, rel=1e-12, abs=0)
+    assert_says(
+        switchyard.refused("values", "experiment.toml", "no.h5", program=own_router), "no.h5"
+    )
 
 
 @pytest.mark.parametrize(

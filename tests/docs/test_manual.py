@@ -1,13 +1,14 @@
 """Runs the commands of the README and of each page of the manual, in order, as they are written.
 
-Three things stand in for the real ones: the files that a reader brings, a `switchyard` that
-shortens each run, and the programs of `STAND_INS`.
+Three things stand in for the real ones: the files that a reader brings, a `switchyard` and a
+`python` that shorten each run, and the other programs of `STAND_INS`.
 """
 
 import gzip
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,21 @@ import released
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 SHORTER = "--set=steps=2 --set=batch.tokens_per_device=32"
+LIBRARY = "libswitchyard.so.0"
 LAUNCH = " ".join([shutil.which("mpirun"), *MPIRUN[1:]])
+# A script with a router of its own runs experiments in its process, past the program's stand-in.
+SHORTER_SCRIPT = f"""
+import runpy, sys
+from switchyard import _driving
+
+def run_here(words, prints_errors, real=_driving.run_here):
+    shorter = {SHORTER.split()} if words[0] in ("run", "sweep") else []
+    return real([words[0], *shorter, *words[1:]], prints_errors)
+
+_driving.run_here = run_here
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 STAND_INS = {
     "build/switchyard": f"""if [[ "$* $(grep -hs '^workload' -- "$2")" =~ workload|-job ]]; then
         exec '{PROGRAM}' "$@"  # a whole job has a batch of its own, and is quick
@@ -33,6 +48,8 @@ STAND_INS = {
         advise) exec '{PROGRAM}' "$@" {SHORTER} ;;
         *) exec '{PROGRAM}' "$@" ;;
         esac""",
+    "build/python": f"""[[ $1 == *.py ]] && set -- -c {shlex.quote(SHORTER_SCRIPT)} "$@"
+        exec '{sys.executable}' "$@\"""",
     "build/mpirun": f'exec {LAUNCH} -n $(($2 > 16 ? 4 : 2)) "${{@:3}}"',
     "build/sbatch": 'for i in 0 1; do SLURM_ARRAY_TASK_ID=$i bash "$2" || exit; done',
     "build/srun": 'exec "${@:2}"',
@@ -60,11 +77,15 @@ def blocks_of(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def save_experiments(switchyard, page):
-    """Those files whose first line is a comment with their name."""
-    for text in blocks_of(page, "toml") + blocks_of(page, "csv"):
-        if name := re.match(r"# (\S+\.(toml|csv))\n", text):
-            switchyard.write(name[1], text)
+def file_name(block):
+    """A block is a file if its first line is a comment with its name."""
+    name = re.match(r"# (\S+\.(toml|csv|py))\n", block)
+    return name and name[1]
+
+
+def save_files(switchyard, page):
+    for text in filter(file_name, blocks_of(page, "(?:toml|csv|python)")):
+        switchyard.write(file_name(text), text)
 
 
 def bring_files(switchyard, text):
@@ -99,7 +120,7 @@ def bring_files(switchyard, text):
         tiers = [f'name = "t{n}"\nsize = {n}\nbandwidth = "1 GB/s"' for n in (2, 256)]
         switchyard.write("ours.toml", topology_text(*tiers))
     if "gemm.csv" in text:
-        save_experiments(switchyard, CHECKOUT / "docs/reference/benchmark-tables.md")
+        save_files(switchyard, CHECKOUT / "docs/reference/benchmark-tables.md")
     if "out/trace.h5" in text:
         switchyard("import", "request-0.npy", "--config=config.json", "-o", "out/trace.h5")
     if "granite" in text:
@@ -127,9 +148,10 @@ def bring_files(switchyard, text):
 @pytest.mark.slow
 def test_its_commands_work(switchyard, page):
     bring_files(switchyard, "".join(blocks_of(page, "(?:sh|python)")))
-    save_experiments(switchyard, page)
+    save_files(switchyard, page)
     for name, text in STAND_INS.items():
         switchyard.write(name, f"#!/bin/bash\n{text}\n").chmod(0o755)
+    (switchyard.folder / "build" / LIBRARY).symlink_to(PROGRAM.parent / LIBRARY)
     lines = "".join(blocks_of(page, "sh")).replace("\\\n", "").splitlines()
     lines = [line for line in lines if not any(words in line for words in ELSEWHERE)]
     commands = [
@@ -137,16 +159,15 @@ def test_its_commands_work(switchyard, page):
         for line in lines
     ]
     # Those that load a model from the hub have their like in test_record.py.
-    commands += [
-        [sys.executable, "-c", code] for code in blocks_of(page, "python") if "record(" not in code
-    ]
+    snippets = [code for code in blocks_of(page, "python") if not file_name(code)]
+    commands += [[sys.executable, "-c", code] for code in snippets if "record(" not in code]
     environment = switchyard.environment | {
         "PATH": f"{switchyard.folder / 'build'}:{os.environ['PATH']}",
         "HOME": str(switchyard.folder),
         "PYTHONPATH": str(CHECKOUT / "python"),
+        "SWITCHYARD": str(switchyard.folder / "build/switchyard"),  # for the Python package
         **build_flags(),
     }
-    environment.pop("SWITCHYARD", None)  # so that Python, too, finds the stand-in
     for command in commands:
         done = subprocess.run(
             command,
@@ -177,7 +198,7 @@ def test_its_links_lead_somewhere(page):
 
 def test_the_tutorials_figures_are_those_that_its_commands_print(switchyard):
     page = CHECKOUT / "docs/tutorial.md"
-    save_experiments(switchyard, page)
+    save_files(switchyard, page)
     run, sweep, tuned = (
         switchyard(*block.replace("\\\n", "").splitlines()[0].split()[1:]).stdout
         for block in blocks_of(page, "sh")[:3]
