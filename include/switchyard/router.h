@@ -110,9 +110,11 @@ struct RouterPart {
 
 }  // namespace switchyard
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared, and is no expression
 /// Defines `const char name[]` as the text of the file that it stands in, at namespace scope.
 #define SWITCHYARD_SOURCE(name)                                   \
   asm(".pushsection .rodata\n" #name "_text: .incbin \"" __FILE__ \
       "\"\n.byte 0\n"                                             \
       ".popsection");                                             \
   extern "C" [[gnu::visibility("hidden")]] const char name[] asm(#name "_text")
+// NOLINTEND(bugprone-macro-parentheses)
