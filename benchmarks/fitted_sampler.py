@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import h5py
-import numpy as np
 from driving import json_of, output_of, parser_for, print_table
 
 SETTINGS = "mode=plan topology=dgx-a100 batch.tokens_per_device=512 record.per_device=false"
@@ -17,15 +16,22 @@ CASES |= {f"busiest of {n} devices": ("device_imbalance", n, DROPLESS) for n in 
 CASES |= {f"deduplicated bytes on {n}": ("dispatch_bytes", n, DEDUPLICATED) for n in (4, 16)}
 
 
-def halves(trace: Path, folder: Path) -> tuple[Path, Path]:
-    """The earlier documents, and the later ones."""
+def halves(trace: Path, folder: Path, alternate: bool = False) -> tuple[Path, Path]:
+    """The earlier documents and the later ones, or else the even and the odd."""
     paths = folder / "earlier.h5", folder / "later.h5"
     with h5py.File(trace) as whole:
-        later = whole["document"][...] > np.max(whole["document"]) // 2
+        document = whole["document"][...]
+        later = document % 2 == 1 if alternate else document > document.max() // 2
         for path, rows in zip(paths, (~later, later), strict=True):
             with h5py.File(path, "w") as half:
                 half.attrs.update(whole.attrs)
-                half.update({name: data[...][rows] for name, data in whole.items() if len(data) == len(rows)})
+                half.update(
+                    {
+                        name: data[...][rows]
+                        for name, data in whole.items()
+                        if len(data) == len(rows)
+                    }
+                )
     return paths
 
 
@@ -44,19 +50,27 @@ def errors(program: Path, seen: Path, unseen: Path) -> dict[str, tuple[float, fl
     replayed, found = "routing.source=trace routing.resample=true", {}
     for case in CASES:
         true = figure(case, unseen, replayed)
-        found[case] = true, figure(case, seen, replayed) / true - 1, figure(case, seen, "routing.source=fitted") / true - 1
+        found[case] = (
+            true,
+            figure(case, seen, replayed) / true - 1,
+            figure(case, seen, "routing.source=fitted") / true - 1,
+        )
     return found
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("trace", type=Path, nargs="?", default="traces/granite.h5")
+    parser.add_argument("--alternate", action="store_true", help="hold out every other document")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        found = errors(options.program, *halves(options.trace, Path(folder)))
+        found = errors(options.program, *halves(options.trace, Path(folder), options.alternate))
     print_table(
-        ["figure", "later half", "earlier half, replayed", "earlier half, fitted"],
-        ([case, f"{true:.4g}", f"{own:+.1%}", f"{fit:+.1%}"] for case, (true, own, fit) in found.items()),
+        ["figure", "held-out half", "other half, replayed", "other half, fitted"],
+        (
+            [case, f"{true:.4g}", f"{own:+.1%}", f"{fit:+.1%}"]
+            for case, (true, own, fit) in found.items()
+        ),
     )
 
 

@@ -24,8 +24,10 @@ def overflow(tokens: int, experts: int, top_k: int, joined: int, slots: float) -
 
 
 def uniform_drop_rate(run: Run) -> float:
-    """NaN where a device's pool joins unequal numbers of experts."""
+    """NaN where a device's pool joins unequal numbers of experts, or some choices take no slot."""
     s = run.settings
+    if s.get("model.zero_experts"):
+        return math.nan
     experts, top_k, group = s["model.experts"], s["routing.top_k"], s["placement.group_size"]
     joined = max(1, experts // group) if s["capacity.scope"] == "device" else 1
     if s["capacity.scope"] == "device" and experts > group and experts % group:

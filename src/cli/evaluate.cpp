@@ -62,6 +62,8 @@ std::uint64_t seed_of(const Options& options) {
 }
 
 SubsetRule subset_rule(const Options& options, const Settings& s) {
+  if (s.model.zero_experts > 0)
+    refuse("--keep chooses among routed experts, but the model has zero-computation ones too");
   const double share = options.value("keep", "").number(0, 1);
   const std::string method = folded(options.text("select", "mean"));
   const SubsetRule rule{Selector(find_name(method == "mean-score" ? "mean" : method, kSelectorNames,

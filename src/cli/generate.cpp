@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "evaluation/generation.h"
 #include "formats/json_output.h"
+#include "routers/registry.h"
 #include "run/memory.h"
 
 namespace switchyard::cli {
@@ -136,6 +137,8 @@ void generate_command(const Options& options, const Job& job) {
     fmt::print(stderr, "note: the model was made for sequences of only {}\n",
                counted(saved.context(), "token"));
   }
+  if (const GateRule& gate = saved.settings().routing.gate; compares_tokens(gate))
+    fmt::print(stderr, "note: {} needs later tokens, so top-k routed these\n", gate.rule);
   if (options.has("timing")) print_timing(found, opening, backend.instruction_set());
 }
 

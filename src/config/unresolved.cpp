@@ -82,8 +82,12 @@ StoredInput stored_topology(const Result& result) {
 }
 
 UnresolvedConfig stored_experiment(const File& result) {
-  return UnresolvedConfig::parse(result.required("experiment"), result.name() + " (its experiment)",
-                                 {});
+  auto stored = UnresolvedConfig::parse(result.required("experiment"),
+                                        result.name() + " (its experiment)", {});
+  // Releases that had no routing.rule had pools only in training.
+  if (!stored.given().contains("routing.rule") && stored.settings().mode != Mode::train)
+    stored.unset("routing.pool");
+  return stored;
 }
 
 }  // namespace
@@ -115,7 +119,10 @@ bool names_a_file(const std::string& name, const fs::path& folder,
 }
 
 Settings settings_of(const File& result) {
-  Settings settings = stored_experiment(result).settings();
+  const UnresolvedConfig stored = stored_experiment(result);
+  Settings settings = stored.settings();
+  if (!stored.given().contains("routing.adapt"))
+    settings.routing.gate.adapt = settings.mode == Mode::train;
   narrow_to_routed(settings);
   return settings;
 }
@@ -179,9 +186,6 @@ UnresolvedConfig UnresolvedConfig::parse(std::string_view text, const std::strin
 UnresolvedConfig UnresolvedConfig::repeat(const Result& result) {
   UnresolvedConfig unresolved = stored_experiment(result);
   unresolved.origin_ = result.name();
-  // Releases that had no routing.rule had pools only in training.
-  if (!unresolved.given_.contains("routing.rule") && unresolved.settings().mode != Mode::train)
-    unresolved.unset("routing.pool");
   unresolved.derived_ = derived_keys(result);
   unresolved.keeps_shape_ = true;
   unresolved.recorded_ = unresolved.settings();

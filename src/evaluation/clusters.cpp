@@ -103,7 +103,7 @@ Clustering cluster_tokens(Transformer& model, const Corpus& corpus,
                           std::span<const Document> documents, std::int32_t count,
                           std::uint64_t seed) {
   const std::int64_t width =
-      std::int64_t{layers_of(model.spec())} * model.spec().layer.shape.experts;
+      std::int64_t{layers_of(model.spec())} * model.spec().layer.shape.router_outputs();
   std::vector<Document> beginnings(documents.begin(), documents.end());
   for (Document& document : beginnings)
     document.length = std::min(document.length, kDocumentTokens);

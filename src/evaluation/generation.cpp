@@ -179,6 +179,11 @@ Generation continue_prompts(const SavedModel& saved, kernels::Backend& backend,
     use.gate = gate;
   }
   LoadedModel model(saved, backend, threads, use);
+  if (compares_tokens(saved.settings().routing.gate)) {  // and so ignored its router bias
+    std::vector<RouterMemory> memories = model->router_memories();
+    for (RouterMemory& memory : memories) std::ranges::fill(memory.bias, 0);
+    model->remember(memories);
+  }
 
   constexpr std::int64_t kFirstRoom = 256;  // for new tokens
   const bool root = model->exec().transport.is_root();

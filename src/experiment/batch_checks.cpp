@@ -88,6 +88,9 @@ void note_batches(Experiment& x) {
   if (x.has_pairs) note_cut_pairs(x);
   if (s.mode == Mode::train && s.train.teacher.empty())
     note_idle(x, {"train.teacher_share"}, "there is no train.teacher");
+  if (x.inputs.contains("train.teacher"))
+    x.notes.emplace_back(
+        "the teacher drops no token, knows no locality, and is in no modelled time");
   if (!s.schedules()) return note_idle(x, {"batch.imbalance"}, "batch.scheduler is none");
   x.notes.emplace_back(
       "the scheduler knows each sequence's routing beforehand; finding that out, and moving the "

@@ -176,6 +176,7 @@ void Attention::backward(Matrix x, const AttentionMetadata& metadata, Matrix gra
   const kernels::AttendingGradients found{shared_.grad_query.shape_like(query_.view()),
                                           shared_.grad_key_value.shape_like(key_value_.view()),
                                           shared_.positions.bias_terms()};
+  if (shape_.cross) backend_.clear(found.key_value);  // no window has the source's padding
   backend_.attend_backward(operands(metadata.windows),
                            output_map_ ? shared_.wide.view() : grad_mixed, found);
 

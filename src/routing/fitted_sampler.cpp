@@ -39,8 +39,8 @@ struct Origins {
 
 /// Scales rows and columns in turn, until each class makes k choices and each expert has its load.
 void match_loads(std::vector<std::vector<double>>& chances, std::span<const double> class_tokens,
-                 std::span<const double> loads, std::int32_t k) {
-  constexpr int kRounds = 24;
+                 std::span<const double> loads, std::int32_t k, GroupLimit limit) {
+  constexpr int kRounds = 24, kLimitedRounds = 8;  // the last, which take longer
   const double tokens = std::accumulate(class_tokens.begin(), class_tokens.end(), 0.0);
   const std::vector<double> wanted = inclusion_chances(loads, k);
   for (int round = 0; round < kRounds; ++round) {
@@ -48,8 +48,10 @@ void match_loads(std::vector<std::vector<double>>& chances, std::span<const doub
     for (std::size_t c = 0; c < chances.size(); ++c) {
       const double scale = k / std::accumulate(chances[c].begin(), chances[c].end(), 0.0);
       const double share = class_tokens[c] / tokens;
-      for (std::size_t e = 0; e < loads.size(); ++e)
-        factors[e] += share * (chances[c][e] = std::min(1.0, chances[c][e] * scale));
+      for (double& chance : chances[c]) chance = std::min(1.0, chance * scale);
+      const bool limited = limit.binds(k) && round >= kRounds - kLimitedRounds;
+      const std::vector<double> drawn = limited ? drawn_chances(chances[c], k, limit) : chances[c];
+      for (std::size_t e = 0; e < loads.size(); ++e) factors[e] += share * drawn[e];
     }
     std::ranges::transform(wanted, factors, factors.begin(), std::divides());
     for (std::vector<double>& row : chances)
@@ -87,7 +89,7 @@ struct FittedLayer {
       for (std::int32_t e = 0; e < s.experts; ++e)
         loads[e] = fit.counts[counted.layer][counted.expert[e]] + kLeastWeight;
     }
-    match_loads(chances, own.tokens, loads, k);
+    match_loads(chances, own.tokens, loads, k, s.limit);
     RandomStream stream(s.seed, Purpose::fitted_experts, {0, layer});
     for (const std::vector<double>& row : chances) {
       classes.emplace_back(row, k, s.limit).shuffle_experts(stream);

@@ -113,13 +113,21 @@ std::vector<double> inclusion_chances(std::span<const double> counts, double k) 
   return chances;
 }
 
-double share_moved_by_limit(std::span<const double> counts, std::int32_t k, GroupLimit limit) {
-  const std::vector<double> wanted = inclusion_chances(counts, k);
+std::vector<double> drawn_chances(std::span<const double> counts, std::int32_t k,
+                                  GroupLimit limit) {
   const GroupedChances drawn = grouped_chances(counts, k, limit);
   const std::size_t size = drawn.experts.front().size();
+  std::vector<double> chances(counts.size());
+  for (std::size_t e = 0; e < chances.size(); ++e)
+    chances[e] = drawn.groups[e / size] * drawn.experts[e / size][e % size];
+  return chances;
+}
+
+double share_moved_by_limit(std::span<const double> counts, std::int32_t k, GroupLimit limit) {
+  const std::vector<double> wanted = inclusion_chances(counts, k);
+  const std::vector<double> drawn = drawn_chances(counts, k, limit);
   double moved = 0;
-  for (std::size_t e = 0; e < wanted.size(); ++e)
-    moved += std::max(0.0, wanted[e] - drawn.groups[e / size] * drawn.experts[e / size][e % size]);
+  for (std::size_t e = 0; e < wanted.size(); ++e) moved += std::max(0.0, wanted[e] - drawn[e]);
   return moved / k;
 }
 

@@ -12,6 +12,10 @@ namespace switchyard {
 /// 1. At least k counts are positive.
 [[nodiscard]] std::vector<double> inclusion_chances(std::span<const double> counts, double k);
 
+/// Each expert's chance in a `SystematicDraw`, which a group limit may move from those.
+[[nodiscard]] std::vector<double> drawn_chances(std::span<const double> counts, std::int32_t k,
+                                                GroupLimit limit);
+
 /// Of the assignments, those that go to other experts than their counts say. A group has a fixed
 /// share of the choices of a token that draws it, which an expert that is hot enough outgrows.
 [[nodiscard]] double share_moved_by_limit(std::span<const double> counts, std::int32_t k,

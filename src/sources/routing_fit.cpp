@@ -58,6 +58,9 @@ Experiment replay_of(const Experiment& x, const Input& input, const Trace& trace
   s.model.experts = kMaxExperts;
   s.routing.gate.top_k = narrow<std::int32_t>(shape.width);
   if (shape.kind == TraceKind::logits) {
+    if (x.settings.model.zero_experts > 0)
+      refuse("{}: the fitted sampler knows only routed experts; remove model.zero_experts",
+             trace.name());
     if (shape.width != x.settings.model.experts) {
       refuse(
           "{}: has logits for {}, and only their own model's rule makes choices of them; set "

@@ -6,11 +6,19 @@ import sys
 import model_oracle
 import numpy as np
 import pytest
-from harness import CHECKOUT, PROGRAM, Switchyard, assert_bitwise_equal, assert_close, assert_equal, assert_says
+import switchyard as sy
+from harness import (
+    CHECKOUT,
+    PROGRAM,
+    Switchyard,
+    assert_bitwise_equal,
+    assert_close,
+    assert_equal,
+    assert_says,
+)
 from language import PROBE, arrays, assert_gradients, assert_same_training, checkpoint_of
 
 import released
-import switchyard as sy
 
 ROUTERS = '''
 import json
@@ -88,7 +96,9 @@ def script(switchyard):
 
 
 def test_top_k_and_the_bias_in_python_train_to_the_built_in_bits(switchyard, script, tiny):
-    assert_same_training(script.run(tiny | {"routing.rule": "plain"}, ranks=2), switchyard.run(tiny))
+    assert_same_training(
+        script.run(tiny | {"routing.rule": "plain"}, ranks=2), switchyard.run(tiny)
+    )
     ours = script.run(tiny | {"balance.method": "none", "balance.custom": "sign-bias"})
     built_in = switchyard.run(tiny | {"balance.method": "bias", "balance.bias_rate": 0.05})
     assert_bitwise_equal(ours, built_in, ("routing", "execute", "validation"))
@@ -101,19 +111,31 @@ def test_a_loss_with_sums_is_the_global_auxiliary_loss(switchyard, script, tiny)
     s = switchyard.figures(ours.path)["settings"]
     s |= {"balance.method": "loss", "balance.scope": "global", "balance.weight": s["router.weight"]}
     weights, batches = arrays(checkpoint_of(ours)), model_oracle.batches_of(s, 0)
-    assert_close(ours["balance/router_loss"][0], 0.7 * model_oracle.training_step(s, weights, batches, 0).balance)
+    assert_close(
+        ours["balance/router_loss"][0],
+        0.7 * model_oracle.training_step(s, weights, batches, 0).balance,
+    )
     gradients = arrays(checkpoint_of(ours), "first_moment")
-    assert_gradients(gradients, weights, lambda w: model_oracle.training_step(s, w, batches, 0).total)
+    assert_gradients(
+        gradients, weights, lambda w: model_oracle.training_step(s, w, batches, 0).total
+    )
 
 
 @pytest.mark.parametrize("mode", ["plan", "execute"])
 def test_a_loss_has_its_value_outside_training(script, mode):
-    result = script.run({"mode": mode, "balance.custom": "global-loss", "router.weight": 2}, ranks=2)
+    result = script.run(
+        {"mode": mode, "balance.custom": "global-loss", "router.weight": 2}, ranks=2
+    )
     assert_close(result["balance/router_loss"], 2 * result["balance/global"], 1e-6)
 
 
 def test_state_is_summed_by_node_and_survives_a_checkpoint_and_a_move(switchyard, script, tiny):
-    tiny |= {"routing.rule": "tired", "topology": switchyard.topology([2, 3]), "steps": 4, "placement.every": 2}
+    tiny |= {
+        "routing.rule": "tired",
+        "topology": switchyard.topology([2, 3]),
+        "steps": 4,
+        "placement.every": 2,
+    }
     whole = script.run(tiny, ranks=3)
     state = arrays(checkpoint_of(whole))["state_of_tired"].reshape(2, 2, 2, 6)  # layer, node
     assert_equal(state[:, :, 0].sum(1), whole["routing/demand"].sum(0))
@@ -121,38 +143,63 @@ def test_state_is_summed_by_node_and_survives_a_checkpoint_and_a_move(switchyard
     script.run(tiny | {"steps": 3}, output="part.h5")
     assert_same_training(script.run(tiny, "--resume", output="part.h5"), whole)
     script("generate", checkpoint_of(whole), "--prompt=hen", "--max-tokens=2")
-    assert_says(switchyard.refused("generate", checkpoint_of(whole), "--prompt=hen"), '"tired"', "lacks")
+    assert_says(
+        switchyard.refused("generate", checkpoint_of(whole), "--prompt=hen"), '"tired"', "lacks"
+    )
 
 
 def test_a_router_adapts_on_a_released_model_alike_in_every_mode(switchyard, script, corpus):
     released.save(switchyard.folder / "model", "olmoe")
-    s = released.CLEARED | {"routing.checkpoint": "model", "capacity.factor": "dropless", "steps": 3}
-    s |= {"batch.corpus": released.corpus_for(switchyard, corpus), "topology": switchyard.topology([2, 2])}
+    s = released.CLEARED | {
+        "routing.checkpoint": "model",
+        "capacity.factor": "dropless",
+        "steps": 3,
+    }
+    s |= {
+        "batch.corpus": released.corpus_for(switchyard, corpus),
+        "topology": switchyard.topology([2, 2]),
+    }
     s |= {"routing.rule": "tired", "routing.adapt": True, "balance.custom": "global-loss"}
     inferred = script.run(s | {"mode": "infer"})
-    assert np.abs(inferred["infer/divergence"][0]).max() < 1e-6 < inferred["infer/divergence"][2].min()
+    assert (
+        np.abs(inferred["infer/divergence"][0]).max() < 1e-6 < inferred["infer/divergence"][2].min()
+    )
     for mode in ("plan", "execute"):
         other = script.run(s | {"mode": mode}, ranks=2)
         assert_bitwise_equal(other, inferred, ("routing", "traffic", "balance/router_loss"))
 
 
 def test_a_selector_sees_its_tokens_and_where_the_experts_are(switchyard, script, corpus):
-    s = {"mode": "plan", "routing.rule": "witness", "batch.corpus": str(corpus), "batch.domains": "one"}
+    s = {
+        "mode": "plan",
+        "routing.rule": "witness",
+        "batch.corpus": str(corpus),
+        "batch.domains": "one",
+    }
     s |= {"topology": switchyard.topology([2, 2]), "placement.policy": "round-robin"}
     script.run(s)
     seen = json.loads((switchyard.folder / "seen-0-0-3.json").read_text())
     assert (seen["device"], seen["node"], len(seen["ids"])) == (3, 1, 32)
-    assert seen["expert_devices"] == [0, 1, 2, 3] * 2 and seen["expert_nodes"] == [0, 0, 1, 1] * 2
-    assert len(set(seen["domains"])) == 1 and seen["documents"][0] == 0
+    assert seen["expert_devices"] == [0, 1, 2, 3] * 2
+    assert seen["expert_nodes"] == [0, 0, 1, 1] * 2
+    assert len(set(seen["domains"])) == 1
+    assert seen["documents"][0] == 0
     assert set(np.diff(seen["documents"])) == {0, 1}
 
 
 def test_a_sweep_varies_its_setting_and_only_its_own_source_repeats_a_result(switchyard, script):
-    name = script.experiment({"mode": "plan", "routing.rule": "threshold", "capacity.factor": "dropless"})
+    name = script.experiment(
+        {"mode": "plan", "routing.rule": "threshold", "capacity.factor": "dropless"}
+    )
     script("sweep", name, "-o", "all", "--vary=router.above=0,1.5,9")
     runs = json.loads(switchyard("show", "all", "--json").stdout)
     assert [run["settings"]["router.above"] for run in runs] == [0, 1.5, 9]
-    assert [runs[i][key] for i in (0, 2) for key in ("choices_per_token", "unserved_rate")] == [8, 0, 0, 1]
+    assert [runs[i][key] for i in (0, 2) for key in ("choices_per_token", "unserved_rate")] == [
+        8,
+        0,
+        0,
+        1,
+    ]
     assert "router.above" in switchyard("show", "all").stdout
     assert runs[1]["settings"]["routing.code_hash"].startswith("threshold:")
 
@@ -172,12 +219,19 @@ def faulty(folder, method, body):
 
 
 def test_an_exception_on_one_rank_ends_all_with_its_traceback(switchyard):
-    own = faulty(switchyard.folder, "select", "return [0] * (x.tokens // (x.device != 3 or x.step < 1))")
+    own = faulty(
+        switchyard.folder, "select", "return [0] * (x.tokens // (x.device != 3 or x.step < 1))"
+    )
     name = own.experiment({"routing.rule": "bad", "steps": 2})
     said = own("run", name, "-o", "out.h5", ranks=2, status=1).stderr
     assert said.count("Traceback") == said.count("ZeroDivisionError") == 1
-    assert_says(said, 'mine.py", line 5, in select', 'error: step 1, layer 0, device 3: select of the router "bad"')
-    assert "_own_routers" not in said and own.read("out.h5")["steps_done"] == 1
+    assert_says(
+        said,
+        'mine.py", line 5, in select',
+        'error: step 1, layer 0, device 3: select of the router "bad"',
+    )
+    assert "_own_routers" not in said
+    assert own.read("out.h5")["steps_done"] == 1
 
 
 @pytest.mark.parametrize(
@@ -226,7 +280,9 @@ def test_the_checker_tells_a_right_gradient_from_a_wrong_one(switchyard):
         settings = {"factor": 2}  # noqa: RUF012
 
         def loss(self, x):
-            return (x.scores**2).mean(), x.softmax_backward(x.settings["factor"] * x.scores / x.scores.size)
+            return (x.scores**2).mean(), x.softmax_backward(
+                x.settings["factor"] * x.scores / x.scores.size
+            )
 
     assert sy.check_gradient(Squares) < 1e-3
     for factor, words in ((1, "off by 50%"), (0, "off by 100%")):

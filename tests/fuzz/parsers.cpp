@@ -17,6 +17,7 @@
 #include "evaluation/task_file.h"
 #include "families/model_config.h"
 #include "formats/astra.h"
+#include "formats/documents.h"
 #include "formats/matrix_file.h"
 #include "formats/placement_file.h"
 #include "formats/slurm.h"
@@ -88,6 +89,16 @@ void fuzz_tasks(const fs::path& file, std::string_view /*text*/) {
   for (const TaskItem& item : read_task_file(file).items) std::ignore = item.solved();
 }
 
+/// JSON lines are known by their file's name. The link's target is the same in every process.
+void fuzz_documents(const fs::path& file, std::string_view /*text*/) {
+  const fs::path link = fs::temp_directory_path() / ("fuzz-" + file.filename().string() + ".jsonl");
+  std::error_code there_already;
+  fs::create_symlink(file, link, there_already);
+  read_documents(link, [](DocumentText document) {
+    if (document.input > 0 && document.input >= document.text.size()) std::abort();
+  });
+}
+
 void fuzz_slurm(const fs::path& file, std::string_view text) {
   std::ignore = read_slurm(file, {.trim = text.size() % 2 == 0});
 }
@@ -130,12 +141,13 @@ void fuzz_settings(const fs::path& /*file*/, std::string_view text) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace switchyard;
   static const std::map<std::string, void (*)(const fs::path&, std::string_view)> parsers = {
-      {"arrays", fuzz_arrays},     {"log", fuzz_log},
-      {"counts", fuzz_counts},     {"config", fuzz_config},
-      {"released", fuzz_released}, {"tokenizer", fuzz_tokenizer},
-      {"tasks", fuzz_tasks},       {"slurm", fuzz_slurm},
-      {"astra", fuzz_astra},       {"measurements", fuzz_measurements},
-      {"tables", fuzz_tables},     {"settings", fuzz_settings}};
+      {"arrays", fuzz_arrays},      {"log", fuzz_log},
+      {"counts", fuzz_counts},      {"config", fuzz_config},
+      {"released", fuzz_released},  {"tokenizer", fuzz_tokenizer},
+      {"tasks", fuzz_tasks},        {"slurm", fuzz_slurm},
+      {"astra", fuzz_astra},        {"measurements", fuzz_measurements},
+      {"tables", fuzz_tables},      {"settings", fuzz_settings},
+      {"documents", fuzz_documents}};
   static const char* const name = std::getenv("FUZZ_PARSER");
   static const auto parser = parsers.at(name == nullptr ? "" : name);
   static const int memory = memfd_create("input", 0);

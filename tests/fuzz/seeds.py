@@ -95,6 +95,10 @@ TEXTS = {
     "released": [json.dumps(config) for config in RELEASED],
     "tokenizer": [json.dumps(file, ensure_ascii=False) for file in TOKENIZERS],
     "tasks": [2 * (json.dumps(item) + "\n") for item in TASKS],
+    "documents": [
+        '{"text": "a b"}\n',
+        '{"input": "a", "target": "b"}\n{"prompt": "c", "completion": "é"}',
+    ],
     "log": [
         '{"type": "meta"}\n{"req_id": "a", "layer": 0, "topk_ids": [1, 2], "weights": [0.5, 1]}\n',
         '{"token_idx": 3, "routed_experts": [[[1, 2], [3, 0]], [[1, 2], [3, 0]]]}\n',

@@ -128,8 +128,13 @@ def test_the_full_model_passes_finite_differences(switchyard, tiny, mix):
         unserved = sum((~gate.kept.any(1)).sum() for gate in gates)
         assert result["routing/unserved"][step, layer] == unserved
         if s["balance.method"] == "quantile":
-            scores = np.reshape([g.all_scores for g in gates], (-1, s["batch.tokens_per_device"], s["model.experts"]))
-            bias = rules.quantile_bias(scores, weights["router_bias"][layer, 0, 0], s["routing.top_k"])
+            scores = np.reshape(
+                [g.all_scores for g in gates],
+                (-1, s["batch.tokens_per_device"], s["model.experts"]),
+            )
+            bias = rules.quantile_bias(
+                scores, weights["router_bias"][layer, 0, 0], s["routing.top_k"]
+            )
             assert_close(arrays(checkpoint_of(result))["router_bias"][layer, 0, 0], bias)
 
     gradients = arrays(checkpoint_of(result), "first_moment")

@@ -11,16 +11,29 @@ from harness import assert_bitwise_equal, assert_close, assert_equal, assert_say
 def least_busiest(table, kept):
     """By Hall's theorem: some devices must serve all the experts that only they hold."""
     holders = [{d for d, held in enumerate(table) if e in held} for e in range(len(kept))]
-    sets = [set(some) for n in range(1, len(table) + 1) for some in combinations(range(len(table)), n)]
-    return max(-(-sum(n for n, own in zip(kept, holders, strict=True) if own <= some) // len(some)) for some in sets)
+    sets = [
+        set(some) for n in range(1, len(table) + 1) for some in combinations(range(len(table)), n)
+    ]
+    return max(
+        -(-sum(n for n, own in zip(kept, holders, strict=True) if own <= some) // len(some))
+        for some in sets
+    )
 
 
 def replicated(switchyard, seed):
     draw = np.random.default_rng(seed)
     table = np.r_[draw.permutation(12), draw.integers(12, size=6)].reshape(3, 6).T.tolist()
-    switchyard.write("p.json", json.dumps([np.ravel(table).tolist()]))
+    switchyard.write(
+        "p.json", json.dumps({"devices": len(table), "phy2log": [np.ravel(table).tolist()]})
+    )
     s = {"placement.policy": "file", "placement.file": "p.json", "placement.replica": "solver"}
-    s |= {"devices": 6, "model.experts": 12, "routing.top_k": 2, "routing.source": "zipf", "seed": seed}
+    s |= {
+        "devices": 6,
+        "model.experts": 12,
+        "routing.top_k": 2,
+        "routing.source": "zipf",
+        "seed": seed,
+    }
     return table, s | {"capacity.factor": "dropless", "steps": 6, "routing.exponent": seed / 4}
 
 
@@ -41,7 +54,10 @@ def test_it_changes_no_output_and_no_bit_with_the_ranks(switchyard):
     assert_close(solved["tensors/grad_w_in"], even["tensors/grad_w_in"], 1e-5)
     assert solved["routing/busiest_load"].sum() < even["routing/busiest_load"].sum()
     assert_bitwise_equal(switchyard.run(s, ranks=4), solved)
-    assert_says(switchyard.refused("run", switchyard.experiment(s | {"exchange.wire": "padded"})), "every slot")
+    assert_says(
+        switchyard.refused("run", switchyard.experiment(s | {"exchange.wire": "padded"})),
+        "every slot",
+    )
 
 
 def test_groups_that_straddle_ranks_are_solved_as_one(switchyard):

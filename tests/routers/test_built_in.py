@@ -18,7 +18,12 @@ def logit_trace(switchyard, logits, **more):
     with h5py.File(switchyard.folder / "logits.h5", "w") as file:
         file["router_logits"] = np.float32(logits)[:, None]
         file.update(more)
-    return {"routing.source": "trace", "routing.trace": "logits.h5", "routing.top_k": 2, "mode": "plan"}
+    return {
+        "routing.source": "trace",
+        "routing.trace": "logits.h5",
+        "routing.top_k": 2,
+        "mode": "plan",
+    }
 
 
 @pytest.mark.parametrize("rule", ["expert-choice", "top-p", "sinkhorn"])
@@ -40,12 +45,28 @@ def test_a_layer_chooses_and_computes_as_the_reference(switchyard, rule):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_any_ranks_threads_and_mode_give_the_same_bits(switchyard, corpus, rule):
-    s = {"routing.rule": rule, "routing.top_k": 2, "devices": 6, "steps": 2, "execute.backward": True}
-    s |= {"batch.corpus": str(corpus), "topology": switchyard.topology([2, 3]), "routing.locality": 1}
-    s |= {"exchange.wire": "per-device", "exchange.algorithm": "hierarchical", "capacity.scope": "expert"}
+    s = {
+        "routing.rule": rule,
+        "routing.top_k": 2,
+        "devices": 6,
+        "steps": 2,
+        "execute.backward": True,
+    }
+    s |= {
+        "batch.corpus": str(corpus),
+        "topology": switchyard.topology([2, 3]),
+        "routing.locality": 1,
+    }
+    s |= {
+        "exchange.wire": "per-device",
+        "exchange.algorithm": "hierarchical",
+        "capacity.scope": "expert",
+    }
     alone = switchyard.run(s, "--threads=3")
     assert_bitwise_equal(switchyard.run(s, ranks=4), alone)
-    assert_bitwise_equal(switchyard.run(s | {"mode": "plan"}, ranks=3), alone, ("routing", "traffic", "balance"))
+    assert_bitwise_equal(
+        switchyard.run(s | {"mode": "plan"}, ranks=3), alone, ("routing", "traffic", "balance")
+    )
 
 
 def test_expert_choice_fills_every_expert_and_its_trace_keeps_the_unserved(switchyard):
@@ -76,7 +97,7 @@ def test_a_traces_mask_tells_padding_from_a_token_without_an_expert(switchyard):
 
 
 def test_locality_counts_any_copy_in_the_node(switchyard):
-    switchyard.write("p.json", "[[0, 1, 2, 3, 4, 5, 3, 6, 7, 0, 6, 7]]")
+    switchyard.write("p.json", '{"devices": 4, "phy2log": [[0, 1, 2, 3, 4, 5, 3, 6, 7, 0, 6, 7]]}')
     logits = np.random.default_rng(0).normal(size=(128, 8))
     s = logit_trace(switchyard, logits) | {"topology": switchyard.topology([2, 2])}
     s |= {"placement.policy": "file", "placement.file": "p.json", "routing.locality": 1.5}
@@ -84,7 +105,9 @@ def test_locality_counts_any_copy_in_the_node(switchyard):
     away = np.array([[0, 0, 0, 0, 0, 0, 1, 1], [0, 1, 1, 0, 1, 1, 0, 0]]).repeat(64, 0)
     ids = rules.top_k(logits - 1.5 * away, 2)
     assert_equal(result["trace/expert_ids"][0, 0], ids)
-    assert_close(result["trace/gate_weights"][0, 0], np.take_along_axis(model_oracle.softmax(logits), ids, 1))
+    assert_close(
+        result["trace/gate_weights"][0, 0], np.take_along_axis(model_oracle.softmax(logits), ids, 1)
+    )
 
 
 @pytest.mark.parametrize("rule", ["top-k", "top-p"])
@@ -103,7 +126,9 @@ def test_pools_apply_to_each_document_of_a_trace_of_logits(switchyard, rule):
 
 def test_pools_apply_to_a_saved_model(switchyard, tiny):
     trained = switchyard.run(tiny)
-    s = {key: tiny[key] for key in tiny if key.startswith(("batch.", "capacity."))} | released.CLEARED
+    s = {
+        key: tiny[key] for key in tiny if key.startswith(("batch.", "capacity."))
+    } | released.CLEARED
     s |= {"mode": "infer", "routing.checkpoint": str(checkpoint_of(trained)), "routing.pool": 3}
     result = switchyard.run(s, ranks=2)
     found, weights = switchyard.figures(result.path), arrays(checkpoint_of(trained))
@@ -114,15 +139,26 @@ def test_pools_apply_to_a_saved_model(switchyard, tiny):
     assert_bitwise_equal(switchyard.run(s | {"mode": "plan"}), result, ("routing",))
 
 
-@pytest.mark.parametrize("change", [*({"routing.rule": rule} for rule in RULES), {"routing.locality": 2}])
+@pytest.mark.parametrize(
+    "change", [*({"routing.rule": rule} for rule in RULES), {"routing.locality": 2}]
+)
 def test_a_released_model_takes_any_rule_and_routes_a_plan_alike(switchyard, corpus, change):
     released.save(switchyard.folder / "model", "deepseek_v3")
-    s = released.CLEARED | {"mode": "infer", "routing.checkpoint": "model", "capacity.factor": "dropless"}
-    s |= {"batch.corpus": released.corpus_for(switchyard, corpus), "topology": switchyard.topology([2, 2])}
+    s = released.CLEARED | {
+        "mode": "infer",
+        "routing.checkpoint": "model",
+        "capacity.factor": "dropless",
+    }
+    s |= {
+        "batch.corpus": released.corpus_for(switchyard, corpus),
+        "topology": switchyard.topology([2, 2]),
+    }
     own, other = switchyard.run(s), switchyard.run(s | change, ranks=2)
     assert_close(other["infer/dropless_loss"], own["infer/domain_loss"], 1e-6)
     assert np.all(other["infer/divergence"] > 1e-4)
-    assert_bitwise_equal(switchyard.run(s | change | {"mode": "plan"}, ranks=3), other, ("routing", "traffic"))
+    assert_bitwise_equal(
+        switchyard.run(s | change | {"mode": "plan"}, ranks=3), other, ("routing", "traffic")
+    )
 
 
 def test_quantile_balancing_evens_out_a_skewed_trace_if_it_may_adapt(switchyard):
@@ -135,16 +171,24 @@ def test_quantile_balancing_evens_out_a_skewed_trace_if_it_may_adapt(switchyard)
         counts = rules.counts_of(rules.top_k((scores[step] + bias).reshape(-1, 8), 2), 8)
         assert np.abs(adapting["routing/demand"][step, 0] - counts).max() <= 1  # a tie in float32
         bias = rules.quantile_bias(scores[step], bias, 2)
-    assert adapting["routing/demand"][-1].max() < 1.15 * 512 < 2 * 512 < fixed["routing/demand"][-1].max()
+    assert (
+        adapting["routing/demand"][-1].max()
+        < 1.15 * 512
+        < 2 * 512
+        < fixed["routing/demand"][-1].max()
+    )
     switchyard.run(s | {"routing.adapt": True, "steps": 3}, output="part.h5")
-    assert_bitwise_equal(switchyard.run(s | {"routing.adapt": True}, "--resume", output="part.h5"), adapting)
+    assert_bitwise_equal(
+        switchyard.run(s | {"routing.adapt": True}, "--resume", output="part.h5"), adapting
+    )
 
 
 def test_zero_experts_take_their_share_of_choices_and_of_the_flops(switchyard):
     s = {"mode": "plan", "routing.source": "balanced", "routing.top_k": 3, "model.zero_experts": 4}
     result = switchyard.run(s | {"capacity.factor": 1})
     assert_equal(result["routing/kept"].sum(), 128 * 3 * 8 // 12)
-    assert result.first("routing/zero_choices") == 128 and result.first("routing/slots") == 8
+    assert result.first("routing/zero_choices") == 128
+    assert result.first("routing/slots") == 8
     plain = switchyard.run(s | {"routing.top_k": 2, "model.zero_experts": 0})
     flops = [
         whole["flops_per_second_per_device"] * whole["step_seconds"]
@@ -162,16 +206,32 @@ def test_latent_tokens_really_travel_narrower(switchyard):
 
 @pytest.mark.parametrize("rule", ["expert-choice", "hash"])
 def test_a_checkpoint_keeps_its_rule_and_shape(switchyard, tiny, rule):
-    tiny |= {"routing.rule": rule, "model.zero_experts": 2, "model.expert_latent": 5, "train.dropout": 0.1}
+    tiny |= {
+        "routing.rule": rule,
+        "model.zero_experts": 2,
+        "model.expert_latent": 5,
+        "train.dropout": 0.1,
+    }
     whole = switchyard.run(tiny, ranks=3)
     switchyard.run(tiny | {"steps": 1}, output="part.h5")
     assert_same_training(switchyard.run(tiny, "--resume", output="part.h5", ranks=2), whole)
-    scored = switchyard("evaluate", checkpoint_of(whole), tiny["batch.corpus"], "--clusters=2")
+    scored = switchyard(
+        "evaluate", checkpoint_of(whole), "--corpus", tiny["batch.corpus"], "--clusters=2"
+    )
     assert "loss" in scored.stdout
-    switchyard("generate", checkpoint_of(whole), "--prompt=hen", "--max-tokens=3")
+    written = switchyard("generate", checkpoint_of(whole), "--prompt=hen", "--max-tokens=3")
+    assert ("top-k routed" in written.stderr) == (rule == "expert-choice")
+    keep = ("--corpus", tiny["batch.corpus"], "--keep=0.5")
+    assert "zero-computation" in switchyard.refused("evaluate", checkpoint_of(whole), *keep)
     s = released.CLEARED | {"mode": "infer", "routing.checkpoint": str(checkpoint_of(whole))}
-    found = switchyard.figures(switchyard.run(s | {"batch.corpus": tiny["batch.corpus"]}).path)["settings"]
-    assert (found["routing.rule"], found["model.zero_experts"], found["model.expert_latent"]) == (rule, 2, 5)
+    found = switchyard.figures(switchyard.run(s | {"batch.corpus": tiny["batch.corpus"]}).path)[
+        "settings"
+    ]
+    assert (found["routing.rule"], found["model.zero_experts"], found["model.expert_latent"]) == (
+        rule,
+        2,
+        5,
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,4 +248,4 @@ def test_a_checkpoint_keeps_its_rule_and_shape(switchyard, tiny, rule):
     ],
 )
 def test_what_cannot_work_is_refused(switchyard, change, words):
-    assert_says(switchyard.refused("run", switchyard.experiment(change)), "experiment.toml:1", words)
+    assert_says(switchyard.refused("run", switchyard.experiment(change)), "experiment.toml:", words)

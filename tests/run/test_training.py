@@ -179,7 +179,8 @@ def test_varying_a_balance_setting_where_nothing_learns_gets_a_warning(switchyar
     assert "nothing learns" not in learning.stderr + learning.stdout
     assert "untrained" not in learning.stdout
     assert re.search(r"validation +bits of domain", learning.stdout)
-    assert "routing.pool does nothing" in switchyard.run({"routing.pool": 2}).attrs["notes"]
+    sampled = {"routing.pool": 2, "routing.source": "uniform"}
+    assert "routing.pool does nothing" in switchyard.run(sampled).attrs["notes"]
 
 
 def test_a_token_outside_the_vocabulary_is_refused(switchyard, tiny):

@@ -29,33 +29,60 @@ def test_an_even_mix_needs_no_network(switchyard):
     assert_bitwise_equal(switchyard.run(s, ranks=3), result)
 
 
-@pytest.mark.parametrize(("imbalance", "kept", "left_behind"), [(0, 6, 12), (0.2, 5, 8), (0.5, 4, 4), (1, 3, 0)])
+@pytest.mark.parametrize(
+    ("imbalance", "kept", "left_behind"), [(0, 6, 12), (0.2, 5, 8), (0.5, 4, 4), (1, 3, 0)]
+)
 def test_a_node_takes_no_more_than_the_limit(switchyard, imbalance, kept, left_behind):
     # All want node 0, which may have ⌊(1 + imbalance) × 2 × kept⌋ = 12 of the 4 × kept.
-    result = switchyard.run(sequences(switchyard, np.zeros((4, 6), int)) | {"batch.imbalance": imbalance})
+    result = switchyard.run(
+        sequences(switchyard, np.zeros((4, 6), int)) | {"batch.imbalance": imbalance}
+    )
     assert result.first("routing/tokens") == 4 * kept * 2
     assert rows_between_nodes(result) == 2 * left_behind
 
 
 def test_a_model_keeps_its_loss_and_sends_less(switchyard, tiny):
-    tiny |= {"topology": switchyard.topology([2, 2]), "routing.pool": 2, "model.experts": 8, "model.layers": 1}
-    plain, moved = switchyard.run(tiny), switchyard.run(tiny | SCHEDULED | {"balance.weight": 0.01}, ranks=2)
+    tiny |= {
+        "topology": switchyard.topology([2, 2]),
+        "routing.pool": 2,
+        "model.experts": 8,
+        "model.layers": 1,
+    }
+    plain, moved = (
+        switchyard.run(tiny),
+        switchyard.run(tiny | SCHEDULED | {"balance.weight": 0.01}, ranks=2),
+    )
     assert_close(moved["train/loss"][0], plain["train/loss"][0], 1e-6)
     assert_equal(moved["routing/demand"][0], plain["routing/demand"][0])
     uneven = tiny | SCHEDULED | {"batch.imbalance": 1, "train.micro_batches": 2}
     assert_same_training(switchyard.run(uneven, ranks=3), switchyard.run(uneven))
 
-    s = {key: tiny[key] for key in tiny if key.startswith(("batch.", "topology", "routing.", "steps"))}
-    s |= released.CLEARED | {"routing.checkpoint": str(checkpoint_of(plain)), "mode": "infer", "capacity.factor": "dropless"}
+    s = {
+        key: tiny[key]
+        for key in tiny
+        if key.startswith(("batch.", "topology", "routing.", "steps"))
+    }
+    s |= released.CLEARED | {
+        "routing.checkpoint": str(checkpoint_of(plain)),
+        "mode": "infer",
+        "capacity.factor": "dropless",
+    }
     before, after = switchyard.run(s), switchyard.run(s | SCHEDULED)
     assert_close(after["infer/loss"], before["infer/loss"], 1e-6)
-    assert after["traffic/tier_bytes"][..., 2].sum() < 0.8 * before["traffic/tier_bytes"][..., 2].sum()
-    assert_bitwise_equal(switchyard.run(s | SCHEDULED | {"mode": "plan"}, ranks=3), after, ("routing", "traffic"))
+    assert (
+        after["traffic/tier_bytes"][..., 2].sum() < 0.8 * before["traffic/tier_bytes"][..., 2].sum()
+    )
+    assert_bitwise_equal(
+        switchyard.run(s | SCHEDULED | {"mode": "plan"}, ranks=3), after, ("routing", "traffic")
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({}, "documents that favour"), ({"routing.source": "domains", "batch.imbalance": 0.1}, "no whole sequence")],
+    [
+        ({}, "documents that favour"),
+        ({"routing.source": "domains", "batch.imbalance": 0.1}, "no whole sequence"),
+    ],
 )
 def test_what_it_cannot_move_is_refused(switchyard, change, words):
     assert_says(switchyard.refused("run", switchyard.experiment(SCHEDULED | change)), words)

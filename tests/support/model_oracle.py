@@ -139,7 +139,11 @@ class Forward:
         rate = self.s.get("train.dropout")
         if self.step is None or not rate or branch is None:
             return x
-        return x * (self.draw(uniforms, DROPOUT, 4 * branch + 2 * hidden, x.shape) >= rate) / (1 - rate)
+        return (
+            x
+            * (self.draw(uniforms, DROPOUT, 4 * branch + 2 * hidden, x.shape) >= rate)
+            / (1 - rate)
+        )
 
     def network(self, x, prefix, layer, branch=None):
         hidden = activate(self.s["model.activation"], x @ self.w[prefix + "w_in"][layer, 0])
@@ -200,7 +204,9 @@ class Forward:
         steered = logits + self.steering(layer, logits.shape)
         preferred = self.shares(steered)[0]
         keys = np.where(
-            masked, -np.inf, preferred + (w["router_bias"][layer, 0, 0] if "router_bias" in w else 0)
+            masked,
+            -np.inf,
+            preferred + (w["router_bias"][layer, 0, 0] if "router_bias" in w else 0),
         )
         groups = keys.reshape(len(x), s["routing.expert_groups"], -1)
         worst = np.argsort(-np.sort(groups)[..., -2:].sum(-1), kind="stable")[
@@ -209,12 +215,17 @@ class Forward:
         np.put_along_axis(groups, worst[..., None], -np.inf, 1)
         ids = np.argsort(-keys, kind="stable")[:, : s["routing.top_k"]]
         if s.get("routing.rule", "top-k") != "top-k":
-            parts = (np.split(a, self.devices) for a in (steered, preferred, ~masked, self.batch.ids.ravel()))
+            parts = (
+                np.split(a, self.devices)
+                for a in (steered, preferred, ~masked, self.batch.ids.ravel())
+            )
             ids = np.concatenate([self.select(*own, layer) for own in zip(*parts, strict=True)])
         chosen = np.take_along_axis(scores, ids, 1) * (ids >= 0)
         if s.get("routing.rule") == "hash":
             chosen = np.full(ids.shape, 1 / s["routing.top_k"])
-        return SimpleNamespace(logits=logits, shares=shares, ids=ids, scores=chosen, all_scores=scores)
+        return SimpleNamespace(
+            logits=logits, shares=shares, ids=ids, scores=chosen, all_scores=scores
+        )
 
     def select(self, *arguments):
         return rules.select(self.s, *arguments)
@@ -225,11 +236,15 @@ class Forward:
         if s.get("routing.locality"):
             size = s["placement.group_size"]
             devices = np.arange(shape[0]) * self.devices // shape[0]
-            for place, held in enumerate(oracle.place(s["placement.policy"], s["model.experts"], size)):
+            for place, held in enumerate(
+                oracle.place(s["placement.policy"], s["model.experts"], size)
+            ):
                 away = (devices // size * size + place) // NODE != devices // NODE
                 offsets[np.ix_(away, held)] -= s["routing.locality"]
         if self.step is not None and s.get("routing.exploration") == "sample":
-            offsets -= np.log(-np.log(self.draw(uniforms, rules.EXPLORATION, layer, shape) + 2**-33))
+            offsets -= np.log(
+                -np.log(self.draw(uniforms, rules.EXPLORATION, layer, shape) + 2**-33)
+            )
         return offsets
 
     def admitted(self, gate):
@@ -239,7 +254,9 @@ class Forward:
         held = oracle.place(s["placement.policy"], s["model.experts"], size)
         shape = (self.devices // size, size, -1, gate.ids.shape[1])
         free = gate.ids >= s["model.experts"]
-        if s["capacity.factor"] != "dropless" and (s.get("model.zero_experts") or (gate.ids < 0).any()):
+        if s["capacity.factor"] != "dropless" and (
+            s.get("model.zero_experts") or (gate.ids < 0).any()
+        ):
             outputs = {"model.experts": gate.logits.shape[1]}
             s = s | {"capacity.slots": oracle.slots_for(s | outputs, len(gate.ids) // self.devices)}
         routed = np.where(free, -1, gate.ids)
@@ -309,7 +326,9 @@ def training_step(s, w, batches, step, node=8, masks=None, kind=Forward):
     """The cross-entropy, the unweighted losses by layer, and the `total` that training lowers."""
     forwards = [kind(s, w, batch, step, i, masks) for i, batch in enumerate(batches)]
     devices, method = s["devices"], s["balance.method"]
-    scope = {"bias": "global", "quantile": "global", "none": "local", "loss": s["balance.scope"]}[method]
+    scope = {"bias": "global", "quantile": "global", "none": "local", "loss": s["balance.scope"]}[
+        method
+    ]
     parts = len(batches[0].ids) if scope == "sequence" else devices
     block = {"sequence": 0, "local": 0, "global": devices}.get(scope, node)
     balance, local, z = np.zeros((3, s["model.layers"]))
@@ -324,7 +343,9 @@ def training_step(s, w, batches, step, node=8, masks=None, kind=Forward):
     total += s["balance.weight"] * balance.mean() if method == "loss" else 0
     total += s["balance.local_weight"] * local.mean() if method != "none" else 0
     logs = [g.logits - logsumexp(g.logits)[:, None] for f in forwards for g in f.layers]
-    total -= s.get("balance.entropy_weight", 0) * np.mean([(np.exp(z) * z).sum(1).mean() for z in logs])
+    total -= s.get("balance.entropy_weight", 0) * np.mean(
+        [(np.exp(z) * z).sum(1).mean() for z in logs]
+    )
     return SimpleNamespace(loss=loss, balance=balance, z=z, total=total, forwards=forwards)
 
 
