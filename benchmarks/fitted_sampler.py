@@ -36,7 +36,7 @@ def halves(trace: Path, folder: Path, alternate: bool = False) -> tuple[Path, Pa
 
 
 def errors(program: Path, seen: Path, unseen: Path) -> dict[str, tuple[float, float, float]]:
-    """By case: the unseen half's figure, and the relative errors of the seen half and of its fit."""
+    """By case: the unseen half's figure, and the errors of the seen half and of its fit."""
     empty, result = seen.with_name("empty.toml"), seen.with_name("result.h5")
     empty.touch()
 

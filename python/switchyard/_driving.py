@@ -68,7 +68,7 @@ def command(words: Sequence[str], ranks: int, mpirun: Sequence[str], talk: bool)
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
-    """Makes this script the `switchyard` program, with every command and the routers that it adds."""
+    """Makes this script the `switchyard` program, with the routers that it adds."""
     words = list(sys.argv[1:] if words is None else words)
     if words[:1] == ["report"]:  # it needs no router, and replaces its process
         os.execve(

@@ -73,7 +73,7 @@ def choices_of(value: Any, batch: Batch, scores: Array) -> Array:
 
 def source_of(kind: type) -> str:
     """The file or the notebook's cell that defines its methods; failing that, their bytecode."""
-    texts = {}
+    texts: dict[str, None] = {}
     for name in FUNCTIONS:
         if code := hasattr(kind, name) and getattr(
             inspect.unwrap(getattr(kind, name)), "__code__", None

@@ -35,7 +35,7 @@ class ModelledTime:
 
 @dataclass(frozen=True)
 class Simulation:
-    """Means a step. The first two times are of the planned MoE layers, the rest of the full model."""
+    """Means a step. The first two times are of the MoE layers, the rest of the full model."""
 
     drop_rate: float
     modelled_step_seconds: float
@@ -94,7 +94,7 @@ def read_result(path: str | os.PathLike[str]) -> Result:
 def predict_exchange(
     topology: str | os.PathLike[str], matrix: npt.ArrayLike, library: str | os.PathLike[str] = ""
 ) -> ModelledTime:
-    """Of one all-to-all among a topology's first devices. `matrix` is bytes, [source, destination]."""
+    """Of an all-to-all among the first devices. `matrix` is bytes, [source, destination]."""
     sent = np.asarray(matrix, np.float64)
     if sent.ndim != 2 or not np.all((sent >= 0) & (sent <= 1e18)):
         raise Error("predict_exchange: the matrix needs two axes, and bytes from 0 to 1e18")

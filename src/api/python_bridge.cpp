@@ -89,9 +89,9 @@ class PythonRouter {
 };
 
 RouterPart part_of(const Json& request) {
+  const auto address = request.at("callback").get<std::uintptr_t>();
   // NOLINTNEXTLINE(performance-no-int-to-ptr): ctypes gives a callback's address as a number
-  const PythonRouter python(
-      reinterpret_cast<PythonFunction>(request.at("callback").get<std::uintptr_t>()));
+  const PythonRouter python(reinterpret_cast<PythonFunction>(address));
   RouterPart part{request.at("name"), request.at("source"), request.at("settings"), false};
   part.scope = request.at("scope");
   part.state_is_bias = request.at("state_is_bias");
@@ -148,6 +148,9 @@ Json time_json(const api::ModelledTime& time) {
 Json run_words(const Json& request) {
   const LedgerScope guarded;
   cli::Host host(request.at("program"), request.at("prints_errors"));
+  // A function returns values and prints no summary. Python's own `print` does not use this stream.
+  static std::FILE* const nowhere = std::fopen("/dev/null", "we");
+  std::FILE* const shown = request.at("prints_errors") ? stdout : std::exchange(stdout, nowhere);
   int status = 0;
   try {
     status = cli::dispatch(request.at("words").get<std::vector<std::string>>());
@@ -156,7 +159,7 @@ Json run_words(const Json& request) {
     cli::print_error(error);
     status = cli::exit_status(error);
   }
-  std::fflush(stdout);
+  std::fflush(std::exchange(stdout, shown));
   return {{"status", status}, {"message", host.errors()}};
 }
 

@@ -33,14 +33,15 @@ void add_numbers(const Json& value, const std::string& name, std::map<std::strin
   if (value.is_boolean()) out[name] = value.get<bool>() ? 1 : 0;
   if (!value.is_structured()) return;
   for (const auto& [key, item] : value.items())
-    add_numbers(item, name.empty() ? key : name + '.' + key, out);
+    add_numbers(item, name.empty() ? key : fmt::format("{}.{}", name, key), out);
 }
 
 }  // namespace
 
 api::Experiment api::load_experiment(const std::string& name, const Settings& changes) {
   UnresolvedConfig unresolved = UnresolvedConfig::load(name);
-  for (const auto& [key, value] : changes) unresolved.set(key + '=' + value, "load_experiment");
+  for (const auto& [key, value] : changes)
+    unresolved.set(fmt::format("{}={}", key, value), "load_experiment");
   const switchyard::Experiment resolved = resolve(unresolved);
   return {settings_by_key(resolved.settings), resolved.notes,
           std::make_shared<const Experiment::Source>(Experiment::Source{std::move(unresolved)})};

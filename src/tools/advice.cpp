@@ -8,7 +8,7 @@
 namespace switchyard {
 namespace {
 
-using Choice = std::map<std::string, std::string>;
+using Changes = std::map<std::string, std::string>;
 
 constexpr std::array kFactors = {"0.5", "0.75", "1", "1.1", "1.25", "1.5", "1.75",
                                  "2",   "2.5",  "3", "4",   "6",    "8"};
@@ -33,13 +33,13 @@ class Adviser {
   Advice advise() {
     const Candidate start = run(request_.unresolved);
     const Settings& s = start.found.settings;
-    Choice defaults;
+    Changes defaults;
     for (const std::string& key : kAdvisedKeys) defaults[key] = value_of(s, key);
     defaults.erase("placement.slots");
     const Candidate* leader = &start;
-    const std::vector<Choice> sizes = request_.fixed.contains("placement.group_size")
-                                          ? std::vector{defaults}
-                                          : groups(defaults, s);
+    const std::vector<Changes> sizes = request_.fixed.contains("placement.group_size")
+                                           ? std::vector{defaults}
+                                           : groups(defaults, s);
     for (sizes_ = std::ssize(sizes); sizes_done_ < sizes_; ++sizes_done_) {
       const Candidate* const best = descend(sizes[sizes_done_], s);
       if (beats(best, leader)) leader = best;
@@ -65,15 +65,15 @@ class Adviser {
   }
 
   /// The best with one EP size: capacity, exchange and placement take turns until none gains.
-  const Candidate* descend(Choice best, const Settings& s) {
+  const Candidate* descend(Changes best, const Settings& s) {
     const Candidate* leader = nullptr;
-    const auto take_best = [&](const std::vector<Choice>& choices) {
-      for (const Choice& choice : choices) {
+    const auto take_best = [&](const std::vector<Changes>& choices) {
+      for (const Changes& choice : choices) {
         if (const Candidate* const trial = tried(choice); beats(trial, leader))
           best = choice, leader = trial;
       }
     };
-    for (Choice before; before != best;) {
+    for (Changes before; before != best;) {
       before = best;
       take_best(with_least_capacity(best));
       take_best(exchanges(best));
@@ -93,7 +93,7 @@ class Adviser {
   }
 
   /// Null for settings that are refused. Fixed keys stay as they are.
-  const Candidate* tried(const Choice& choice) {
+  const Candidate* tried(const Changes& choice) {
     UnresolvedConfig unresolved = request_.unresolved;
     for (const std::string& key : kAdvisedKeys) {
       if (request_.fixed.contains(key)) continue;
@@ -113,9 +113,9 @@ class Adviser {
   }
 
   /// Null if none keeps the drops.
-  const char* least_factor(Choice choice) {
+  const char* least_factor(Changes choice) {
     // Drops do not depend on the exchange, so the trials that find the factor serve them all.
-    Choice probe = choice;
+    Changes probe = choice;
     probe["exchange.wire"] = "exact";
     probe["exchange.algorithm"] = "direct";
     if (choice.at("capacity.scope") != "device")
@@ -131,8 +131,8 @@ class Adviser {
   }
 
   /// Dropless, and for each scope the lowest factor that keeps the drops.
-  std::vector<Choice> with_least_capacity(Choice choice) {
-    std::vector<Choice> all;
+  std::vector<Changes> with_least_capacity(Changes choice) {
+    std::vector<Changes> all;
     choice["capacity.scope"] = "source";
     choice["capacity.factor"] = "dropless";
     all.push_back(choice);
@@ -147,9 +147,9 @@ class Adviser {
   }
 
   /// From one expert a device down. They start contiguous.
-  static std::vector<Choice> groups(Choice choice, const Settings& s) {
+  static std::vector<Changes> groups(Changes choice, const Settings& s) {
     choice["placement.policy"] = "contiguous";
-    std::vector<Choice> all;
+    std::vector<Changes> all;
     for (const std::int32_t size : spaced_divisors(s.devices, s.model.experts)) {
       choice["placement.group_size"] = std::to_string(size);
       all.insert(all.begin(), choice);
@@ -157,8 +157,8 @@ class Adviser {
     return all;
   }
 
-  static std::vector<Choice> exchanges(Choice choice) {
-    std::vector<Choice> all;
+  static std::vector<Changes> exchanges(Changes choice) {
+    std::vector<Changes> all;
     for (const char* format : {"exact", "per-device", "padded"}) {
       for (const char* algorithm : {"direct", "two-level"}) {
         choice["exchange.wire"] = format;
@@ -170,9 +170,9 @@ class Adviser {
   }
 
   /// The optimiser also gets one spare slot on each device.
-  static std::vector<Choice> placements(Choice choice, const Settings& s) {
+  static std::vector<Changes> placements(Changes choice, const Settings& s) {
     choice.erase("placement.slots");
-    std::vector<Choice> all;
+    std::vector<Changes> all;
     for (const char* policy : {"contiguous", "round-robin", "optimized"}) {
       choice["placement.policy"] = policy;
       all.push_back(choice);

@@ -214,7 +214,8 @@ def test_a_sweep_varies_its_setting_and_only_its_own_source_repeats_a_result(swi
 
 
 def faulty(folder, method, body):
-    text = f"import numpy as np, switchyard\n@switchyard.router('bad')\nclass Bad:\n    def {method}(self, x):\n        {body}\n"
+    text = "import numpy as np, switchyard\n@switchyard.router('bad')\nclass Bad:\n"
+    text += f"    def {method}(self, x):\n        {body}\n"
     return Script(folder, text)
 
 
@@ -265,12 +266,13 @@ try:
 except switchyard.Error as error:
     assert "a.h5" in str(error)
     both = switchyard.sweep("experiment.toml", "both", vary={"routing.rule": ["top-k", "plain"]})
+    sys.stdout.write("still here\\n")
     sys.exit(0)
 sys.exit(3)
 """
     own = Script(switchyard.folder, ROUTERS + calls)
     own.experiment()
-    own(ranks=2)
+    assert own(ranks=2).stdout == "still here\n" * 2  # no summary, and Python's prints arrive
     assert own.read("a.h5").attrs["ranks"] == 2
     assert_bitwise_equal(*map(own.read, (switchyard.folder / "both").glob("*.h5")))
 
