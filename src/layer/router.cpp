@@ -219,7 +219,7 @@ void Router::backward(Matrix x, std::span<const std::int32_t> expert,
     exec_.backend.upload(&parts_.gradient()[chunk.first_row * outputs_], of_parts);
     exec_.backend.add(logits, of_parts, logits);
   };
-  scorer_.backward(x, differentiate, grad_x);
+  scorer_.backward(x, std::cref(differentiate), grad_x);  // a copy would allocate
 }
 
 void Router::end_step() {

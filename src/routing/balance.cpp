@@ -58,7 +58,7 @@ double BalanceSums::global() const {
     choices += count;
     products += count * (static_cast<double>(words_[kCounts + experts_ + e]) / kOne);
   }
-  return experts_ * products / choices / static_cast<double>(words_[kDevices]);
+  return experts_ * products / std::max(1.0, choices) / static_cast<double>(words_[kDevices]);
 }
 
 }  // namespace switchyard
