@@ -138,6 +138,13 @@ struct Summary {
   std::optional<Timing> timing;
   std::optional<Modelled> modelled;
   std::optional<Training> training;
+
+  /// Whether a token may ask for other than top_k routed experts.
+  [[nodiscard]] bool choices_vary() const {
+    const GateRule& gate = settings.routing.gate;
+    return gate.rule != kTopK || settings.model.zero_experts > 0 ||
+           (settings.routing.source == SourceName::trace && choices_per_token != gate.top_k);
+  }
 };
 
 [[nodiscard]] Summary summarize(const std::filesystem::path& result);

@@ -100,12 +100,14 @@ Labelled inference_cells(const Summary& run) {
   return cells;
 }
 
-Labelled routing_cells(const Summary& run) {
-  return {{"effective factor", decimal(run.effective_factor)},
-          {"dropped", percent(run.drop_rate)},
-          {"unserved", percent(run.unserved_rate)},
-          {"expert imbalance", times(run.expert_imbalance)},
-          {"device imbalance", times(run.device_imbalance)}};
+Labelled routing_cells(const Summary& run, bool with_choices) {
+  Labelled cells = {{"effective factor", decimal(run.effective_factor)},
+                    {"dropped", percent(run.drop_rate)},
+                    {"unserved", percent(run.unserved_rate)},
+                    {"expert imbalance", times(run.expert_imbalance)},
+                    {"device imbalance", times(run.device_imbalance)}};
+  if (with_choices) cells.emplace_back("experts a token", decimal(run.choices_per_token));
+  return cells;
 }
 
 Labelled traffic_cells(const Summary& run) {
@@ -210,8 +212,9 @@ std::string compare_runs(Runs runs) {
   }
   if (std::ranges::any_of(runs, [](const Summary& run) { return run.inference.has_value(); }))
     text += fmt::format("\n{}\n{}", kQualityTitle, table_of(runs, labels, inference_cells));
+  const bool ragged = std::ranges::any_of(runs, &Summary::choices_vary);
   text += "\nRouting (imbalance is the busiest over the mean)\n" +
-          table_of(runs, labels, routing_cells);
+          table_of(runs, labels, [&](const Summary& run) { return routing_cells(run, ragged); });
   const std::vector<Estimate> ratios = steps_over_fastest(runs);
   const auto passes = [](const Summary& run) { return passes_text(run.settings); };
   const auto ranked = [&](auto cells) {

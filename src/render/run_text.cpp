@@ -46,7 +46,7 @@ std::string routing_section(const Summary& run) {
   std::vector<Row> rows = {{"dropped", percent(run.drop_rate), "of assignments"},
                            {"unserved", percent(run.unserved_rate), "of tokens reach no expert"}};
   const Settings& s = run.settings;
-  if (s.routing.gate.rule != kTopK || s.model.zero_experts > 0)
+  if (run.choices_vary())
     rows.push_back(
         {"choices", decimal(run.choices_per_token), "routed experts a token, before drops"});
   if (s.model.zero_experts > 0)

@@ -44,10 +44,12 @@ class Deck {
 /// A token is dealt its expert groups, and then equally many experts from each group's own deck.
 class BalancedSampler final : public Source {
  public:
-  explicit BalancedSampler(const SamplerSettings& settings) : settings_(settings) {}
+  BalancedSampler(const SamplerSettings& settings, std::int32_t width)
+      : settings_(settings), width_(width) {}
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {
-    const std::int32_t k = out.width;
+    const std::int32_t k = width_;
+    if (k != out.width) out.reset(out.tokens, k);
     GroupLimit limit{settings_.limit.groups, largest_divisor(k, settings_.limit.kept)};
     if (!settings_.limit.binds(k) || k / limit.kept > settings_.experts / limit.groups) limit = {};
     const std::int32_t size = settings_.experts / limit.groups;
@@ -71,12 +73,13 @@ class BalancedSampler final : public Source {
 
  private:
   SamplerSettings settings_;
+  std::int32_t width_;
 };
 
 }  // namespace
 
-std::unique_ptr<Source> balanced_sampler(const SamplerSettings& settings) {
-  return std::make_unique<BalancedSampler>(settings);
+std::unique_ptr<Source> balanced_sampler(const SamplerSettings& settings, std::int32_t width) {
+  return std::make_unique<BalancedSampler>(settings, width);
 }
 
 }  // namespace switchyard

@@ -23,8 +23,9 @@ struct SamplerSettings {
 [[nodiscard]] std::unique_ptr<Source> uniform_sampler(const SamplerSettings& settings);
 
 /// Forces even loads: the tokens of all devices, in order, are dealt the experts from shuffled
-/// decks.
-[[nodiscard]] std::unique_ptr<Source> balanced_sampler(const SamplerSettings& settings);
+/// decks, `width` to a token.
+[[nodiscard]] std::unique_ptr<Source> balanced_sampler(const SamplerSettings& settings,
+                                                       std::int32_t width);
 
 /// Each layer's hot experts are scattered by the seed, and stay hot from step to step.
 [[nodiscard]] std::unique_ptr<Source> zipf_sampler(const SamplerSettings& settings);

@@ -13,10 +13,11 @@ std::unique_ptr<Stepper> make_stepper(const Experiment& experiment, const Execut
                                  : train_mode(experiment, exec, placements, checkpointing);
 }
 
-Experiment forced_even(const Experiment& experiment) {
+Experiment forced_even(const Experiment& experiment, std::int32_t width) {
   Experiment even = experiment;
   even.inputs.clear();
   Settings& s = even.settings;
+  even.ragged_width = width == s.routing.gate.top_k ? 0 : width;
   s.mode = Mode::plan;
   s.model.layers = even_layers(s);
   s.routing.batches = 1;
@@ -32,19 +33,17 @@ Experiment forced_even(const Experiment& experiment) {
   return even;
 }
 
-std::unique_ptr<FullModel> full_model_on_root(const Experiment& experiment,
-                                              const ExecutionContext& exec) {
-  std::optional<RoutingSamples> even;
-  if (!experiment.settings.loads_alike()) {
-    const Experiment twin = forced_even(experiment);
+void add_even_routing(FullModel* model, const RoutingSamples& like, const Experiment& experiment,
+                      const ExecutionContext& exec) {
+  std::vector<std::int32_t> widths;
+  if (model != nullptr) widths = model->even_routing().missing(like);
+  broadcast_all(exec.transport, widths);
+  for (const std::int32_t width : widths) {
+    const Experiment twin = forced_even(experiment, width);
     Recorder recorder(twin, exec, nullptr);
     plan_mode(twin, exec, twin.placements())->run(0, recorder);
-    even = recorder.samples();
+    if (model != nullptr) model->even_routing().add(width, recorder.samples());
   }
-  if (!exec.transport.is_root()) return nullptr;
-  auto model = std::make_unique<FullModel>(experiment.job_spec(), experiment.machine);
-  if (even) model->set_even(std::move(*even));
-  return model;
 }
 
 ProfilingPass profile_routing(const Experiment& whole_step, const ExecutionContext& exec,

@@ -53,11 +53,11 @@ struct Checkpointing {
                                                     const Checkpointing& checkpointing);
 
 /// A plan of one layer, with its routing forced even, its experts placed in order, and no
-/// straggler.
-[[nodiscard]] Experiment forced_even(const Experiment& experiment);
-/// Collective; null on all ranks but the root. It knows the job under even routing.
-[[nodiscard]] std::unique_ptr<FullModel> full_model_on_root(const Experiment& experiment,
-                                                            const ExecutionContext& exec);
+/// straggler. Each token has `width` choices, and capacity is still sized for top_k.
+[[nodiscard]] Experiment forced_even(const Experiment& experiment, std::int32_t width);
+/// Collective. Gives the model, which only the root has, the even routing that `like` needs.
+void add_even_routing(FullModel* model, const RoutingSamples& like, const Experiment& experiment,
+                      const ExecutionContext& exec);
 
 /// What some steps showed that were not recorded.
 struct ProfilingPass {

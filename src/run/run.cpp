@@ -320,10 +320,12 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
     published_ = true;
   }
   try {
-    const std::unique_ptr<FullModel> full_model = full_model_on_root(experiment, exec);
+    const auto full_model =
+        writer ? std::make_unique<FullModel>(experiment.job_spec(), experiment.machine) : nullptr;
     Recorder recorder(experiment, exec, writer ? &writer->file() : nullptr);
     for (std::int64_t step = first_step; step < s.steps; ++step) {
       placer.run_step(step, *stepper, recorder);
+      add_even_routing(full_model.get(), recorder.samples(), experiment, exec);
       if (writer) record_job_step(*full_model, recorder.samples(), step, writer->file());
       if (writer) writer->commit(step + 1);
       progress(step + 1, s.steps);

@@ -80,11 +80,6 @@ void FullModel::set_overheads(const Overheads& overheads) {
   even_.reset();
 }
 
-void FullModel::set_even(RoutingSamples even) {
-  even_samples_ = std::move(even);
-  even_.reset();
-}
-
 std::vector<ChunkUpdate> FullModel::updates(const RoutingSamples& samples,
                                             Transfers& transfers) const {
   const JobLayout& layout = job_.layout;
@@ -252,14 +247,10 @@ double FullModel::moving_seconds(const RoutingSamples& samples) const {
 }
 
 std::optional<PlayedStep> FullModel::play_even(const RoutingSamples& like) {
-  if (!even_samples_) return std::nullopt;
-  const auto is_full = [&](const LayerSample& one) {
-    return one.filled == even_samples_->all.front().filled &&
-           one.choices == even_samples_->all.front().choices;
-  };
-  if (!std::ranges::all_of(like.all, is_full))
-    return play(even_samples_->filled_as(like), Lanes::one);
-  if (!even_) even_ = play(*even_samples_, Lanes::one);
+  if (!even_routing_.missing(like).empty()) return std::nullopt;
+  const RoutingSamples* const full = even_routing_.same_as(like);
+  if (full == nullptr) return play(even_routing_.filled_as(like), Lanes::one);
+  if (!even_) even_ = play(*full, Lanes::one);
   return even_;
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/numbers.h"
+#include "simulator/even_routing.h"
 #include "simulator/memory.h"
 #include "simulator/step_player.h"
 
@@ -58,8 +59,8 @@ class FullModel {
   [[nodiscard]] const JobSpec& job() const { return job_; }
   [[nodiscard]] const MemoryModel& memory() const { return memory_; }
   void set_overheads(const Overheads& overheads);
-  /// Gives later steps the same job under even routing, to be compared with.
-  void set_even(RoutingSamples even);
+  /// A step is compared with the same job under even routing, if none of this is missing.
+  [[nodiscard]] EvenRouting& even_routing() { return even_routing_; }
 
   /// `spans`, unless it is null, gets the step's.
   [[nodiscard]] FullModelStep step(const RoutingSamples& samples, std::int64_t step,
@@ -79,7 +80,7 @@ class FullModel {
   [[nodiscard]] std::vector<double> slowdowns(std::int32_t stage, Pass pass) const;
   [[nodiscard]] ErrorBudget budget(const RoutingSamples& samples, const PlayedStep& played);
   [[nodiscard]] double moving_seconds(const RoutingSamples& samples) const;
-  /// None if no even routing was given.
+  /// None if even routing is missing.
   [[nodiscard]] std::optional<PlayedStep> play_even(const RoutingSamples& like);
   [[nodiscard]] double tokens(const RoutingSamples& samples) const;
   [[nodiscard]] double steps_a_pass() const;
@@ -91,7 +92,7 @@ class FullModel {
   ShardKernels kernels_;
   Transfers transfers_;
   BlockGraphs graphs_;
-  std::optional<RoutingSamples> even_samples_;
+  EvenRouting even_routing_{job_.cost};
   std::optional<PlayedStep> even_;  ///< of full batches
 };
 

@@ -78,23 +78,6 @@ std::size_t RoutingSamples::place_for(std::int32_t layer, std::int32_t moe_layer
   return (start + micro_batch) % batches() * layers + layer_for(layer, moe_layers);
 }
 
-RoutingSamples RoutingSamples::filled_as(const RoutingSamples& other) const {
-  RoutingSamples scaled{other.layers, {}, alike};
-  for (std::int32_t layer = 0; layer < other.layers; ++layer) {
-    double filled = 0;
-    for (std::int32_t batch = 0; batch < other.batches(); ++batch) {
-      const LayerSample& one = other.all[batch * other.layers + layer];
-      filled += one.filled * (one.choices / all.front().choices) / other.batches();
-    }
-    LayerSample& own = scaled.all.emplace_back(all.front());
-    for (std::size_t piece = 0; piece < own.healthy.size(); ++piece) {
-      const double share = Piece(piece) == Piece::counts ? 1 : filled / all.front().filled;
-      own.healthy[piece] = {share * std::ranges::max(own.healthy[piece])};
-    }
-  }
-  return scaled;
-}
-
 std::vector<Pieces> RoutingSamples::in_lanes(std::int32_t lane_devices, bool slow_links) const {
   std::vector<Pieces> lanes(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) {

@@ -63,8 +63,6 @@ struct RoutingSamples {
   /// The place in `all` of what stands for a micro-batch there.
   [[nodiscard]] std::size_t place_for(std::int32_t layer, std::int32_t moe_layers,
                                       std::int32_t micro_batch) const;
-  /// One full batch of one layer, scaled to the tokens and choices of each layer of `other`.
-  [[nodiscard]] RoutingSamples filled_as(const RoutingSamples& other) const;
   /// By place in `all`, with so many consecutive devices in a lane, which has the most of any.
   [[nodiscard]] std::vector<Pieces> in_lanes(std::int32_t lane_devices, bool slow_links) const;
 };

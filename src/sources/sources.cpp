@@ -66,7 +66,7 @@ std::unique_ptr<Source> named_source(const Experiment& experiment, const Executi
   switch (s.routing.source) {
     case SourceName::gate: break;
     case SourceName::uniform: return uniform_sampler(sampler);
-    case SourceName::balanced: return balanced_sampler(sampler);
+    case SourceName::balanced: return balanced_sampler(sampler, experiment.choice_width());
     case SourceName::zipf: return zipf_sampler(sampler);
     case SourceName::domains: return domain_sampler(sampler);
     case SourceName::fitted:

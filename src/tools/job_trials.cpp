@@ -10,8 +10,9 @@ namespace switchyard {
 
 const RoutingSamples& JobTrials::samples_of(const Experiment& experiment) {
   const Settings& s = experiment.settings;
-  std::string key = fmt::format("{} {} {} {} {}", s.devices, s.model.layers, routed_tokens(s),
-                                s.batch.sequence_length, experiment.slots_per_device());
+  std::string key =
+      fmt::format("{} {} {} {} {} {}", s.devices, s.model.layers, routed_tokens(s),
+                  s.batch.sequence_length, experiment.slots_per_device(), experiment.ragged_width);
   for (const char* name :
        {"routing.source", "parallel.expert", "parallel.expert_tensor", "parallel.node_devices",
         "exchange.library", "exchange.wire", "capacity.factor", "placement.policy"})
@@ -37,10 +38,12 @@ JobTrial JobTrials::simulated(const UnresolvedConfig& unresolved, bool rough) {
         1.0 * s.devices * (s.batch.tokens_per_device * s.routing.gate.top_k + s.model.experts);
     const double layers = std::clamp(kRoughChoices / choices, 2.0, kMostRoughLayers);
     s.model.layers = std::min(s.model.layers, static_cast<std::int32_t>(layers));
-  } else if (!s.loads_alike()) {
-    model.set_even(samples_of(forced_even(experiment)));
   }
   const RoutingSamples& samples = samples_of(experiment);
+  if (!rough) {
+    for (const std::int32_t width : model.even_routing().missing(samples))
+      model.even_routing().add(width, samples_of(forced_even(experiment, width)));
+  }
   trial.step = model.step(samples, 0);
   trial.drop_rate = samples.drop_rate;
   trial.chunk_blocks = split_blocks(model.job());

@@ -2,10 +2,25 @@
 
 from statistics import NormalDist
 
+import h5py
 import numpy as np
 import pytest
 from harness import assert_bitwise_equal, assert_close, write_trace
-from jobs import BLOCKS, CORE, DENSE, FF, GEMMS, MOE, NETWORK, D, S, machine, simulate, turns_of
+from jobs import (
+    BLOCKS,
+    CORE,
+    DENSE,
+    FF,
+    GEMMS,
+    MOE,
+    NETWORK,
+    D,
+    S,
+    figures_of,
+    machine,
+    simulate,
+    turns_of,
+)
 
 ROW = 2 * NETWORK * 1e-12  # an expert's forward seconds for a token
 ZIPF = MOE | {"devices": 16, "parallel.pipeline": 2, "routing.source": "zipf"}
@@ -62,6 +77,32 @@ def test_the_even_step_is_that_of_the_same_job_forced_even(switchyard, more):
     assert real["routing_cost"] > 1.05
     assert even["routing_cost"] == 1
     assert_close(sum(real["part"].values()), real["step_seconds"], 1e-9)
+
+
+@pytest.mark.parametrize(("top_k", "ranks"), [(1, 1), (6, 2)])
+def test_a_ragged_rule_is_compared_with_as_many_choices_forced_even(switchyard, top_k, ranks):
+    """Latency does not grow with the choices, so scaling the step at top_k would be wrong."""
+    job = DENSE | MOE | {"topology": "dgx-h100", "devices": 8, "model.layers": 2}
+    job |= {"cost.compute_efficiency": None, "cost.memory_efficiency": None}
+    three = {"routing.source": "gate", "routing.rule": "top-p", "routing.top_p": 1}
+    three |= {"routing.max_k": 3, "routing.top_k": top_k}
+    real = figures_of(switchyard, switchyard.run(job | three, ranks=ranks).path)
+    even = figures_of(switchyard, switchyard.run(job | {"routing.top_k": 3}).path)
+    assert real["choices_per_token"] == 3
+    assert_close(real["even_step_seconds"], even["step_seconds"], 1e-9)
+
+
+def test_even_routing_lies_between_whole_numbers_of_choices(switchyard):
+    # Every device sends 1.5 S tokens, and every expert gets as many.
+    first = np.arange(4 * S) % 4
+    choices = np.stack([first, np.where(np.arange(4 * S) % 8 < 4, (first + 1) % 4, -1)], axis=1)
+    with h5py.File(switchyard.folder / "trace.h5", "w") as file:
+        file.update(expert_ids=choices[:, None], padding=np.zeros((4 * S, 1), np.int8))
+    settings = {"routing.trace": "trace.h5", "routing.resample": False, "model.layers": 1}
+    settings |= {"model.experts": 4, "devices": 4, "whole.micro_batches": 1, "routing.top_k": 1}
+    got = simulate(switchyard, settings)
+    assert_close(got["even_step_seconds"], 3 * (GEMMS + CORE + S / 2 * ROW), 1e-6)
+    assert "1.50  routed experts a token" in switchyard("show", got["file"]).stdout
 
 
 @pytest.mark.parametrize(
