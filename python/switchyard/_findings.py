@@ -40,16 +40,6 @@ def unfinished(runs: list[Run]) -> Iterator[str]:
         yield f"{len(short) - 3} more runs are unfinished."
 
 
-def task_of(run: Run) -> tuple[object, ...]:
-    keys = (
-        "model.architecture",
-        "batch.noise_density",
-        "batch.mean_span",
-        "train.validation_tokens",
-    )
-    return run.attrs["corpus_xxh128"], *(run.settings[key] for key in keys)
-
-
 def losses(points: list[Point]) -> Iterator[str]:
     scored = [p for p in points if all(run.figures.get("validation_loss") for run in p.runs)]
     if not scored:
@@ -57,7 +47,7 @@ def losses(points: list[Point]) -> Iterator[str]:
             if len(points) == 1 and key in points[0].runs[0].figures:
                 yield f"The {words} is {points[0].mean(key):.3f} nats a token."
         return
-    if len({task_of(run) for point in scored for run in point.runs}) > 1:
+    if len({run.task for point in scored for run in point.runs}) > 1:
         yield "These runs predict other text or other tokens, so their losses cannot be ranked."
         return
     best, *others = sorted(scored, key=lambda point: point.mean("validation_loss"))

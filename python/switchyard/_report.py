@@ -23,6 +23,7 @@ from switchyard.figures._validation import errors_figure, measured_rows
 Drawings = tuple[Callable[[Any], Any], ...]
 OF_ALL: Drawings = (
     figures.loss,
+    figures.loss_against_time,
     figures.specialisation,
     figures.subsets,
     figures.quality_against_drops,

@@ -16,6 +16,7 @@ import xarray as xr
 from switchyard._program import Error, call
 
 SEED = "seed"
+CODE_HASH = "routing.code_hash"
 # The attribute that tells what the file of each key held.
 PATHS = {
     "topology": "topology",
@@ -86,6 +87,12 @@ class Run:
         return f"{ranks} rank{'s' * (ranks > 1)} × {threads} thread{'s' * (threads > 1)}, {kind}"
 
     @property
+    def task(self) -> tuple[object, ...]:
+        """Validation losses can be compared only where this is the same."""
+        keys = "model.architecture batch.noise_density batch.mean_span train.validation_tokens"
+        return self.attrs["corpus_xxh128"], *(self.settings[key] for key in keys.split())
+
+    @property
     def node_size(self) -> int:
         return int(np.prod(tomli.loads(self.attrs["topology"])["tier"][0]["size"]))
 
@@ -138,6 +145,19 @@ def number_editions(runs: list[Run]) -> None:
                 run.given.add(key)
 
 
+def align_routers(runs: list[Run]) -> None:
+    """Gives all runs the settings of each one's routers, and tells apart an edited router's."""
+    keys = sorted({key for run in runs for key in run.settings if key.startswith("router.")})
+    sources: dict[tuple[Any, ...], set[str]] = {}
+    for run in runs:
+        run.settings = run.settings | {key: run.settings.get(key) for key in keys}
+        names = run.value("routing.rule"), run.value("balance.custom")
+        sources.setdefault(names, set()).add(run.value(CODE_HASH))
+    if any(len(hashes) > 1 for hashes in sources.values()):
+        for run in runs:
+            run.given.add(CODE_HASH)
+
+
 def runs_of(source: Source, deep: bool = False) -> list[Run]:
     """From files, folders, or what `open` and `open_sweep` give, or a selection of that."""
     items = list(items_of(source, deep))
@@ -147,6 +167,7 @@ def runs_of(source: Source, deep: bool = False) -> list[Run]:
         runs += map(Run, json.loads(call("show", "--json", "--", *files[first : first + 500])))
     if files:
         number_editions(runs)
+        align_routers(runs)
     return runs
 
 

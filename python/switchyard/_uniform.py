@@ -24,9 +24,10 @@ def overflow(tokens: int, experts: int, top_k: int, joined: int, slots: float) -
 
 
 def uniform_drop_rate(run: Run) -> float:
-    """NaN where a device's pool joins unequal numbers of experts, or some choices take no slot."""
+    """NaN where devices pool unequal numbers of experts, or tokens do not want k slots each."""
     s = run.settings
-    if s.get("model.zero_experts"):
+    other_choices = abs(run.number("choices_per_token") / s["routing.top_k"] - 1) > 0.01
+    if s["model.zero_experts"] or (other_choices and not s["routing.second_threshold"]):
         return math.nan
     experts, top_k, group = s["model.experts"], s["routing.top_k"], s["placement.group_size"]
     joined = max(1, experts // group) if s["capacity.scope"] == "device" else 1

@@ -213,6 +213,27 @@ def test_a_sweep_varies_its_setting_and_only_its_own_source_repeats_a_result(swi
     assert "routing.code_hash" in switchyard("compare", result, "new.h5", status=1).stdout
 
 
+def test_its_loss_is_drawn_beside_a_built_in_rules(script, tiny):
+    settings = tiny | {"routing.rule": "threshold"}
+    script.run(tiny, output="all/0.h5")
+    own = [script.run(settings | {"router.above": a}, output=f"all/{a}.h5") for a in (1, 1.1)]
+    table = script("show", "all").stdout
+    assert_says(table, "router.above", "experts a token")
+    folder = script.folder / "all"
+    lines = {line.name: line for line in sy.figures.loss_against_time(folder).data}
+    assert list(lines) == ["rule threshold", "rule top-k"]
+    assert lines["rule threshold"].text == ("above 1", "above 1.1")
+    wanted = [script.figures(result.path)["validation_loss"] for result in own]
+    assert_close(lines["rule threshold"].y, wanted)
+    script("report", "all", "-o", "all.html")
+    assert sy.open_sweep(folder, []).sizes["router.above"] == 3
+
+    # A run of edited code is no further seed of the old.
+    script.write("mine.py", ROUTERS + "# edited" + MAIN)
+    script.run(settings | {"router.above": 1, "seed": 9}, output="all/edited.h5")
+    assert len(sy.figures.loss_against_time(folder).data) == 3
+
+
 def faulty(folder, method, body):
     text = "import numpy as np, switchyard\n@switchyard.router('bad')\nclass Bad:\n"
     text += f"    def {method}(self, x):\n        {body}\n"

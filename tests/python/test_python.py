@@ -94,6 +94,11 @@ def test_the_uniform_curve_meets_the_sampler_in_every_scope(switchyard, scope):
     assert_close(*uniform_curve(switchyard, settings, [0.9, 1]), 0.03)
 
 
+def test_there_is_no_uniform_curve_for_other_numbers_of_choices(switchyard):
+    settings = {"routing.source": "gate", "routing.rule": "top-p", "routing.top_p": 1}
+    assert np.isnan(uniform_curve(switchyard, settings, [1, 2])[1]).all()
+
+
 def test_seeds_are_ranges_and_the_front_is_not_beaten(switchyard):
     vary = {"seed": [0, 1, 2], "capacity.factor": [1, 2, 4], "exchange.wire": ["exact", "padded"]}
     data = package.sweep(SMALL | PLAN, switchyard.folder / "s", vary=vary)

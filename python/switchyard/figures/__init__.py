@@ -20,7 +20,13 @@ from switchyard.figures._time import (
     modelled_time,
 )
 from switchyard.figures._traffic import bytes_by_tier, expert_load, traffic_matrix
-from switchyard.figures._training import domain_load, loss, specialisation, subsets
+from switchyard.figures._training import (
+    domain_load,
+    loss,
+    loss_against_time,
+    specialisation,
+    subsets,
+)
 from switchyard.figures._validation import validation
 
 __all__ = [
@@ -32,6 +38,7 @@ __all__ = [
     "expert_load",
     "job_time",
     "loss",
+    "loss_against_time",
     "measured_stragglers",
     "measured_time",
     "modelled_stragglers",

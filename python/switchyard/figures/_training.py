@@ -7,19 +7,24 @@ from typing import Any
 import numpy as np
 
 from switchyard._program import call
-from switchyard._runs import Point, Run, Source, points_of, runs_of
+from switchyard._runs import Point, Run, Source, label_of, points_of, runs_of, swept_keys
+from switchyard.figures._capacity import FACTOR
 from switchyard.figures._drawing import (
     MOST_SERIES,
+    TIMES,
+    NoData,
     binned,
     having,
     heatmap,
     new_figure,
+    note_model_range,
     note_seeds,
     plain,
     ranges,
     style,
     subtitle,
     thinned,
+    unit_for,
 )
 
 
@@ -76,6 +81,40 @@ def loss(source: Source) -> Any:
     margin = 0.05 * np.ptp(ends) + 1e-3
     figure.update_yaxes(range=[min(ends) - margin, max(ends) + margin])
     figure.update_layout(legend_tracegroupgap=0)
+    return figure
+
+
+def loss_against_time(source: Source) -> Any:
+    """The time is modelled. A line joins the settings of one router, and its capacity factors."""
+    runs = having(source, lambda run: run.figures.get("validation_loss"), "a validation loss")
+    if len(points_of(runs)) < 2 or len({run.task for run in runs}) > 1:
+        raise NoData("there are not several settings that predict the same tokens")
+    unit, size = unit_for(max(run.number("modelled_step_seconds") for run in runs), TIMES)
+    figure = new_figure(
+        "Validation loss against modelled step time",
+        f"modelled step of the MoE layers ({unit})",
+        "validation loss (nats a token)",
+    )
+    along = [k for k in swept_keys(runs) if k.startswith(("router.", "routing.top_p", FACTOR))]
+    for number, series in enumerate(thinned(figure, points_of(runs, along), MOST_SERIES)):
+        points = points_of(series.runs)
+        name = label_of(runs, [key for key in along if series.runs[0].settings[key] is not None])
+        x, across = ranges([point.modelled_step() for point in points], 1 / size)
+        y, upward = ranges([point.spread("validation_loss") for point in points])
+        figure.add_scatter(
+            x=x,
+            y=y,
+            error_x=across,
+            error_y=upward,
+            name=plain(series.label or "these runs"),
+            mode="lines+markers+text",
+            text=[plain(name(point.runs[0])) for point in points],
+            textposition=[("top right", "bottom right")[at % 2] for at in range(len(points))],
+            cliponaxis=False,
+            **style(number),
+        )
+    note_seeds(figure, points_of(runs))
+    note_model_range(figure, runs)
     return figure
 
 
