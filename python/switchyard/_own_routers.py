@@ -39,6 +39,8 @@ def shaped(value: Any, shape: tuple[int, ...], what: str, dtype: str) -> Array:
 def described(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"it is {value.dtype} of the shape {value.shape}"
+    if isinstance(value, list | tuple):
+        return f"it is a {type(value).__name__} of length {len(value)}"
     return "it is None" if value is None else f"it is a {type(value).__name__}"
 
 
@@ -64,6 +66,11 @@ def choices_of(value: Any, batch: Batch, scores: Array) -> Array:
     if not np.array_equal(choices["f1"], experts):
         raise BadOutput(f"an expert id is far outside 0 to {batch.experts - 1}")
     if weights is not None:
+        if np.asarray(weights).dtype.kind in "iu":
+            raise BadOutput(
+                "a pair means ids and weights, but its weights are integers; make them floats, or "
+                "give each token two experts with np.stack(pair, axis=1)"
+            )
         given = shaped(weights, array.shape, "its weights", "f4").reshape(batch.tokens, -1)
         choices["f2"] = given[tokens, columns]
         if np.isnan(choices["f2"]).any():
@@ -172,5 +179,8 @@ def check_gradient(kind: type, settings: Mapping[str, float] | None = None) -> f
     error: float | None = call("check_gradient", **bridge.request, changes=dict(settings or {}))
     if error is None or error > TOLERANCE:
         off = "is not finite" if error is None else f"is off by {error:.0%}"
-        raise Error(f"the gradient of {kind.__name__}.loss {off}, against finite differences")
+        raise Error(
+            f"the gradient of {kind.__name__}.loss {off}, against finite differences; "
+            "if the loss is nearly constant, compute it in float64"
+        )
     return error

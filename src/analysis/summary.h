@@ -73,6 +73,7 @@ struct Training {
   double parameters = 0;
   std::string checkpoint;         ///< empty if there is none beside the result
   bool diverged = false;          ///< the run's notes have the step and the cause
+  bool padded = false;            ///< no layer had a full batch
   std::int64_t recent_steps = 0;  ///< the last tenth, which the next four are means of
   double loss = 0;
   double entropy = 0;

@@ -13,6 +13,11 @@ Training read_training(const Result& result, const Settings& settings) {
   if (const auto path = checkpoint_beside(result.name()); exists(path))
     out.checkpoint = path.string();
   out.diverged = result.divergence().has_value();
+  const double full =
+      1.0 * settings.devices * settings.batch.tokens_per_device * settings.train.micro_batches;
+  out.padded = std::ranges::none_of(finished(result, "routing/tokens"),
+                                    [&](double n) { return n == full; }) &&
+               result.steps_done() > 0;
   out.recent_steps = divide_up(result.steps_done(), 10);
   const auto recent = [&](const char* dataset) {
     if (out.recent_steps == 0) return kNaN;

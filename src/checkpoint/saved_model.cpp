@@ -5,6 +5,7 @@
 #include "config/unresolved.h"
 #include "core/error.h"
 #include "formats/hub_name.h"
+#include "routers/registry.h"
 
 namespace switchyard {
 namespace {
@@ -78,6 +79,15 @@ void SavedModel::check_pieces(std::int32_t pieces) const {
   if (pieces <= file_->vocabulary()) return;
   refuse("{}: its tokenizer has {}, more than its \"vocab_size\", {}", file_->name(),
          counted(pieces, "piece"), with_commas(file_->vocabulary()));
+}
+
+std::optional<std::string> SavedModel::router_change() const {
+  const auto own = added_routers().find(settings_.routing.gate.rule);
+  if (own == added_routers().end() ||
+      settings_.routing.code_hash.starts_with(code_hash_of(own->second)))
+    return std::nullopt;
+  return fmt::format("the source of the router {} has changed since {} was trained", own->first,
+                     file_->name());
 }
 
 void SavedModel::check_tokenizer(const Corpus& corpus) const {

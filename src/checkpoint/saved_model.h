@@ -44,6 +44,9 @@ class SavedModel {
   /// What ends the target of a pair, in a decoder-only model.
   [[nodiscard]] std::optional<std::int32_t> pair_end() const;
 
+  /// A note, if this program's router of that name is not the one that it was trained with.
+  [[nodiscard]] std::optional<std::string> router_change() const;
+
   /// `spec`, for a model that takes these weights and does not learn.
   [[nodiscard]] ModelSpec to_run(ModelSpec spec) const;
 

@@ -54,8 +54,8 @@ int corpus(Arguments arguments) {
   const Job job(alone, options.threads(), {}, {});
   const CorpusReport report = build_corpus(request, job.threads(), ProgressBar(alone).stages());
 
-  std::vector<Row> rows = {
-      {"domain", "documents", "tokens", "held-out documents", "held-out tokens"}};
+  const std::string unit = report.pairs ? "pairs" : "documents";
+  std::vector<Row> rows = {{"domain", unit, "tokens", "held-out " + unit, "held-out tokens"}};
   for (std::size_t i = 0; i < report.domains.size(); ++i) {
     const DomainCounts& n = report.domains[i];
     rows.push_back({request.domains[i].name, with_commas(n.documents), with_commas(n.tokens),

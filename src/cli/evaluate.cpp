@@ -164,6 +164,8 @@ void evaluate_command(const Options& options, const Job& job) {
   const bool root = job.transport.is_root();
   if (root && options.has("output")) check_output(options.text("output"), options.has("force"));
   const SavedModel saved(model_named(options.operands(1, 1).front()));
+  if (const auto change = saved.router_change(); change && job.transport.is_root())
+    fmt::print(stderr, "note: {}\n", printable(*change));
   const Settings& s = saved.settings();
   const Arithmetic arithmetic(options, job, s.execute.precision);
   const auto rule = options.has("keep") ? std::optional(subset_rule(options, s)) : std::nullopt;

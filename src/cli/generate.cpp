@@ -97,6 +97,8 @@ void generate_command(const Options& options, const Job& job) {
       options.value("backend", "cpu").choice(std::vector<std::string>{"cpu", "cuda"}) == 1;
   options.only_with({"kernels"}, !on_gpu, "--backend cpu");
   const SavedModel saved(model_named(options.operands(1, 1).front()));
+  if (const auto change = saved.router_change(); change && job.transport.is_root())
+    fmt::print(stderr, "note: {}\n", printable(*change));
   const Arithmetic arithmetic(options, job, kernels::Dtype::fp32);
   if (on_gpu) {
     check_weights_fit_gpu(saved, job, arithmetic.precision);

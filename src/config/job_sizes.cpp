@@ -55,6 +55,11 @@ std::int32_t scheduled_sequences(const Settings& s) {
   return static_cast<std::int32_t>(room / (1 + s.batch.imbalance) + 1e-9);
 }
 
+std::int32_t tokens_read(const Settings& s) {
+  return s.schedules() ? scheduled_sequences(s) * s.batch.sequence_length
+                       : s.batch.tokens_per_device;
+}
+
 void narrow_to_routed(Settings& s) {
   if (!s.has_workload()) return;
   const Settings::JobSizes job = s.job.value_or(Settings::JobSizes{

@@ -20,6 +20,9 @@ namespace switchyard {
 
 /// Of the mean device under a scheduler, which keeps room for `batch.imbalance` more.
 [[nodiscard]] std::int32_t scheduled_sequences(const Settings& settings);
+/// What a device takes from a corpus or a trace for each batch: all that it has room for, or under
+/// a scheduler those sequences.
+[[nodiscard]] std::int32_t tokens_read(const Settings& settings);
 
 /// With a workload, fills `job` if it is empty, and makes the members of those names the sizes of
 /// what is routed.

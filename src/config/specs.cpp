@@ -158,8 +158,8 @@ ModelSpec model_spec(const Settings& s, const LayerSpec& layer, std::int32_t voc
           .end_token = s.model.end_token};
 }
 
-Sequences sequences_of(const Corpus& corpus, const Settings& s) {
-  return {corpus, static_cast<std::uint64_t>(s.seed), s.batch.domains, s.batch.tokens_per_device,
+Sequences sequences_of(const Corpus& corpus, const Settings& s, std::int32_t tokens_per_device) {
+  return {corpus, static_cast<std::uint64_t>(s.seed), s.batch.domains, tokens_per_device,
           s.batch.sequence_length};
 }
 

@@ -28,6 +28,7 @@ namespace switchyard {
 [[nodiscard]] Learning learning_of(const Settings& settings, const Topology& topology);
 [[nodiscard]] ModelSpec model_spec(const Settings& settings, const LayerSpec& layer,
                                    std::int32_t vocabulary);
-[[nodiscard]] Sequences sequences_of(const Corpus& corpus, const Settings& settings);
+[[nodiscard]] Sequences sequences_of(const Corpus& corpus, const Settings& settings,
+                                     std::int32_t tokens_per_device);
 
 }  // namespace switchyard

@@ -258,7 +258,8 @@ CorpusReport build_corpus(const CorpusRequest& request, const kernels::Threads& 
   }
   writer.finish(names, model, tokenizer->vocabulary(), request.replace);
 
-  CorpusReport report{tokenizer->vocabulary(), std::vector<DomainCounts>(names.size())};
+  CorpusReport report{tokenizer->vocabulary(), std::vector<DomainCounts>(names.size()),
+                      kind.pairs == true};
   for (const Document& document : writer.documents()) {
     DomainCounts& counts = report.domains[document.domain];
     counts.documents += 1;

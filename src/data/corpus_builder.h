@@ -40,6 +40,7 @@ struct DomainCounts {
 struct CorpusReport {
   std::int32_t vocabulary = 0;
   std::vector<DomainCounts> domains;
+  bool pairs = false;
 };
 
 /// The same text gives the same file, on any number of threads. Text is streamed, never held whole.

@@ -85,12 +85,25 @@ void check_batches(const Experiment& x) {
 
 void note_batches(Experiment& x) {
   const Settings& s = x.settings;
-  if (x.has_pairs) note_cut_pairs(x);
+  if (x.has_pairs && (s.has_model() || s.has_trained_gate())) {
+    note_cut_pairs(x);
+  } else if (x.has_pairs) {
+    x.notes.emplace_back(
+        "only a model reads pairs one to a sequence; here they are packed like plain text, without "
+        "padding");
+  }
   if (s.mode == Mode::train && s.train.teacher.empty())
     note_idle(x, {"train.teacher_share"}, "there is no train.teacher");
   if (x.inputs.contains("train.teacher"))
     x.notes.emplace_back(
         "the teacher drops no token, knows no locality, and is in no modelled time");
+  for (const char* key : {"routing.checkpoint", "train.init", "train.teacher"}) {
+    if (!x.inputs.contains(key)) continue;
+    const SavedModel saved(x.inputs.at(key));
+    const bool runs = key == std::string_view("train.teacher") ||
+                      saved.settings().routing.gate.rule == s.routing.gate.rule;
+    if (const auto change = saved.router_change(); change && runs) x.notes.push_back(*change);
+  }
   if (!s.schedules()) return note_idle(x, {"batch.imbalance"}, "batch.scheduler is none");
   x.notes.emplace_back(
       "the scheduler knows each sequence's routing beforehand; finding that out, and moving the "
@@ -99,9 +112,18 @@ void note_batches(Experiment& x) {
     x.notes.push_back(fmt::format(
         "a device has {} on average, and room for {}; all but its experts is costed as if it were "
         "full",
-        counted(std::int64_t{scheduled_sequences(s)} * s.batch.sequence_length, "token"),
-        with_commas(s.batch.tokens_per_device)));
+        counted(tokens_read(s), "token"), with_commas(s.batch.tokens_per_device)));
   }
+  if (s.batch.imbalance > 0 && !s.capacity.dropless() && !s.capacity.pooled() &&
+      s.capacity.slots == 0) {
+    x.notes.push_back(fmt::format(
+        "every device has the slots of the fullest, up to {:.3g} times those of a run without the "
+        "scheduler; to compare drops, set capacity.slots or capacity.scope = \"expert\"",
+        1.0 * s.batch.tokens_per_device / tokens_read(s)));
+  }
+  if (x.ep_groups_fit_nodes())
+    x.notes.emplace_back(
+        "every EP group lies within one node, so the scheduler only shuffles its sequences");
 }
 
 }  // namespace switchyard

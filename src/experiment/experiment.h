@@ -101,6 +101,9 @@ struct Experiment {
 
   /// "file:line: key = value", to begin a message.
   [[nodiscard]] std::string cite(const std::string& key) const;
+  [[nodiscard]] bool ep_groups_fit_nodes() const {
+    return topology.node_size() % settings.placement.ep_size == 0;
+  }
   /// Of the datasets that have each token's choices.
   [[nodiscard]] std::int32_t choice_width() const {
     return ragged_width > 0 ? ragged_width : settings.routing.gate.top_k;

@@ -1,7 +1,6 @@
 #include "experiment/router_settings.h"
 
 #include "core/error.h"
-#include "core/hash.h"
 #include "experiment/checks.h"
 #include "routers/registry.h"
 
@@ -75,8 +74,7 @@ void derive_part_settings(Experiment& x, std::span<const RouterPart* const> part
 
 void derive_code_hash(Experiment& x, std::span<const RouterPart* const> parts) {
   std::vector<std::string> hashes;
-  for (const RouterPart* part : parts)
-    hashes.push_back(part->name + ':' + fingerprint(part->source));
+  for (const RouterPart* part : parts) hashes.push_back(code_hash_of(*part));
   std::string& recorded = x.settings.routing.code_hash;
   const std::string now = joined(hashes, " ");
   if (!recorded.empty() && !now.empty() && recorded != now) {
@@ -190,9 +188,10 @@ void note_router(Experiment& x) {
   idle(gate.rule != "top-p", {"routing.top_p"}, "routing.rule is not top-p");
   idle(!replaces_top_k(gate), {"routing.max_k"}, "every token has routing.top_k experts");
   idle(gate.rule == "hash", {"routing.locality", "routing.exploration"}, "a hash reads no logit");
-  idle(s.placement.ep_size <= x.topology.node_size() &&
-           x.topology.node_size() % s.placement.ep_size == 0,
-       {"routing.locality", "batch.scheduler"}, "every EP group lies within one node");
+  idle(x.ep_groups_fit_nodes(), {"routing.locality"}, "every EP group lies within one node");
+  note(gate.rule == "sinkhorn" && gate.locality > 0,
+       "sinkhorn gives each expert an even share of every device's tokens, which undoes "
+       "routing.locality");
   note(is_built_in(gate.rule) && gate.rule != kTopK &&
            (s.balance.method == BalanceMethod::bias || s.balance.method == BalanceMethod::quantile),
        fmt::format("the router bias steers only top-k, so {} ignores it", gate.rule));

@@ -5,7 +5,6 @@
 #include "experiment/checks.h"
 #include "experiment/model_settings.h"
 #include "experiment/t5_settings.h"
-#include "routers/registry.h"
 #include "store/trace.h"
 
 namespace switchyard {
@@ -242,11 +241,6 @@ void note_training(Experiment& x) {
     note(s.routing.gate.rule != trained.routing.gate.rule,
          fmt::format("the checkpoint was trained with routing.rule = {}",
                      trained.routing.gate.rule));
-    note(s.routing.gate.rule == trained.routing.gate.rule && !is_built_in(s.routing.gate.rule) &&
-             !trained.routing.code_hash.starts_with(
-                 s.routing.code_hash.substr(0, s.routing.code_hash.find(' '))),
-         fmt::format("the source of the router {} has changed since the checkpoint was trained",
-                     s.routing.gate.rule));
     note(s.routing.gate.top_k != trained.routing.gate.top_k,
          fmt::format("the checkpoint was trained with routing.top_k = {}",
                      trained.routing.gate.top_k));

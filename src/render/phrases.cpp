@@ -259,9 +259,10 @@ std::vector<Row> setup(const Summary& run) {
     rows.push_back(
         {"optimiser",
          fmt::format(
-             "{} at {}, {} a step", of("train.optimizer"), of("train.learning_rate"),
+             "{} at {}, {} a step{}", of("train.optimizer"), of("train.learning_rate"),
              counted(std::int64_t{s.devices} * s.batch.tokens_per_device * s.train.micro_batches,
-                     "token"))});
+                     "token"),
+             run.training->padded ? ", padding included" : "")});
     rows.push_back({"balance", balance_text(s)});
     if (!s.train.init.empty()) rows.push_back({"started from", s.train.init});
   }

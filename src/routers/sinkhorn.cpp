@@ -9,28 +9,30 @@
 namespace switchyard {
 namespace {
 
-/// The factors of the columns of `plan`, [token, expert].
-std::vector<double> sinkhorn_factors(const std::vector<std::vector<double>>& plan) {
+/// Scales `plan`, [token, expert], in place. Factors kept apart from it would grow without end
+/// where document pools allow no even shares.
+void even_out(std::vector<std::vector<double>>& plan) {
   constexpr int kMostRounds = 200;
   constexpr double kTolerance = 1e-5;
-  const std::size_t experts = plan.front().size();
-  const double even = static_cast<double>(plan.size()) / static_cast<double>(experts);
-  std::vector<double> factors(experts, 1);
+  const auto is_used = [](double load) { return load > 1e-250; };
+  std::vector<double> loads(plan.front().size());
   for (int round = 0; round < kMostRounds; ++round) {
-    std::vector<double> loads(experts);
-    for (const std::vector<double>& row : plan) {
-      const double scale = 1 / std::inner_product(row.begin(), row.end(), factors.begin(), 0.0);
-      for (std::size_t e = 0; e < experts; ++e) loads[e] += row[e] * factors[e] * scale;
+    std::ranges::fill(loads, 0);
+    for (std::vector<double>& row : plan) {
+      const double scale = 1 / std::accumulate(row.begin(), row.end(), 0.0);
+      for (std::size_t e = 0; e < row.size(); ++e) loads[e] += row[e] *= scale;
     }
+    const double even = static_cast<double>(plan.size()) /
+                        static_cast<double>(std::ranges::count_if(loads, is_used));
     double error = 0;
-    for (std::size_t e = 0; e < experts; ++e) {
-      if (loads[e] < 1e-100) continue;  // no token may use it
-      error = std::max(error, std::abs(loads[e] / even - 1));
-      factors[e] = std::clamp(factors[e] * even / loads[e], 1e-100, 1e100);
+    for (double& load : loads) {
+      if (is_used(load)) error = std::max(error, std::abs(load / even - 1));
+      load = is_used(load) ? even / load : 1;
     }
+    for (std::vector<double>& row : plan)
+      std::ranges::transform(row, loads, row.begin(), std::multiplies());
     if (error < kTolerance) break;
   }
-  return factors;
 }
 
 }  // namespace
@@ -39,11 +41,12 @@ RouterPart sinkhorn() {
   const auto select = [](const RouterInput& in) {
     std::vector<std::vector<double>> plan(in.tokens);
     for (std::int32_t t = 0; t < in.tokens; ++t) plan[t] = softmax_of(in.logits_of(t));
-    const std::vector<double> factors = sinkhorn_factors(plan);
+    even_out(plan);
     std::vector<Choice> choices;
     for (std::int32_t t = 0; t < in.tokens; ++t) {
-      for (std::int32_t e = 0; e < in.experts; ++e)
-        plan[t][e] = in.allows(t, e) ? plan[t][e] * factors[e] : -1;
+      for (std::int32_t e = 0; e < in.experts; ++e) {
+        if (!in.allows(t, e)) plan[t][e] = -1;
+      }
       for (const std::int32_t e : highest(plan[t], in.top_k)) choices.push_back({t, e});
     }
     return choices;

@@ -99,6 +99,8 @@ class Estimator {
     need.records += threads_ * 8 * (4.0 * s_.devices + 2 * spec_.shape.experts);
     add_traces_and_profiles(need);
     add_router_parts(need);
+    // Its even twin is planned between the steps.
+    if (experiment_.cost_spec().ragged) need.routing += planned_devices() * (routed() + claims());
     need.costing = costing();
     need.tensors_on_gpu = s_.uses_gpus();
     if (!s_.record.matrix_steps.empty()) {
@@ -179,12 +181,17 @@ class Estimator {
            all * ((ranks_ > 1 ? flows : 0) + (fluid ? 150 * most_peers(s_) : 0));
   }
 
-  [[nodiscard]] Footprint plan() const {
+  [[nodiscard]] double planned_devices() const {
     double wave = wave_devices(spec_, threads_);
-    if (spec_.capacity.pooled() || s_.routing.source == SourceName::trace) {
+    if (spec_.capacity.pooled() || s_.routing.source == SourceName::trace || s_.schedules() ||
+        placement_.rule().solved) {
       wave = std::max(wave, (ranks_ > 1 ? 2.0 : 1.0) * placement_.ep_size());
     }
-    wave = std::min(wave, devices_);
+    return std::min(wave, devices_);
+  }
+
+  [[nodiscard]] Footprint plan() const {
+    const double wave = planned_devices();
     return {gate(0), s_.has_routers() ? wave * spec_.tokens * token_bytes_ : 0,
             wave * (routed() + claims())};
   }

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "config/job_sizes.h"
 #include "config/version.h"
 #include "core/error.h"
 #include "core/ledger.h"
@@ -117,7 +118,7 @@ std::vector<std::string> Runner::check_inputs(const Experiment& experiment) {
     const double stretch =
         s.corrupts_spans() ? 1.0 * s.batch.spans.filling(sequence).tokens / sequence : 1;
     const double passes = static_cast<double>(s.steps * s.devices) * s.batches_a_step() *
-                          s.batch.tokens_per_device * stretch / static_cast<double>(length);
+                          tokens_read(s) * stretch / static_cast<double>(length);
     if (passes > 1) {
       notes.push_back(fmt::format("the corpus's {} are used {:.3g} times over",
                                   counted(length, "token"), passes));
@@ -323,6 +324,8 @@ void Runner::run(const Experiment& experiment, const std::filesystem::path& outp
     const auto full_model =
         writer ? std::make_unique<FullModel>(experiment.job_spec(), experiment.machine) : nullptr;
     Recorder recorder(experiment, exec, writer ? &writer->file() : nullptr);
+    // What is known beforehand is planned before the steps have taken their memory.
+    add_even_routing(full_model.get(), recorder.samples(), experiment, exec);
     for (std::int64_t step = first_step; step < s.steps; ++step) {
       placer.run_step(step, *stepper, recorder);
       add_even_routing(full_model.get(), recorder.samples(), experiment, exec);

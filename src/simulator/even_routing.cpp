@@ -35,8 +35,9 @@ EvenRouting::Widths EvenRouting::widths_of(const RoutingSamples& like, std::int3
 }
 
 std::vector<std::int32_t> EvenRouting::missing(const RoutingSamples& like) const {
+  if (like.alike || (ragged_ && like.all.empty())) return {};
   std::set<std::int32_t> widths;
-  for (std::int32_t layer = 0; layer < like.layers && !like.alike; ++layer) {
+  for (std::int32_t layer = 0; layer < like.layers; ++layer) {
     const Widths own = widths_of(like, layer);
     widths.insert({own.below, own.above});
   }

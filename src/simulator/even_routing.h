@@ -14,7 +14,8 @@ class EvenRouting {
  public:
   explicit EvenRouting(const CostSpec& spec);
 
-  /// The widths that `like` needs, and that have not been added.
+  /// The widths that `like` needs, and that have not been added. Ragged routing needs none before
+  /// it has samples.
   [[nodiscard]] std::vector<std::int32_t> missing(const RoutingSamples& like) const;
   void add(std::int32_t width, RoutingSamples even);
 

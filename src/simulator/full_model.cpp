@@ -257,10 +257,15 @@ std::optional<PlayedStep> FullModel::play_even(const RoutingSamples& like) {
 double FullModel::tokens(const RoutingSamples& samples) const {
   const double all = job_.tokens * job_.mesh().data_size() * pipeline_of(job_).micro_batches;
   if (job_.workload == Workload::decode) return all / (job_.decoding.draft_tokens + 1);
-  if (job_.cost.first_decoder_layer > 0 || job_.cost.decoder_length != 1) return all;
+  // T5's tokens are those of its encoder, unless only the decoder has MoE layers.
+  const std::int32_t encoder = std::min(job_.cost.first_decoder_layer, samples.layers);
+  const std::int32_t layers = encoder > 0 ? encoder : samples.layers;
   double filled = 0;
-  for (const LayerSample& one : samples.all) filled += one.filled;
-  return all * filled / static_cast<double>(samples.all.size());
+  for (std::int64_t i = 0; i < std::ssize(samples.all); ++i)
+    filled += i % samples.layers < layers ? samples.all[i].filled : 0;
+  const double full =
+      1.0 * layers * samples.batches() * (encoder > 0 ? 1 : job_.cost.decoder_length);
+  return std::min(all, all * filled / full);
 }
 
 double FullModel::steps_a_pass() const {

@@ -13,7 +13,7 @@ Batches::Batches(const Experiment& experiment, const ExecutionContext& exec)
     const Corpus& opened = corpus_.emplace(corpus->second);
     if (settings_.batch.domains == Mixture::one || settings_.routing.source == SourceName::custom ||
         experiment.inputs.contains("routing.checkpoint")) {
-      sequences_ = sequences_of(opened, settings_);
+      sequences_ = sequences_of(opened, settings_, settings_.batch.tokens_per_device);
     } else {
       text_.emplace(opened, settings_.seed);
     }

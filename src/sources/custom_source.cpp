@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "config/job_sizes.h"
 #include "core/error.h"
 #include "experiment/custom_gate.h"
 
@@ -14,7 +15,7 @@ class CustomSource final : public Source {
       : s_(experiment.settings), gate_(custom_gates().at(s_.routing.custom)) {
     if (const auto corpus = experiment.inputs.find("batch.corpus");
         corpus != experiment.inputs.end())
-      sequences_ = sequences_of(corpus_.emplace(corpus->second), s_);
+      sequences_ = sequences_of(corpus_.emplace(corpus->second), s_, tokens_read(s_));
   }
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {

@@ -1,5 +1,7 @@
 #include "sources/examples.h"
 
+#include "config/job_sizes.h"
+
 namespace switchyard {
 
 Examples::Examples(const Corpus& corpus, const Experiment& experiment, const ModelSpec& spec)
@@ -9,7 +11,8 @@ Examples::Examples(const Corpus& corpus, const Experiment& experiment, const Mod
       devices_(experiment.settings.devices),
       length_(spec.text_length()),
       per_device_(experiment.settings.batch.tokens_per_device / spec.sequence_length),
-      sequences_(corpus, seed_, experiment.settings.batch.domains, per_device_ * length_, length_) {
+      sequences_(corpus, seed_, experiment.settings.batch.domains,
+                 tokens_read(experiment.settings) / spec.sequence_length * length_, length_) {
   if (corpus.has_pairs()) pairs_.emplace(corpus, seed_);
   if (experiment.settings.schedules())
     scheduler_ =

@@ -1,6 +1,8 @@
 #include "sources/routing_fit.h"
 
+#include <cmath>
 #include <mutex>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/interrupt.h"
@@ -126,6 +128,13 @@ RoutingFit fit_anew(const Experiment& x, kernels::Threads threads) {
   return fit;
 }
 
+double choices_a_token(const TokenClasses& layer) {
+  double choices = 0;
+  for (std::size_t c = 0; c < layer.tokens.size(); ++c)
+    choices += layer.tokens[c] * std::reduce(layer.chances[c].begin(), layer.chances[c].end());
+  return choices / std::reduce(layer.tokens.begin(), layer.tokens.end());
+}
+
 }  // namespace
 
 std::shared_ptr<const RoutingFit> routing_fit(const Experiment& x, kernels::Threads threads) {
@@ -159,6 +168,14 @@ std::vector<std::string> check_fit(const Experiment& x, const RoutingFit& fit) {
   }
   const std::int64_t experts =
       fit.counts.empty() ? fit.layers.front().experts : std::ssize(fit.counts.front());
+  const double choices = choices_a_token(fit.layers.front());
+  if (fit.counts.empty() && std::abs(choices - s.routing.gate.top_k) > 0.01) {
+    notes.push_back(
+        fmt::format("the trace's loads under top-{:.3g} are kept for top-{}; its first choices "
+                    "alone can be far "
+                    "more uneven",
+                    choices, s.routing.gate.top_k));
+  }
   if (experts != s.model.experts) {
     notes.push_back(
         fmt::format("the fit to the trace's {} is carried over to {}, which assumes that they are "

@@ -1,5 +1,6 @@
 #include "sources/scheduled_source.h"
 
+#include "config/job_sizes.h"
 #include "core/interrupt.h"
 #include "sources/document_scheduler.h"
 
@@ -44,7 +45,7 @@ class ScheduledSource final : public Source {
  private:
   [[nodiscard]] Assignments at_home(Pass pass, DeviceId device) const {
     Assignments asked;
-    asked.reset(s_.batch.tokens_per_device, s_.routing.gate.top_k);
+    asked.reset(tokens_read(s_), s_.routing.gate.top_k);
     plain_->route(pass, device, asked);
     return asked;
   }

@@ -165,8 +165,9 @@ std::vector<std::string> check_trace(const Experiment& x) {
            counted(shape.width, "choice"));
   }
   if (shape.kind != TraceKind::ids && s.router_outputs() != shape.width) {
-    refuse("{}, but the trace {} has {}", x.cite("model.experts"), trace.name(),
-           counted(shape.width, "expert"));
+    refuse("{}, but the trace {} has {}{}", x.cite("model.experts"), trace.name(),
+           counted(shape.width, "expert"),
+           s.model.zero_experts > 0 ? ", which must include model.zero_experts" : "");
   }
   Notes notes;
   if (shape.kind == TraceKind::counts) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "config/job_sizes.h"
 #include "core/error.h"
 #include "core/interrupt.h"
 
@@ -12,8 +13,7 @@ TraceLayout::TraceLayout(const Experiment& experiment, const Trace& trace)
     : s_(experiment.settings),
       part_(experiment.trace_part.value_or(TokenRun{0, trace.shape().rows})),
       used_(part_),
-      needed_(static_cast<double>(s_.steps * s_.devices) * s_.batches_a_step() *
-              s_.batch.tokens_per_device),
+      needed_(static_cast<double>(s_.steps * s_.devices) * s_.batches_a_step() * tokens_read(s_)),
       has_documents_(trace.shape().has_documents) {
   if (s_.batch.domains == Mixture::one && trace.shape().has_domains && !s_.routing.resample) {
     refuse("{} deals the trace's documents out by domain, so it needs routing.resample = true",
@@ -29,7 +29,7 @@ TraceLayout::TraceLayout(const Experiment& experiment, const Trace& trace)
         "documents again, or routing.repeat = true",
         trace.name(), shape.kind == TraceKind::ids ? "choice" : "expert", shape.rows, shape.layers,
         shape.width, shape.rows, counted(s_.steps, "step"), counted(s_.devices, "device"),
-        counted(s_.batch.tokens_per_device, "token"), needed_);
+        counted(tokens_read(s_), "token"), needed_);
   } else if (!reuses() && s_.placement.policy != Policy::optimized) {
     used_.count = static_cast<std::int64_t>(needed_);
   }
@@ -53,8 +53,8 @@ void TraceLayout::list_documents(const Trace& trace) {
       Open& own = open[has_documents_ ? named[token - first] : token / s_.batch.sequence_length];
       if (own.room == 0) {
         // Each sequence that is decoded is another document's.
-        own = {pieces_.size(), s_.workload == Workload::decode ? s_.batch.sequence_length
-                                                               : s_.batch.tokens_per_device};
+        own = {pieces_.size(),
+               s_.workload == Workload::decode ? s_.batch.sequence_length : tokens_read(s_)};
         if (by_domain) domains[domain[token - first]].push_back(pieces_.size());
         pieces_.emplace_back();
       }
@@ -68,12 +68,12 @@ void TraceLayout::list_documents(const Trace& trace) {
 }
 
 std::int64_t TraceLayout::batches() const {
-  return std::max<std::int64_t>(1, part_.count / s_.devices / s_.batch.tokens_per_device);
+  return std::max<std::int64_t>(1, part_.count / s_.devices / tokens_read(s_));
 }
 
 std::vector<TokenRun> TraceLayout::runs(std::int64_t step, DeviceId device) const {
   std::vector<TokenRun> runs;
-  std::int64_t left = s_.batch.tokens_per_device;
+  std::int64_t left = tokens_read(s_);
   const auto take = [&](TokenRun run) {
     if (left > 0) left -= runs.emplace_back(run.first, std::min(run.count, left)).count;
   };
@@ -90,7 +90,7 @@ std::vector<TokenRun> TraceLayout::runs(std::int64_t step, DeviceId device) cons
   // A profiling pass takes the last batches, which a shorter run never reaches.
   if (step >= kProfilingStep) step = batches() - 1 - (step - kProfilingStep) % batches();
   const auto next = static_cast<std::int64_t>(__int128_t{step * s_.devices + index(device)} *
-                                              s_.batch.tokens_per_device % part_.count);
+                                              tokens_read(s_) % part_.count);
   take({part_.first + next, part_.count - next});
   while (left > 0) take(part_);
   return runs;

@@ -142,7 +142,12 @@ def test_state_is_summed_by_node_and_survives_a_checkpoint_and_a_move(switchyard
     assert_equal(state[:, :, 1], np.full((2, 2, 6), 4 * 2))  # steps × devices
     script.run(tiny | {"steps": 3}, output="part.h5")
     assert_same_training(script.run(tiny, "--resume", output="part.h5"), whole)
-    script("generate", checkpoint_of(whole), "--prompt=hen", "--max-tokens=2")
+    generate = "generate", checkpoint_of(whole), "--prompt=hen", "--max-tokens=2"
+    assert "has changed" not in script(*generate).stderr
+    script.write("mine.py", ROUTERS + "# edited" + MAIN)
+    assert "the router tired has changed" in script(*generate).stderr
+    taught = tiny | {"routing.rule": "top-k", "train.teacher": str(checkpoint_of(whole))}
+    assert "the router tired has changed" in script.run(taught).attrs["notes"]
     assert_says(
         switchyard.refused("generate", checkpoint_of(whole), "--prompt=hen"), '"tired"', "lacks"
     )
@@ -265,6 +270,7 @@ def test_an_exception_on_one_rank_ends_all_with_its_traceback(switchyard):
         ("select", "return np.full(x.tokens, 2**32)", "far outside 0 to 7"),
         ("select", "return np.zeros((x.tokens, 2), int)", "the expert 0 twice"),
         ("select", "return np.zeros(x.tokens, int), -np.ones(x.tokens)", "must be finite, from 0"),
+        ("select", "return np.zeros(x.tokens, int), np.ones(x.tokens, int)", "np.stack"),
         ("adjust", "return x.logits * np.nan", "must be finite"),
         ("loss", "return 1.0", "a pair (value, gradient)"),
         ("loss", "return 1.0, x.logits.T", "its gradient must be numbers of the shape (32, 8)"),

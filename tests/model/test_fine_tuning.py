@@ -126,6 +126,9 @@ def test_only_a_pairs_target_counts(switchyard, tiny, corpus, kind):
         for i in range(8)
     ]
     assert_close(result["train/loss"][0], pair_losses(s, weights, first).mean(), 1e-6)
+    length = s["batch.sequence_length"]
+    read = [len(text) + 1 if kind else len(text) + len(target) - 1 for text, target, _ in first]
+    assert_close(result["modelled/whole_tokens"][0], np.minimum(read, length).sum())
     assert_gradients(
         arrays(checkpoint_of(result), "first_moment"),
         weights,

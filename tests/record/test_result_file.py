@@ -169,11 +169,21 @@ print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
         {"model.d_model": 256, "batch.tokens_per_device": 8192, "routing.top_k": 2},
         {"mode": "plan", "routing.source": "uniform", "routing.top_k": 2, "devices": 2048}
         | {"model.experts": 2048, "batch.tokens_per_device": 1024, "capacity.scope": "expert"},
+        {"mode": "plan", "routing.source": "uniform", "routing.top_k": 2, "devices": 1024}
+        | {"model.experts": 1024, "model.zero_experts": 64, "capacity.scope": "expert"}
+        | {"batch.tokens_per_device": 1024},
         {"mode": "train", "model.d_model": 256, "model.d_ff": 512, "model.experts": 32},
         {"mode": "train", "model.d_model": 64, "model.moe_every": 3, "model.layers": 2}
         | {"batch.tokens_per_device": 4096, "batch.sequence_length": 64},
     ],
-    ids=["weights", "activations", "assignments", "training's weights", "training's activations"],
+    ids=[
+        "weights",
+        "activations",
+        "assignments",
+        "ragged",
+        "training's weights",
+        "training's activations",
+    ],
 )
 def test_the_memory_estimate_is_near_the_real_peak(switchyard, corpus, settings):
     if "libasan" in subprocess.check_output(["ldd", PROGRAM], text=True):

@@ -124,6 +124,18 @@ def test_pools_apply_to_each_document_of_a_trace_of_logits(switchyard, rule):
     assert result.first("routing/tokens") == 120
 
 
+def test_sinkhorn_balances_within_a_small_pool(switchyard):
+    # Each device has one document, which leans to expert 0 of the 3 in its pool.
+    logits = np.random.default_rng(2).normal(size=(128, 32))
+    logits[:, :3] += [9, 6, 6]
+    s = logit_trace(switchyard, logits) | {"model.experts": 32, "routing.top_k": 1}
+    result = switchyard.run(
+        s | {"routing.rule": "sinkhorn", "routing.pool": 3, "record.trace": True}
+    )
+    expected = [rules.sinkhorn(own[:, :3], 1) for own in np.split(logits, 4)]
+    assert_equal(result["trace/expert_ids"][0, 0], np.concatenate(expected))
+
+
 def test_pools_apply_to_a_saved_model(switchyard, tiny):
     trained = switchyard.run(tiny)
     s = {

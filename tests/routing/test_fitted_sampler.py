@@ -26,7 +26,9 @@ def test_half_of_the_shipped_trace_predicts_the_other(switchyard):
 def test_each_layer_keeps_its_skew_at_any_size(switchyard, experts, k):
     s = FITTED | {"model.experts": experts, "routing.top_k": k, "model.layers": 24, "devices": 256}
     s |= {"batch.tokens_per_device": 512, "batch.sequence_length": 8}
-    demand = switchyard.run(s)["routing/demand"][0]
+    result = switchyard.run(s)
+    assert ("under top-8 are kept for top-1" in result.attrs["notes"]) == (k == 1)
+    demand = result["routing/demand"][0]
     loads, expected = demand / demand.mean(), granite_loads()
     if experts != 32:
         loads, expected = np.sort(loads), np.sort(expected).repeat(experts // 32, 1)

@@ -41,6 +41,20 @@ def test_a_node_takes_no_more_than_the_limit(switchyard, imbalance, kept, left_b
     assert rows_between_nodes(result) == 2 * left_behind
 
 
+def test_the_room_for_imbalance_skips_no_text(switchyard, tiny):
+    # The trace has 4 × 4 sequences, and no more.
+    s = sequences(switchyard, np.arange(16).reshape(4, 4) // 2)
+    s |= {"batch.tokens_per_device": 10, "batch.imbalance": 0.25, "capacity.factor": 9}
+    result = switchyard.run(s)
+    assert_equal(result.first("routing/demand"), [4] * 8)
+    assert "slots of the fullest, up to 1.25 times" in result.attrs["notes"]
+
+    tiny |= {"topology": switchyard.topology([2, 2]), "capacity.factor": "dropless"}
+    roomy = {"batch.imbalance": 1, "batch.tokens_per_device": 2 * tiny["batch.tokens_per_device"]}
+    plain, moved = switchyard.run(tiny), switchyard.run(tiny | SCHEDULED | roomy)
+    assert_close(moved["train/loss"][0], plain["train/loss"][0], 1e-6)
+
+
 def test_a_model_keeps_its_loss_and_sends_less(switchyard, tiny):
     tiny |= {
         "topology": switchyard.topology([2, 2]),
