@@ -78,6 +78,9 @@ struct Assignments {
   void mark_zero_experts(std::int32_t routed);
 
   [[nodiscard]] std::int32_t size() const { return tokens * width; }
+  [[nodiscard]] std::span<const ExpertId> experts_of(std::int64_t token) const {
+    return std::span(expert).subspan(token * width, width);
+  }
   /// The router's output that a choice is of; −1 if it is absent.
   [[nodiscard]] std::int32_t column(std::int64_t i) const {
     return state[i] == State::identity ? -2 - index(expert[i]) : index(expert[i]);

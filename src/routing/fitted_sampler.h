@@ -11,6 +11,7 @@ struct RoutingFit {
   std::vector<TokenClasses> layers;
   std::vector<double> domain_tokens;
   std::int32_t document_tokens = 1;  ///< on average
+  bool topics_are_domains = false;   ///< the trace names none
   /// [layer][expert]. If there are any, they decide the experts' loads in place of `layers`.
   std::vector<std::vector<double>> counts = {};
 };

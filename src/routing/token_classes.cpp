@@ -1,71 +1,13 @@
 #include "routing/token_classes.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <numeric>
 
+#include "routing/centres.h"
+
 namespace switchyard {
 namespace {
-
-constexpr std::int32_t kClasses = 32;
-
-/// k-means, on rows that have a 1 for each expert that a token chose.
-class Centres {
- public:
-  Centres(const Assignments& asked, std::int32_t experts) : asked_(asked), by_expert_(experts) {}
-
-  [[nodiscard]] std::span<const ExpertId> choices(std::int64_t token) const {
-    return std::span(asked_.expert).subspan(token * asked_.width, asked_.width);
-  }
-
-  /// Moves each centre to the mean of its tokens. One that has none is never the nearest again.
-  void move(std::span<const std::int32_t> tokens, std::span<const std::int32_t> classes) {
-    std::ranges::fill(by_expert_, Row{});
-    sizes_ = {};
-    for (std::size_t i = 0; i < tokens.size(); ++i) {
-      ++sizes_[classes[i]];
-      for (const ExpertId e : choices(tokens[i])) {
-        if (index(e) >= 0) ++by_expert_[index(e)][classes[i]];
-      }
-    }
-    for (std::int32_t c = 0; c < kClasses; ++c) {
-      start_[c] = sizes_[c] > 0 ? 0 : -1e30F;
-      for (Row& row : by_expert_) {
-        row[c] /= std::max(1.0F, sizes_[c]);
-        start_[c] -= row[c] * row[c] / 2;
-      }
-    }
-  }
-
-  [[nodiscard]] std::vector<std::int32_t> nearest(std::span<const std::int32_t> tokens) const {
-    std::vector<std::int32_t> classes;
-    classes.reserve(tokens.size());
-    for (const std::int32_t token : tokens) {
-      Row closeness = start_;
-      for (const ExpertId e : choices(token)) {
-        if (index(e) < 0) continue;
-        std::ranges::transform(closeness, by_expert_[index(e)], closeness.begin(), std::plus());
-      }
-      classes.push_back(std::int32_t(std::ranges::max_element(closeness) - closeness.begin()));
-    }
-    return classes;
-  }
-
-  [[nodiscard]] double size(std::int32_t c) const { return sizes_[c]; }
-  [[nodiscard]] std::vector<double> centre(std::int32_t c) const {
-    std::vector<double> chances(by_expert_.size());
-    std::ranges::transform(by_expert_, chances.begin(), [&](const Row& row) { return row[c]; });
-    return chances;
-  }
-
- private:
-  using Row = std::array<float, kClasses>;
-
-  const Assignments& asked_;
-  std::vector<Row> by_expert_;
-  Row sizes_{}, start_{};
-};
 
 std::vector<std::int32_t> evenly_spaced(std::span<const std::int32_t> all, std::int64_t most) {
   std::vector<std::int32_t> some(std::min(most, std::ssize(all)));
@@ -92,7 +34,7 @@ struct ClassMix {
 
 /// By the method of moments. A document of n tokens has Σₑ (countₑ − n·pₑ)² / n =
 /// Σₑ pₑ(1 − pₑ) + (n − 1)·correlation·variance on average, with p and the variance of its domain.
-double correlation_of(const TokenClasses& fit, const Centres& centres, const TokenLabels& labels,
+double correlation_of(const TokenClasses& fit, const Assignments& asked, const TokenLabels& labels,
                       std::span<const std::int32_t> tokens) {
   std::map<std::pair<std::int32_t, std::int32_t>, std::vector<std::int32_t>> documents;
   for (const std::int32_t t : tokens)
@@ -107,7 +49,7 @@ double correlation_of(const TokenClasses& fit, const Centres& centres, const Tok
     const auto n = static_cast<double>(members.size());
     std::vector<double> counts(fit.experts);
     for (const std::int32_t token : members) {
-      for (const ExpertId e : centres.choices(token)) {
+      for (const ExpertId e : asked.experts_of(token)) {
         if (index(e) >= 0) ++counts[index(e)];
       }
     }
@@ -120,36 +62,65 @@ double correlation_of(const TokenClasses& fit, const Centres& centres, const Tok
   return most > 0 ? std::clamp(excess / most, 0.0, 1.0) : 0;
 }
 
+/// Some of one topic's tokens that choose similar experts.
+struct Members {
+  std::vector<std::int32_t> tokens;
+  std::vector<double> chances;
+};
+
+std::vector<Members> classes_among(std::span<const std::int32_t> tokens, const Assignments& asked,
+                                   std::int32_t experts, std::int32_t count) {
+  constexpr std::int64_t kTrainingTokensAClass = 128;
+  Centres centres(asked, experts);
+  std::vector<std::int32_t> each(count);
+  std::iota(each.begin(), each.end(), 0);
+  centres.move(evenly_spaced(tokens, count), each);
+  const std::vector<std::int32_t> some = evenly_spaced(tokens, kTrainingTokensAClass * count);
+  for (int round = 0; round < kMeansRounds && !some.empty(); ++round) {
+    std::vector<std::int32_t> classes = centres.nearest(some);
+    // An empty class starts again, or a rare kind of token might never get one.
+    const auto empty = std::ranges::find_if(
+        each, [&](std::int32_t c) { return std::ranges::count(classes, c) == 0; });
+    if (empty != each.end()) classes[centres.farthest(some)] = *empty;
+    centres.move(some, classes);
+  }
+  const std::vector<std::int32_t> nearest = centres.nearest(tokens);
+  centres.move(tokens, nearest);
+
+  std::vector<Members> classes(count);
+  for (std::size_t i = 0; i < tokens.size(); ++i) classes[nearest[i]].tokens.push_back(tokens[i]);
+  for (std::int32_t c = 0; c < count; ++c) classes[c].chances = centres.centre(c);
+  return classes;
+}
+
 }  // namespace
 
 TokenClasses fit_classes(const Assignments& asked, const TokenLabels& labels,
                          std::int32_t experts) {
-  constexpr std::int64_t kTrainingTokens = 4096;
-  constexpr int kRounds = 8;
-  Centres centres(asked, experts);
   std::vector<std::int32_t> tokens;
+  std::vector<std::vector<std::int32_t>> of_topic(std::ranges::max(labels.topic) + 1);
   for (std::int32_t t = 0; t < asked.tokens; ++t) {
-    if (index(std::ranges::max(centres.choices(t))) >= 0) tokens.push_back(t);
+    if (index(std::ranges::max(asked.experts_of(t))) < 0) continue;
+    tokens.push_back(t);
+    of_topic[labels.topic[t]].push_back(t);
   }
-  std::array<std::int32_t, kClasses> each{};
-  std::iota(each.begin(), each.end(), 0);
-  centres.move(evenly_spaced(tokens, kClasses), each);
-  const std::vector<std::int32_t> some = evenly_spaced(tokens, kTrainingTokens);
-  for (int round = 0; round < kRounds; ++round) centres.move(some, centres.nearest(some));
-  const std::vector<std::int32_t> classes = centres.nearest(tokens);
-  centres.move(tokens, classes);
+  const auto each = std::min(Centres::kMost, kMostClasses / std::int32_t(of_topic.size()));
+  std::vector<std::vector<Members>> topics;
+  topics.reserve(of_topic.size());
+  for (const auto& own : of_topic) topics.push_back(classes_among(own, asked, experts, each));
 
+  // The topics take turns, so that neighbouring classes are of different ones.
   TokenClasses fit{experts, {}, {}, {}};
-  for (std::int32_t c = 0; c < kClasses; ++c) {
-    each[c] = static_cast<std::int32_t>(fit.tokens.size());
-    if (centres.size(c) == 0) continue;
-    fit.tokens.push_back(centres.size(c));
-    fit.chances.push_back(centres.centre(c));
+  fit.by_domain.resize(std::ranges::max(labels.domain) + 1);
+  for (std::size_t i = 0; i < each * topics.size(); ++i) {
+    Members& members = topics[i % topics.size()][i / topics.size()];
+    if (members.tokens.empty()) continue;
+    fit.tokens.push_back(static_cast<double>(members.tokens.size()));
+    fit.chances.push_back(std::move(members.chances));
+    for (std::vector<double>& classes : fit.by_domain) classes.push_back(0);
+    for (const std::int32_t t : members.tokens) ++fit.by_domain[labels.domain[t]].back();
   }
-  fit.by_domain.assign(std::ranges::max(labels.domain) + 1, std::vector<double>(fit.tokens.size()));
-  for (std::size_t i = 0; i < tokens.size(); ++i)
-    ++fit.by_domain[labels.domain[tokens[i]]][each[classes[i]]];
-  fit.correlation = correlation_of(fit, centres, labels, tokens);
+  fit.correlation = correlation_of(fit, asked, labels, tokens);
   return fit;
 }
 

@@ -9,7 +9,9 @@
 
 namespace switchyard {
 
-/// One layer's tokens in classes, whose members choose similar experts.
+inline constexpr std::int32_t kMostClasses = 64;
+
+/// One layer's tokens in classes, whose members have one topic and choose similar experts.
 struct TokenClasses {
   std::int32_t experts = 0;
   std::vector<double> tokens;                  ///< of each class
@@ -19,9 +21,9 @@ struct TokenClasses {
   double correlation = 0;
 };
 
-/// Both count from 0, and have an entry for each token.
+/// All count from 0, and have an entry for each token.
 struct TokenLabels {
-  std::vector<std::int32_t> document, domain;
+  std::vector<std::int32_t> document, domain, topic;
 };
 
 /// Tokens without a choice are left out, and there is one with. All choose below `experts`.

@@ -7,6 +7,7 @@
 #include "kernels/cpu/cpu.h"
 #include "layer/dispatcher.h"
 #include "layer/parameters.h"
+#include "routing/token_classes.h"
 #include "run/dropless_model.h"
 #include "run/modes.h"
 #include "sources/trace_source.h"
@@ -264,9 +265,9 @@ class Estimator {
                                             placing_rule(experiment_).detail);
       need.routing += 8 * (layers_ + 3 * threads_) * static_cast<double>(words);
     }
-    // 32 classes, each with a width, an end and a place for every expert.
+    // Each class has a width, an end and a place for every expert.
     if (s_.routing.source == SourceName::fitted)
-      need.routing += 32 * 20 * layers_ * spec_.shape.router_outputs();
+      need.routing += kMostClasses * 20 * layers_ * spec_.shape.router_outputs();
     if (s_.routing.source != SourceName::trace) return;
     const TraceShape shape = Trace(experiment_.inputs.at("routing.trace")).shape();
     const std::int64_t width =

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/interrupt.h"
+#include "routing/topics.h"
 #include "sources/trace_source.h"
 #include "store/trace.h"
 
@@ -43,7 +44,23 @@ TokenLabels labels_of(const Trace& trace, std::span<const TokenRun> runs) {
       std::ranges::copy(trace.domains(first, count), std::back_inserter(domains));
   }
   domains.resize(documents.size());
-  return {renumbered(documents), renumbered(domains)};
+  return {renumbered(documents), renumbered(domains), std::vector<std::int32_t>(domains.size())};
+}
+
+/// Gives the labels their topics. Without domains those stand in, unless the documents differ too
+/// little: topics would then only repeat the noise of the trace.
+void find_topics(std::span<const Assignments> layers, std::int32_t experts, TokenLabels& labels,
+                 RoutingFit& fit) {
+  const auto by = [&](std::span<const std::int32_t> unit, std::int32_t most) {
+    const std::vector<std::int32_t> found = topics_of(layers, experts, unit, most);
+    labels.topic = renumbered(std::vector<std::int64_t>(found.begin(), found.end()));
+  };
+  if (std::ranges::max(labels.domain) > 0) return by(labels.domain, kMostTopics);
+  const double correlation = fit_classes(layers[layers.size() / 2], labels, experts).correlation;
+  if (correlation * (fit.document_tokens - 1) < 1) return;
+  by(labels.document, std::clamp((std::ranges::max(labels.document) + 1) / 2, 1, kMostTopics));
+  labels.domain = labels.topic;
+  fit.topics_are_domains = true;
 }
 
 /// An experiment that replays some of a trace on one device, whatever model `x` has.
@@ -79,7 +96,7 @@ Experiment replay_of(const Experiment& x, const Input& input, const Trace& trace
 RoutingFit fit_tokens(const Experiment& x, const Input& input, kernels::Threads threads) {
   const Trace trace(input);
   const std::vector<TokenRun> runs = fitted_part(trace.shape().rows);
-  const TokenLabels labels = labels_of(trace, runs);
+  TokenLabels labels = labels_of(trace, runs);
   const auto tokens = static_cast<std::int32_t>(labels.document.size());
   std::vector<Assignments> layers(trace.shape().layers);
   std::int64_t experts = trace.label().experts;
@@ -103,8 +120,10 @@ RoutingFit fit_tokens(const Experiment& x, const Input& input, kernels::Threads 
 
   RoutingFit fit{
       std::vector<TokenClasses>(layers.size()),
-      std::vector<double>(std::ranges::max(labels.domain) + 1),
+      {},
       static_cast<std::int32_t>(divide_up(tokens, std::ranges::max(labels.document) + 1))};
+  find_topics(layers, static_cast<std::int32_t>(experts), labels, fit);
+  fit.domain_tokens.resize(std::ranges::max(labels.domain) + 1);
   if (fit.domain_tokens.size() > 1024)
     refuse("{}: token_domain names {} domains; at most 1,024 are fitted", trace.name(),
            fit.domain_tokens.size());
@@ -160,6 +179,10 @@ std::vector<std::string> check_fit(const Experiment& x, const RoutingFit& fit) {
     }
   }
   std::vector<std::string> notes;
+  if (fit.topics_are_domains && (s.routing.drift_steps > 0 || s.batch.domains == Mixture::one)) {
+    notes.push_back(fmt::format("the trace names no domains, so {} of similar documents stand in",
+                                counted(std::ssize(fit.domain_tokens), "set")));
+  }
   if (!fit.counts.empty()) {
     notes.push_back(
         fmt::format("the trace has only counts, so documents, domains and which experts come "

@@ -18,7 +18,8 @@ def granite_loads():
 @pytest.mark.slow
 def test_half_of_the_shipped_trace_predicts_the_other(switchyard):
     found = errors(PROGRAM, *halves(CHECKOUT / "traces/granite.h5", switchyard.folder))
-    for name, (_, _, error) in found.items():
+    for name, (_, replayed, error) in found.items():
+        assert abs(error - replayed) < 0.02, name
         assert abs(error) < (0.1 if name.startswith("drops") else 0.05), name
 
 
@@ -54,10 +55,26 @@ def test_it_learns_documents_and_experts_that_come_together(switchyard):
     ]
     assert {tuple(pair) for pair in np.sort(ids[0, 0]).tolist()} == {(0, 1), (2, 3)}
     assert_close((ids[0, 0, :, 0] // 2).reshape(-1, 100).mean(1).var(), 1 / 12 + 1 / 600, 0.15)
-    assert_says(
-        switchyard.refused("run", switchyard.experiment(s | {"routing.drift_steps": 5})),
-        "token_domain",
+
+
+def test_documents_of_three_kinds_stand_in_for_domains_and_alike_ones_do_not(switchyard):
+    def settings(experts):
+        with h5py.File(switchyard.folder / "own.h5", "w") as file:
+            file["expert_ids"] = experts.reshape(-1, 1, 1)
+            file["document"] = np.arange(experts.size) // 64
+        s = FITTED | {"routing.trace": "own.h5", "model.experts": 6, "routing.top_k": 1}
+        return s | {"devices": 48, "batch.tokens_per_device": 64, "routing.drift_steps": 5}
+
+    draw = np.random.default_rng(0)
+    kinds = 2 * (np.arange(24) % 3)[:, None] + draw.integers(2, size=(24, 64))
+    result = switchyard.run(settings(kinds) | {"record.trace": True})
+    assert "similar documents stand in" in result.attrs["notes"]
+    drawn = result["trace/expert_ids"][0, 0].reshape(48, 64)
+    assert {frozenset(row) for row in drawn.tolist()} == set(
+        map(frozenset, [(0, 1), (2, 3), (4, 5)])
     )
+    alike = switchyard.experiment(settings(draw.integers(6, size=(24, 64))))
+    assert_says(switchyard.refused("run", alike), "token_domain")
 
 
 def test_counts_give_the_loads_under_a_group_limit(switchyard):
