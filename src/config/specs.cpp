@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "core/hash.h"
 
 #include "routers/registry.h"
 
@@ -156,6 +157,10 @@ ModelSpec model_spec(const Settings& s, const LayerSpec& layer, std::int32_t voc
           .spans = s.batch.spans,
           .start_token = s.model.start_token,
           .end_token = s.model.end_token};
+}
+
+std::string code_hash_of(const RouterPart& part) {
+  return part.name + ':' + fingerprint(part.source);
 }
 
 Sequences sequences_of(const Corpus& corpus, const Settings& s, std::int32_t tokens_per_device) {

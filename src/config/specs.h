@@ -31,4 +31,7 @@ namespace switchyard {
 [[nodiscard]] Sequences sequences_of(const Corpus& corpus, const Settings& settings,
                                      std::int32_t tokens_per_device);
 
+/// A router's entry in `routing.code_hash`.
+[[nodiscard]] std::string code_hash_of(const RouterPart& part);
+
 }  // namespace switchyard

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/exception.h"
-#include "core/hash.h"
 #include "routers/built_in.h"
 
 namespace switchyard {
@@ -39,10 +38,6 @@ bool is_plain_name(std::string_view name) {
 }
 
 bool is_built_in(const std::string& rule) { return std::ranges::count(kBuiltInRules, rule) > 0; }
-
-std::string code_hash_of(const RouterPart& part) {
-  return part.name + ':' + fingerprint(part.source);
-}
 
 std::vector<RouterPart> parts_for(const GateRule& gate) {
   std::vector<RouterPart> parts;

@@ -17,8 +17,6 @@ inline constexpr std::array kOtherBuiltInParts = {"none", "locality", "sample", 
 /// Of a router or of one of its settings.
 [[nodiscard]] bool is_plain_name(std::string_view name);
 [[nodiscard]] bool is_built_in(const std::string& rule);
-/// Its entry in `routing.code_hash`.
-[[nodiscard]] std::string code_hash_of(const RouterPart& part);
 
 /// In the order in which they run, with the rule's settings. Plain top-k has none. One that this
 /// program lacks is refused only when it is to choose.

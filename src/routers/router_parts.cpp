@@ -263,6 +263,7 @@ double RouterParts::settle(Pass pass, Transport& transport, kernels::Threads thr
   if (!pays_) return std::numeric_limits<double>::quiet_NaN();
 
   std::vector<const DeviceTokens*> all;
+  all.reserve(unsettled_.size());
   for (const auto& entry : unsettled_) all.push_back(&entry.second);
   const bool learns = !all.empty() && all.front()->facts.training;
   const std::size_t each = learns ? std::size_t(all.front()->all_rows) * spec_.outputs : 0;
