@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include "core/hash.h"
 
+#include "core/hash.h"
 #include "routers/registry.h"
 
 namespace switchyard {

@@ -54,9 +54,13 @@ Batch batch_of(const ExecutionContext& exec, std::int64_t step, const ModelSpec&
 }  // namespace
 
 std::vector<Lesson> lessons() {
-  const OptimizerSpec adamw{.schedule = {0.01, 0, Decay::none}};
+  OptimizerSpec adamw{.schedule = {0.01, 0, Decay::none}};
   OptimizerSpec adafactor = adamw;
   adafactor.optimizer = kernels::Optimizer::adafactor;
+  // AdamW multiplies the rounding error of a gradient near 0 by 1/ε. Among 300,000 weights, one
+  // such gradient then decides the distance. Clipping hard shrinks the error, and leaves ε as it
+  // is.
+  adamw.clip = 1e-3;
 
   BlockParts parts = small_parts(48, 56, 36);
   parts.moe.shared_experts = 1;
