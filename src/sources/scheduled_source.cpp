@@ -1,5 +1,7 @@
 #include "sources/scheduled_source.h"
 
+#include <map>
+
 #include "config/job_sizes.h"
 #include "core/interrupt.h"
 #include "sources/document_scheduler.h"
@@ -30,14 +32,17 @@ class ScheduledSource final : public Source {
 
   void route(Pass pass, DeviceId device, Assignments& out) const override {
     const std::int64_t length = s_.batch.sequence_length;
-    std::int64_t token = 0;
-    for (const auto [from, place] : arrangement_.by_device[index(device)]) {
+    const std::vector<Arrangement::Home>& homes = arrangement_.by_device[index(device)];
+    std::map<DeviceId, std::vector<std::int64_t>> by_home;
+    for (std::int64_t i = 0; i < std::ssize(homes); ++i) by_home[homes[i].device].push_back(i);
+    for (const auto& [from, sequences] : by_home) {
       const Assignments theirs = at_home(pass, from);
-      if (token == 0) out.reset(out.tokens, theirs.width, theirs.spares);
-      out.copy(theirs, place * length, length, token);
-      token += length;
+      if (from == by_home.begin()->first) out.reset(out.tokens, theirs.width, theirs.spares);
+      for (const std::int64_t i : sequences)
+        out.copy(theirs, homes[i].place * length, length, i * length);
     }
-    while (token < out.tokens) out.pad(token++);
+    for (std::int64_t token = std::ssize(homes) * length; token < out.tokens; ++token)
+      out.pad(token);
   }
 
   [[nodiscard]] bool pads() const override { return s_.batch.imbalance > 0 || plain_->pads(); }
