@@ -43,9 +43,9 @@ void read_routing(const Result& result, Summary& summary) {
   });
   summary.drop_rate = ratio(asked - kept, asked);
   summary.reroute_rate = ratio(total(finished(result, "routing/rerouted")), asked);
-  summary.unserved_rate =
-      ratio(total(finished(result, "routing/unserved")), total(finished(result, "routing/tokens")));
-  summary.choices_per_token = ratio(asked, total(finished(result, "routing/tokens")));
+  const double tokens = total(finished(result, "routing/tokens"));
+  summary.unserved_rate = ratio(total(finished(result, "routing/unserved")), tokens);
+  summary.choices_per_token = ratio(asked, tokens);
   if (result.has("routing/zero_choices")) {
     const double zero = total(finished(result, "routing/zero_choices"));
     summary.zero_expert_rate = ratio(zero, zero + asked);

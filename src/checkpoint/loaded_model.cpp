@@ -15,12 +15,7 @@ ModelSpec inference_spec(const SavedModel& saved, const LoadedModel::Use& use,
   s.exchange = {};
   s.batch.spans = use.spans.value_or(s.batch.spans);
   s.batch.target_length = 0;
-  // Pools and losses belong to its training.
-  s.routing.gate.pool = {};
-  s.routing.gate.entropy_weight = 0;
-  s.routing.gate.adapt = false;
-  s.routing.gate.losses.clear();
-  s.routing.gate = use.gate.value_or(s.routing.gate);
+  s.routing.gate = use.gate.value_or(s.routing.gate.after_training());
   s.routing.gate.second_threshold = 0;
   s.routing.noisy = s.routing.noisy && use.only_outline;
   s.execute.precision = use.precision.value_or(s.execute.precision);

@@ -172,10 +172,8 @@ Generation continue_prompts(const SavedModel& saved, kernels::Backend& backend,
   use.sequence_length = encodes ? longest : generator.prompt_rows();
   if (encodes)
     use.tokens_per_device = narrow<std::int32_t>(std::int64_t{longest} * generator.count());
-  if (GateRule gate = saved.settings().routing.gate; compares_tokens(gate)) {
+  if (GateRule gate = saved.settings().routing.gate.after_training(); compares_tokens(gate)) {
     gate.rule = kTopK;
-    gate.pool = {};
-    gate.losses.clear();
     use.gate = gate;
   }
   LoadedModel model(saved, backend, threads, use);

@@ -45,6 +45,15 @@ struct GateRule {
   double input_dropout = 0;
   Exploration exploration = Exploration::argmax;
 
+  /// As a trained model runs it: pools, losses and changes of state belong to its training.
+  [[nodiscard]] GateRule after_training() const {
+    GateRule rest = *this;
+    rest.pool = {};
+    rest.entropy_weight = 0;
+    rest.losses.clear();
+    rest.adapt = false;
+    return rest;
+  }
   /// How many next-best of the router's outputs a token may need for rerouting.
   [[nodiscard]] std::int32_t spares(std::int32_t outputs) const {
     return std::min(outputs / expert_groups * groups_kept - top_k, top_k * reroute_rounds);

@@ -9,7 +9,7 @@ namespace switchyard {
 std::optional<Settings> dropless_model(const Settings& run, const Settings& trained) {
   if (!run.record.divergence) return std::nullopt;
   Settings s = run;
-  s.routing.gate = trained.routing.gate;
+  s.routing.gate = trained.routing.gate.after_training();
   // A router that this program lacks cannot be the reference.
   if (!is_built_in(s.routing.gate.rule) && !added_routers().contains(s.routing.gate.rule)) {
     refuse(
@@ -19,10 +19,6 @@ std::optional<Settings> dropless_model(const Settings& run, const Settings& trai
   }
   s.routing.gate.second_threshold = 0;
   s.routing.gate.reroute_rounds = 0;
-  s.routing.gate.pool = {};
-  s.routing.gate.entropy_weight = 0;
-  s.routing.gate.losses.clear();
-  s.routing.gate.adapt = false;
   s.capacity = {.factor = std::nullopt};
   if (s.exchange.format == DispatchFormat::padded) s.exchange.format = DispatchFormat::exact;
   s.record.divergence = false;

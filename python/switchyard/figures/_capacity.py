@@ -7,8 +7,8 @@ from switchyard._runs import Point, Run, Source, points_of
 from switchyard._uniform import uniform_drop_rate
 from switchyard.figures._drawing import (
     MOST_SERIES,
-    TIMES,
     NoData,
+    against_modelled_step,
     having,
     new_figure,
     note_model_range,
@@ -18,7 +18,6 @@ from switchyard.figures._drawing import (
     style,
     subtitle,
     thinned,
-    unit_for,
 )
 
 FACTOR = "capacity.factor"
@@ -87,12 +86,7 @@ def drops_against_time(source: Source) -> Any:
     everything = points_of(runs)
     if len(everything) < 2 or not any(run.number("drop_rate") > 0 for run in runs):
         raise NoData("there are not several settings, some with drops")
-    unit, size = unit_for(max(run.number("modelled_step_seconds") for run in runs), TIMES)
-    figure = new_figure(
-        "Drops against modelled step time",
-        f"modelled step of the MoE layers ({unit})",
-        "assignments dropped (%)",
-    )
+    figure, size = against_modelled_step(runs, "Drops", "assignments dropped (%)")
     groups = points_of(runs, [FACTOR])
     for number, series in enumerate(groups if len(groups) <= MOST_SERIES else [Point("", runs)]):
         points = [point for point in everything if point.runs[0] in series.runs]

@@ -80,6 +80,13 @@ def ranges(spreads: Sequence[Spread], scale: float = 1) -> tuple[Any, dict[str, 
     return mean, bars | {"visible": bool((high > low).any())}
 
 
+def against_modelled_step(runs: list[Run], subject: str, y_title: str) -> tuple[Any, float]:
+    """A new figure with the modelled step along x, and the seconds in its unit."""
+    unit, size = unit_for(max(run.number("modelled_step_seconds") for run in runs), TIMES)
+    x_title = f"modelled step of the MoE layers ({unit})"
+    return new_figure(f"{subject} against modelled step time", x_title, y_title), size
+
+
 def note_seeds(figure: Any, points: list[Point]) -> None:
     if any(len(point.runs) > 1 for point in points):
         subtitle(figure, "the mean of the seeds, with their range")

@@ -10,9 +10,9 @@ from switchyard.figures._capacity import FACTOR
 from switchyard.figures._drawing import (
     MOST_BARS,
     MOST_SERIES,
-    TIMES,
     NoData,
     Spread,
+    against_modelled_step,
     having,
     heatmap,
     new_figure,
@@ -23,7 +23,6 @@ from switchyard.figures._drawing import (
     style,
     subtitle,
     thinned,
-    unit_for,
 )
 
 ADDED = "added loss (nats a token)"
@@ -81,10 +80,7 @@ def quality_against_drops(source: Source) -> Any:
 def quality_against_time(source: Source) -> Any:
     """The time is modelled, and of the MoE layers."""
     runs = _compared(source)
-    unit, size = unit_for(max(run.number("modelled_step_seconds") for run in runs), TIMES)
-    figure = new_figure(
-        "Quality against modelled step time", f"modelled step of the MoE layers ({unit})", ADDED
-    )
+    figure, size = against_modelled_step(runs, "Quality", ADDED)
     _curves(figure, runs, Point.modelled_step, 1 / size)
     note_model_range(figure, runs)
     return figure

@@ -11,8 +11,8 @@ from switchyard._runs import Point, Run, Source, label_of, points_of, runs_of, s
 from switchyard.figures._capacity import FACTOR
 from switchyard.figures._drawing import (
     MOST_SERIES,
-    TIMES,
     NoData,
+    against_modelled_step,
     binned,
     having,
     heatmap,
@@ -24,7 +24,6 @@ from switchyard.figures._drawing import (
     style,
     subtitle,
     thinned,
-    unit_for,
 )
 
 
@@ -89,12 +88,7 @@ def loss_against_time(source: Source) -> Any:
     runs = having(source, lambda run: run.figures.get("validation_loss"), "a validation loss")
     if len(points_of(runs)) < 2 or len({run.task for run in runs}) > 1:
         raise NoData("there are not several settings that predict the same tokens")
-    unit, size = unit_for(max(run.number("modelled_step_seconds") for run in runs), TIMES)
-    figure = new_figure(
-        "Validation loss against modelled step time",
-        f"modelled step of the MoE layers ({unit})",
-        "validation loss (nats a token)",
-    )
+    figure, size = against_modelled_step(runs, "Validation loss", "validation loss (nats a token)")
     along = [k for k in swept_keys(runs) if k.startswith(("router.", "routing.top_p", FACTOR))]
     for number, series in enumerate(thinned(figure, points_of(runs, along), MOST_SERIES)):
         points = points_of(series.runs)
