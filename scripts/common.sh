@@ -64,6 +64,15 @@ build() {
   cmake --build build --target "$target" --parallel "$(nproc)" >&2
 }
 
+# Writes eight domains of text into a folder, with any further options of debian_text.py.
+gather_text() {
+  # python3-doc brings python3.11-doc, or this release's equivalent; g++ brings the C++ headers.
+  need python3 python3-doc perl-doc dict-gcide dict-foldoc fortunes-de fortunes-es bible-kjv \
+    bible-kjv-text g++
+  say "gathering text"
+  python3 scripts/debian_text.py "$@" >/dev/null
+}
+
 # Makes the corpus of the studies and of the training benchmark, if it is missing.
 small_corpus() {
   [[ -f out/corpus-1024.h5 ]] || scripts/corpus out/corpus-1024.h5 --vocabulary 1024
