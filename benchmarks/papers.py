@@ -8,6 +8,7 @@ from driving import json_of, output_of, write_experiment
 
 Row = list[object]
 SWITCH = {1.0: (1000, 860), 1.25: (910, 790), 2.0: (860, 840)}  # examples a second: Top-1, Top-2
+T5_BASE = 1600
 
 
 class Papers:
@@ -45,8 +46,8 @@ def gshard(study: Papers) -> Iterator[Row]:
 
 
 def switch(study: Papers) -> Iterator[Row]:
-    def speed(top_k: int, factor: float, rule: str) -> float:
-        settings = {"topology": "tpu-v3-pod", "devices": 32, "model.preset": "switch-base"}
+    def speed(top_k: int, factor: float, rule: str, preset: str = "switch-base") -> float:
+        settings = {"topology": "tpu-v3-pod", "devices": 32, "model.preset": preset}
         settings |= {"batch.tokens_per_device": 2048, "batch.sequence_length": 512}
         settings |= {"routing.top_k": top_k, "capacity.factor": factor, "capacity.rule": rule}
         run = study.run(
@@ -54,8 +55,10 @@ def switch(study: Papers) -> Iterator[Row]:
         )
         return float(run["modelled_whole"]["tokens_per_second"])
 
+    dense = speed(1, 1.0, "switch", "t5-base")
     for factor, (top_1, top_2) in SWITCH.items():
         own = speed(1, factor, "switch")
         ratios = [top_2 / top_1, *(speed(2, factor, rule) / own for rule in ("switch", "standard"))]
         ratios += [top_1 / SWITCH[1.0][0], own / speed(1, 1.0, "switch")]
+        ratios += [top_1 / T5_BASE, own / dense]
         yield [factor, *(f"{ratio:.2f}" for ratio in ratios)]

@@ -185,6 +185,7 @@ def tables(fits: Fits) -> dict[str, Callable[[], Iterable[Row]]]:
     study = papers.Papers(fits.program, fits.folder)
     growth = ["", "2,048 over 16", "2,048 over 128", "share at 128", "share at 2,048"]
     speeds = ["factor", "Top-2 / Top-1", "modelled", "with rule `standard`"]
+    speeds += ["Top-1 / Top-1 at 1", "modelled", "Top-1 / dense", "modelled"]
     published = runs.Runs(fits.program, fits.data, fits.folder)
     return {
         "runs": lambda: runs.errors(published),
@@ -201,7 +202,7 @@ def tables(fits: Fits) -> dict[str, Callable[[], Iterable[Row]]]:
         "clusters": lambda: clusters(fits),
         "correlations": lambda: correlations(related),
         "gshard": lambda: [[*growth], *papers.gshard(study)],
-        "switch": lambda: [[*speeds, "Top-1 / Top-1 at 1", "modelled"], *papers.switch(study)],
+        "switch": lambda: [speeds, *papers.switch(study)],
     }
 
 

@@ -7,6 +7,7 @@ from study import HIGH, LOW, STEP, Row, Study, conduct
 
 LIBRARIES = ("nccl", "deepep", "hybrid-ep", "deepep-low-latency", "ideal")
 TOKENS, SIZES = (16, 4096), (16, 64, 256)
+FORMS = ("per-device", "exact")
 ALGORITHMS = ("direct", "hierarchical")
 # The route that each library really takes, and that its constants were fitted to.
 OWN = {
@@ -17,7 +18,7 @@ OWN = {
 }
 
 
-def exchanges(study: Study, routing: str, forms: list[str], sizes: tuple[int, ...]) -> list[Row]:
+def exchanges(study: Study, routing: str, sizes: tuple[int, ...]) -> list[Row]:
     def row(seed: int, library: str, tokens: int, devices: int, form: str, algorithm: str) -> Row:
         layers = {"model.preset": "deepseek-v3", "model.layers": 2, "routing.source": routing}
         layers |= {"devices": devices, "batch.tokens_per_device": tokens}
@@ -35,7 +36,7 @@ def exchanges(study: Study, routing: str, forms: list[str], sizes: tuple[int, ..
         return {STEP: seconds, LOW: seconds * reach("_low"), HIGH: seconds * reach("_high")}
 
     return study.each(
-        row, library=LIBRARIES, tokens=TOKENS, devices=sizes, form=forms, algorithm=ALGORITHMS
+        row, library=LIBRARIES, tokens=TOKENS, devices=sizes, form=FORMS, algorithm=ALGORITHMS
     )
 
 
@@ -48,8 +49,8 @@ def tables(rows: list[Row]) -> list[str]:
     def line(tokens: int, library: str) -> list[str]:
         same = {"tokens": tokens, "library": library}
         found = [gains(rows, form="per-device", devices=d, **same) for d in SIZES]
-        found.append(gains(rows, "uniform", devices=64, **same))
-        found.append(gains(rows, form="exact", devices=64, **same))
+        for part, form in (("uniform", "per-device"), ("skewed", "exact"), ("uniform", "exact")):
+            found.append(gains(rows, part, form=form, devices=64, **same))
         return [f"{tokens:,}", f"`{library}`", *(spread(seeds, 2) for seeds in found)]
 
     def own(tokens: int, library: str) -> list[str]:
@@ -64,7 +65,14 @@ def tables(rows: list[Row]) -> list[str]:
         table(
             "How many times as fast the hierarchical all-to-all is as the direct one. The format "
             "is `per-device`\nand routing is skewed, unless the column says otherwise.",
-            ["tokens a GPU", "library", *sizes, "64, uniform routing", "64, `exact` format"],
+            [
+                "tokens a GPU",
+                "library",
+                *sizes,
+                "64, uniform",
+                "64, `exact`",
+                "64, uniform, `exact`",
+            ],
             [line(tokens, library) for tokens in TOKENS for library in LIBRARIES],
         ),
         table(
@@ -93,7 +101,7 @@ def draw(rows: list[Row]) -> Figure:
 
 if __name__ == "__main__":
     parts = {
-        "skewed": lambda study: exchanges(study, "fitted", ["per-device", "exact"], SIZES),
-        "uniform": lambda study: exchanges(study, "uniform", ["per-device"], (64,)),
+        "skewed": lambda study: exchanges(study, "fitted", SIZES),
+        "uniform": lambda study: exchanges(study, "uniform", (64,)),
     }
     conduct("direct-vs-two-level", __doc__, parts, tables, draw)

@@ -115,7 +115,7 @@ def corpora(study: Study) -> list[Row]:
 
 def costs(study: Study) -> list[Row]:
     def row(seed: int, balancing: str, pools: str, devices: str, case: str) -> Row:
-        batches = {"batch.domains": devices, "batch.tokens_per_device": 4096}
+        batches = {"batch.domains": devices, "batch.tokens_per_device": 4096, **POOLING[pools]}
         trace = routing_of(study, model(study, seed, balancing, pools), batches)
         job = {"workload": "training", "model.preset": "olmoe", "model.experts": EXPERTS}
         job |= {"model.d_ff": 4096, "routing.top_k": 2, "parallel.expert": 16}

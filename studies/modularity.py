@@ -22,9 +22,14 @@ from small_models import POOLS, routing_of, train
 from study import Row, Settings, Study, conduct, step_of
 
 STANDARD, POOLED = "standard", "document pools"
-MODELS: dict[str, Settings] = {STANDARD: {}, POOLED: POOLS}
+# How each model is trained, and how it then reads.
+MODELS: dict[str, tuple[Settings, Settings]] = {
+    STANDARD: ({}, {}),
+    POOLED: (POOLS, {}),
+    "pools of 8, also when reading": (POOLS, {"routing.pool": 8}),
+}
 TRAINED_WITH = (0.5, 2)  # locality biases, in training on two nodes and afterwards
-BIASES = (0, 0.5, 1, 2, 100)  # given only after training; 100 keeps every token in its node
+BIASES = (0, 0.5, 1, 100)  # given only after training; 100 keeps every token in its node
 SIZES, LIBRARIES = (16, 32), ("nccl", "deepep")
 LEAVING = "share_between_nodes"
 # The same routing in a prefill at the widths of a real model.
@@ -61,16 +66,11 @@ def costed(study: Study, seed: int, library: str, *settings: Settings) -> Row:
     return step_of(run) | ({LEAVING: sum(sent[2:]) / sum(sent)} if library == "nccl" else {})
 
 
-def served(
-    study: Study, seed: int, model: Row, devices: int, library: str, bias: float, scheduled: bool
-) -> Row:
+def served(study: Study, model: Row, cluster: Settings, routing: Settings, library: str) -> Row:
     """The model reads held-out text on a cluster. Its routing there is then costed."""
-    cluster: dict[str, object] = {"devices": devices, "batch.tokens_per_device": 2048}
-    if scheduled:
-        cluster |= gathered(study, routing_of(study, model), devices, seed)
-    reading = {"mode": "infer", "routing.checkpoint": model["checkpoint"]}
-    reading |= {"batch.corpus": held_out_text(study), "routing.locality": bias}
-    reading |= {"batch.scheduler": "affinity" if scheduled else "none"}
+    seed, cluster = model["settings"]["seed"], {**cluster, "batch.tokens_per_device": 2048}
+    reading = {"mode": "infer", "routing.checkpoint": model["checkpoint"], **routing}
+    reading |= {"batch.corpus": held_out_text(study)}
     run = study.plan(seed, cluster, reading, {"record.trace": True, "record.divergence": False})
     trace = {"routing.source": "trace", "routing.trace": study.trace_of(run), "routing.top_k": 2}
     return {"loss": run["infer_loss"]} | costed(study, seed, library, cluster, WIDE, trace)
@@ -78,8 +78,13 @@ def served(
 
 def after_training(study: Study) -> list[Row]:
     def row(seed: int, model: str, devices: int, scheduled: int, bias: float, library: str) -> Row:
-        trained = train(study, seed, MODELS[model])
-        return served(study, seed, trained, devices, library, bias, bool(scheduled))
+        training, reading = MODELS[model]
+        trained, cluster = train(study, seed, training), {"devices": devices}
+        placed = (
+            gathered(study, routing_of(study, trained, reading), devices, seed) if scheduled else {}
+        )
+        routing = {"routing.locality": bias, "batch.scheduler": ("none", "affinity")[scheduled]}
+        return served(study, trained, {**cluster, **placed}, {**reading, **routing}, library)
 
     return study.each(
         row, model=MODELS, devices=SIZES, scheduled=(0, 1), bias=BIASES, library=LIBRARIES
@@ -88,8 +93,8 @@ def after_training(study: Study) -> list[Row]:
 
 def in_training(study: Study) -> list[Row]:
     def row(seed: int, devices: int, bias: float, library: str) -> Row:
-        trained = train(study, seed, {"routing.locality": bias})
-        return served(study, seed, trained, devices, library, bias, scheduled=False)
+        locality = {"routing.locality": bias}
+        return served(study, train(study, seed, locality), {"devices": devices}, locality, library)
 
     return study.each(row, devices=SIZES[:1], bias=TRAINED_WITH, library=LIBRARIES)
 
@@ -117,10 +122,17 @@ def baseline(rows: list[Row], **wanted: object) -> list[Row]:
 
 def network_cells(found: list[Row], base: list[Row]) -> list[str]:
     times = (percent_more(where(found, library=x), where(base, library=x)) for x in LIBRARIES)
-    return [spread(values(found, LEAVING, 100, library="nccl"), 0), *(spread(t, 0) for t in times)]
+    leaving = spread(values(found, LEAVING, 100, library="nccl"), 0)
+    busiest = spread(values(found, "device_imbalance", library="nccl"), 1)
+    return [leaving, busiest, *(spread(each, 0) for each in times)]
 
 
-NETWORK = ["bytes between nodes, %", "modelled step with NCCL, %", "with DeepEP, %"]
+NETWORK = [
+    "bytes between nodes, %",
+    "busiest GPU over the mean",
+    "modelled step with NCCL, %",
+    "with DeepEP, %",
+]
 
 
 def tables(rows: list[Row]) -> list[str]:
@@ -141,6 +153,7 @@ def tables(rows: list[Row]) -> list[str]:
             for model in MODELS
             for scheduled in (0, 1)
             for bias in (0, 1, 100)
+            if scheduled or model == STANDARD or bias == 0
         ]
         lines += [
             ["trained with the bias", "no", bias, *line(found, devices)]
@@ -193,7 +206,7 @@ def draw(rows: list[Row]) -> Figure:
         }
         if trained := where(these, part="in-training"):
             points = [baseline(these), *(where(trained, bias=bias) for bias in TRAINED_WITH)]
-            lines["trained with the bias"] = (points, {"color": "C2", "linestyle": "-"})
+            lines["trained with the bias"] = (points, {"color": "C3", "linestyle": "-"})
         for label, (points, look) in lines.items():
             added = [differences(each, baseline(these), "loss") for each in points]
             trade_off(

@@ -2,14 +2,15 @@
 
 import argparse
 import csv
+import fcntl
 import hashlib
 import json
 import os
 import subprocess
-import threading
-from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,6 +60,14 @@ def replay(trace: object) -> dict[str, object]:
     return {"routing.source": "trace", "routing.trace": trace, "routing.resample": True}
 
 
+@contextmanager
+def locked(place: Path) -> Iterator[None]:
+    """Whoever wants the same work, in any study, waits until it is done."""
+    with place.with_suffix(".lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 class Study:
     """Work that is finished is not done again, so a study can be stopped and continued."""
 
@@ -79,7 +88,6 @@ class Study:
         self.seeds: list[int] = self.options.seeds
         if "seed" in self.changes:
             self.seeds = [int(self.changes.pop("seed"))]
-        self.locks: dict[Path, threading.Lock] = defaultdict(threading.Lock)  # one for each place
         self.shown: dict[Path, Row] = {}
         for folder in (self.options.results, self.options.runs):
             folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +107,7 @@ class Study:
     def kept(self, suffix: str, write: Callable[[Path], object], *work: object) -> Path:
         """The file that `write` makes, once."""
         path = self.place_for(*work).with_suffix(suffix)
-        with self.locks[path]:
+        with locked(path):
             if not path.exists():
                 unfinished = path.with_suffix(".unfinished" + suffix)
                 unfinished.unlink(missing_ok=True)
@@ -122,7 +130,7 @@ class Study:
         settings = {**settings, **self.changes}
         folder = self.place_for(experiment, settings, launcher)
         file, sets = HERE / f"{experiment}.toml", as_options(settings)
-        with self.locks[folder]:
+        with locked(folder):
             if folder not in self.shown:
                 self.call("sweep", file, "-o", folder, "--threads=1", *sets, launcher=launcher)
                 (self.shown[folder],) = json.loads(self.call("show", folder, "--json"))

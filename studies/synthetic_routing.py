@@ -29,17 +29,19 @@ DEEPEP = TRAINING | {"exchange.library": "deepep"}
 DECODING = {"workload": "decode", "devices": 32, "parallel.expert": 32, "routing.batches": 2}
 # Granite's depth and routing at widths that need expert parallelism: 39 B parameters.
 WIDE = {"model.d_model": 4096, "model.d_ff": 4096}
+PLACED = {"placement.policy": "optimized", "placement.objective": "load"}
+SHORT = {"batch.sequence_length": 512}  # so that a device has one document
 DROPS: dict[str, Settings] = {
     "per source, 4,096 tokens": TRAINING | {"capacity.factor": 1.25},
-    "per source, 512 tokens": TRAINING | {"capacity.factor": 1.25, "batch.sequence_length": 512},
+    "per source, 512 tokens": TRAINING | SHORT | {"capacity.factor": 1.25},
     "per expert": TRAINING | {"capacity.factor": 1.25, "capacity.scope": "expert"},
 }
 TIMES: dict[str, Settings] = {
     "training, EP 32, NCCL": TRAINING,
     "training, EP 32, DeepEP": DEEPEP,
     "training, EP 8, DeepEP": DEEPEP | {"parallel.expert": 8},
-    "training, EP 32, DeepEP, placed": DEEPEP
-    | {"placement.policy": "optimized", "placement.objective": "load", "placement.slots": 64},
+    "training, EP 32, DeepEP, placed": DEEPEP | PLACED | {"placement.slots": 64},
+    "the same at EP 8, 512 tokens": DEEPEP | PLACED | SHORT | {"parallel.expert": 8},
     "decoding, EP 32": DECODING | {"exchange.library": "deepep-low-latency"},
 }
 SMALL_CASES = ("per source, 4,096 tokens", "per source, 512 tokens", "training, EP 32, DeepEP")
