@@ -39,15 +39,8 @@ set(SWITCHYARD_CUDA_KERNELS attention.cu digest.cu gate.cu optimizer.cu gemm.cu 
                             rows.cu)
 list(TRANSFORM SWITCHYARD_CUDA_KERNELS PREPEND ${PROJECT_SOURCE_DIR}/kernels/cuda/)
 
-# The module libswitchyard_cuda.so in a folder, short of the libraries that it calls.
-function(switchyard_cuda_module target folder)
-  set(sources kernels/tensor.cpp kernels/cuda/backend.cpp kernels/cuda/blas.cpp
-              kernels/cuda/stream.cpp src/comm/nccl.cpp src/gpu/module.cpp)
-  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
-  add_library(${target} MODULE ${sources} ${SWITCHYARD_CUDA_KERNELS})
-  set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME switchyard_cuda LIBRARY_OUTPUT_DIRECTORY ${folder}
-    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+function(switchyard_cuda_options target)
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
   # Neither compiler may fuse a multiply and an add by itself, so a body is bitwise identical on both.
@@ -55,5 +48,21 @@ function(switchyard_cuda_module target folder)
     "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-strict-aliasing>"
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--extended-lambda;--expt-relaxed-constexpr;-lineinfo>"
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${SWITCHYARD_WERROR}>>:-Werror=all-warnings>")
+endfunction()
+
+# Its instructions exist only in sm_90a, whatever the other kernels are built for.
+add_library(switchyard_hopper OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/hopper_gemm.cu)
+switchyard_cuda_options(switchyard_hopper)
+set_target_properties(switchyard_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_options(switchyard_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+
+# The module libswitchyard_cuda.so in a folder, short of the libraries that it calls.
+function(switchyard_cuda_module target folder)
+  set(sources kernels/tensor.cpp kernels/cuda/backend.cpp kernels/cuda/blas.cpp
+              kernels/cuda/stream.cpp src/comm/nccl.cpp src/gpu/module.cpp)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_library(${target} MODULE ${sources} ${SWITCHYARD_CUDA_KERNELS})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME switchyard_cuda LIBRARY_OUTPUT_DIRECTORY ${folder})
+  switchyard_cuda_options(${target})
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
 endfunction()

@@ -25,13 +25,11 @@ Matrix one_row(float* values, std::int64_t size) {
 
 }  // namespace
 
-CudaBackend::CudaBackend(int device, Timeout timeout) : stream_(device, std::move(timeout)) {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, device), "describing the GPU");
-  architecture_ = "sm_" + std::to_string(10 * properties.major + properties.minor);
-  // Each batch of results costs the host a wait, so they are large: 200 MB on an H100.
-  working_set_ = std::min(std::int64_t{4} * properties.l2CacheSize, kLargestWorkingSet);
-}
+CudaBackend::CudaBackend(int device, const cudaDeviceProp& properties, Timeout timeout)
+    : stream_(device, std::move(timeout)),
+      architecture_("sm_" + std::to_string(10 * properties.major + properties.minor)),
+      // Each batch of results costs the host a wait, so they are large: 200 MB on an H100.
+      working_set_(std::min(std::int64_t{4} * properties.l2CacheSize, kLargestWorkingSet)) {}
 
 // A GPU with a small cache has little memory too, and slower tensor cores.
 std::int64_t CudaBackend::least_depth() const {

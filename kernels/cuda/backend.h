@@ -12,7 +12,7 @@ namespace switchyard::kernels::cuda {
 /// and time are in backend.cpp; each .cu file has one family of operations.
 class CudaBackend final : public Backend, public Planning {
  public:
-  CudaBackend(int device, Timeout timeout);
+  CudaBackend(int device, const cudaDeviceProp& properties, Timeout timeout);
 
   /// For work that must stay in order with the kernels.
   [[nodiscard]] Stream& stream() { return stream_; }
@@ -75,9 +75,9 @@ class CudaBackend final : public Backend, public Planning {
 
  private:
   Stream stream_;
-  Blas blas_{stream_};
   std::string architecture_;
-  std::int64_t working_set_ = 0;
+  Blas blas_{stream_, architecture_ == "sm_90"};
+  std::int64_t working_set_;
   std::vector<Event> marks_;
   bool in_range_ = false;
   /// Each operation may use all of them.

@@ -6,6 +6,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "kernels/cuda/hopper_gemm.h"
+
 namespace switchyard::kernels::cuda {
 namespace {
 
@@ -26,7 +28,7 @@ std::array<int, 6> sizes_of(const Gemm& p) {
           static_cast<int>(p.b.stride), static_cast<int>(p.a.stride), static_cast<int>(p.c.stride)};
 }
 
-/// cuBLAS cannot see the addresses in a list, and takes them to be aligned.
+/// cuBLAS cannot see the addresses in a list, and takes them to be aligned. TMA needs the same.
 bool can_be_listed(const GemmKind& kind, const Gemm& p) {
   const auto aligned = [](Operand operand, Dtype dtype) {
     return reinterpret_cast<std::uintptr_t>(operand.data) % 16 == 0 &&
@@ -119,7 +121,7 @@ Owned<cublasHandle_t, cublasDestroy> handle_on(cudaStream_t stream) {
 
 }  // namespace
 
-Blas::Blas(Stream& stream) : sides_(Call(stream)) {
+Blas::Blas(Stream& stream, bool is_hopper) : is_hopper_(is_hopper), sides_(Call(stream)) {
   const Call call(stream);
   handle_ = handle_on(call.stream());
   for (std::size_t i = 0; i < side_handles_.size(); ++i) side_handles_[i] = handle_on(sides_[i]);
@@ -135,6 +137,10 @@ std::string Blas::version() const {
 void Blas::multiply(Call& call, const GemmKind& kind, std::vector<Gemm> gemms) const {
   const auto end = std::stable_partition(gemms.begin(), gemms.end(),
                                          [&](const Gemm& p) { return can_be_listed(kind, p); });
+  if (is_hopper_ && kind.factors == Dtype::bf16 && gemms.size() > 1 && end == gemms.end() &&
+      !(kind.a_is_transposed && kind.b_is_transposed))
+    return multiply_on_hopper(call, kind, gemms);
+
   const auto smaller = [](const Gemm& a, const Gemm& b) { return sizes_of(a) < sizes_of(b); };
   std::stable_sort(gemms.begin(), end, smaller);
   std::vector<Span<const Gemm>> groups;

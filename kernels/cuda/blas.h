@@ -30,10 +30,11 @@ struct GemmKind {
   float scale = 1;             ///< of each sum, before it is rounded
 };
 
-/// Lists of GEMMs, in as few calls of cuBLAS as it allows. Several calls run side by side.
+/// Lists of GEMMs. Hopper has a kernel of our own for those in bf16. All others take as few calls
+/// of cuBLAS as it allows, and several calls run side by side.
 class Blas {
  public:
-  explicit Blas(Stream& stream);
+  Blas(Stream& stream, bool is_hopper);
 
   /// No size may be 0, and no result may overlap another or a factor.
   void multiply(Call& call, const GemmKind& kind, std::vector<Gemm> gemms) const;
@@ -42,6 +43,7 @@ class Blas {
  private:
   using Handle = Owned<cublasHandle_t, cublasDestroy>;
 
+  bool is_hopper_;
   SideStreams sides_;
   /// One for each stream, and so a workspace for each. cuBLAS promises the same bits from several
   /// streams only if they share none.

@@ -14,7 +14,7 @@ using kernels::cuda::check;
 class CudaGpu final : public Gpu {
  public:
   CudaGpu(int device, const cudaDeviceProp& properties, const kernels::cuda::Timeout& timeout)
-      : backend_(device, timeout) {
+      : backend_(device, properties, timeout) {
     std::size_t free = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "asking for the free memory");

@@ -17,3 +17,4 @@ foreach(program parity.cpp ${PROJECT_SOURCE_DIR}/benchmarks/layer_times.cpp
   switchyard_optimise_less(gpu_${name} -O1)
   set_target_properties(gpu_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endforeach()
+target_sources(gpu_parity PRIVATE kernel_cases.cpp)

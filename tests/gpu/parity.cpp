@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <numeric>
 
+#include "gpu/kernel_cases.h"
 #include "layer/reference.h"
 #include "layer/variants.h"
 #include "model/lessons.h"
@@ -61,45 +62,6 @@ double all_reduce_error(const Rig& rig) {
   return times.begun <= times.met && times.met <= times.ended && times.ended <= Clock::now()
              ? error
              : INFINITY;
-}
-
-/// Weight gradients of many loads, which go to several streams, and are large enough to overlap
-/// there. Their factors are small integers, so every order of summation gives the exact sum.
-double ragged_gradients_error(const Rig& rig) {
-  constexpr std::int64_t kLeft = 128;
-  constexpr std::int64_t kRight = 192;
-  std::vector<std::int64_t> bounds{0};
-  for (const std::int64_t load : {700, 3, 0, 256, 1, 256, 911, 77, 430, 256, 19})
-    bounds.push_back(bounds.back() + load);
-  RandomStream stream(1, Purpose::activations);
-  std::array values{std::vector<float>(bounds.back() * kLeft),
-                    std::vector<float>(bounds.back() * kRight)};
-  for (auto& factor : values)
-    std::ranges::generate(factor, [&] { return static_cast<float>(stream.below(9)) - 4; });
-  kernels::Backend& backend = *rig.backend;
-  std::array memory{kernels::Tensor(backend), kernels::Tensor(backend), kernels::Tensor(backend),
-                    kernels::Tensor(backend)};
-  const std::int64_t loads = std::ssize(bounds) - 1;
-  const kernels::Matrix a = memory[0].shape(bounds.back(), kLeft, kernels::Dtype::bf16);
-  const kernels::Matrix b = memory[1].shape(bounds.back(), kRight, kernels::Dtype::bf16);
-  const kernels::Matrix out = memory[2].shape(loads * kLeft, kRight, kernels::Dtype::fp32);
-  const kernels::Matrix copy = memory[3].shape_like(out);
-  std::vector<kernels::WeightGradient> sums;
-  std::vector<float> expected(out.rows * kRight);
-  for (std::int64_t i = 0; i < loads; ++i) {
-    sums.push_back({&bounds[i], 1, out.row(i * kLeft)});
-    for (std::int64_t row = bounds[i]; row < bounds[i + 1]; ++row) {
-      for (std::int64_t at = 0; at < kLeft * kRight; ++at)
-        expected[i * kLeft * kRight + at] +=
-            values[0][row * kLeft + at / kRight] * values[1][row * kRight + at % kRight];
-    }
-  }
-  // Nothing waits in between, so a stream that started early or was not joined can show.
-  backend.upload(values[0].data(), a);
-  backend.upload(values[1].data(), b);
-  backend.weight_gradients(a, b, sums);
-  backend.copy(out, copy);
-  return distance(rig.values(copy), expected);
 }
 
 /// Of matrices that end inside a pack, start off a 16-byte boundary, and span several warps.
@@ -166,8 +128,11 @@ int failures_of(const Rig& rig, const Rig& simulated) {
            testing::farthest(found, recite(recital, simulated, false)), recital.tolerance,
            testing::farthest(found, recite(recital, rig)) == 0);
   }
-  report("weight gradients against integers", "RaggedLoadsOnSeveralStreams",
-         ragged_gradients_error(rig), 0, true);
+  for (const KernelCase& own : kernel_cases()) {
+    const std::vector<float> found = own.found(rig);
+    report(own.check, own.name, distance(found, own.expected(simulated)), own.tolerance,
+           found == own.found(rig));
+  }
   report("checksum against the host", "Digests",
          some_digests(rig) == some_digests(simulated) ? 0 : 1, 0, true);
   report("NCCL", "TwoMessagesToItself", exchange_error(rig), 0, true);
