@@ -13,11 +13,7 @@ class SideStreams {
   static constexpr std::size_t kCount = 4;
 
   explicit SideStreams(const Call& /*on_its_gpu*/) {
-    for (Side& side : sides_) {
-      cudaStream_t stream = nullptr;
-      check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-      side.stream.reset(stream);
-    }
+    for (Side& side : sides_) side.stream = make_queue();
   }
 
   [[nodiscard]] cudaStream_t operator[](std::size_t i) const { return sides_[i].stream.get(); }

@@ -27,6 +27,12 @@ void check(cudaError_t status, const char* doing) {
                            cudaGetErrorString(status));
 }
 
+Owned<cudaStream_t, cudaStreamDestroy> make_queue() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  return Owned<cudaStream_t, cudaStreamDestroy>(stream);
+}
+
 void Event::record(cudaStream_t stream) {
   if (!event_) {
     cudaEvent_t event = nullptr;
@@ -42,9 +48,8 @@ void Event::hold_up(cudaStream_t stream) const {
 
 Stream::Stream(int device, Timeout timeout) : device_(device), timeout_(std::move(timeout)) {
   check(cudaSetDevice(device_), "choosing the GPU");
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-  stream_.reset(stream);
+  uploads_ = make_queue();
+  stream_ = make_queue();
 }
 
 Call::Call(Stream& stream) : of_(stream), lock_(stream.mutex_) {
@@ -93,8 +98,11 @@ void* Call::stage_bytes(const void* values, std::size_t bytes) {
   // From memory that is not pinned, the copy might wait for the queue.
   const Place place = take(bytes);
   std::memcpy(place.host, values, bytes);
-  check(cudaMemcpyAsync(place.device, place.host, bytes, cudaMemcpyHostToDevice, stream()),
+  cudaStream_t uploads = of_.uploads_.get();
+  check(cudaMemcpyAsync(place.device, place.host, bytes, cudaMemcpyHostToDevice, uploads),
         "copying to the GPU");
+  of_.uploaded_.record(uploads);
+  of_.uploaded_.hold_up(stream());
   return place.device;
 }
 

@@ -28,6 +28,9 @@ struct Destroy {
 template <class Handle, auto destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
 
+/// On the current GPU.
+[[nodiscard]] Owned<cudaStream_t, cudaStreamDestroy> make_queue();
+
 /// A place in a queue. It is made, on the current GPU, when it is first recorded.
 class Event {
  public:
@@ -70,7 +73,9 @@ class Stream {
   int device_;
   Timeout timeout_;
   Watch watch_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  /// Arrays go up in a queue of their own, and so while earlier kernels run.
+  Owned<cudaStream_t, cudaStreamDestroy> uploads_, stream_;
+  Event uploaded_{cudaEventDisableTiming};
   std::vector<Block> blocks_;
   Event finished_;  ///< with the next, it ties the GPU's clock to the host's
   Instant finished_at_;
