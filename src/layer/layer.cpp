@@ -51,6 +51,7 @@ void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out,
         meter.enter(phase);
         norm_.forward(x, normed);
         route(pass, normed, context);
+        if (!gpu_planned_) count_loads(pass, context);
         break;
       case Phase::admit:
         if (gpu_planned_) break;
@@ -89,6 +90,7 @@ void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out,
   if (gpu_planned_) {
     // The record and the router's gradient need the host's plan. The GPU is busy meanwhile.
     meter.enter(Phase::admit);
+    count_loads(pass, context);
     admit(pass, padded);
     work_.coordinator.plan(placement_, group.transport, saved_.devices);
     on_gpu_->check(pass, saved_.devices);
@@ -120,7 +122,12 @@ void Layer::route(Pass pass, Matrix normed, const GateContext& context) {
     if (const BalanceSums* sums = source_->settle(pass, exec_.transport)) saved_.balance = *sums;
     return;
   }
-  router_->route(pass, normed, context, placement_, saved_.devices, saved_.balance);
+  router_->route(pass, normed, context, placement_, saved_.devices);
+}
+
+void Layer::count_loads(Pass pass, const GateContext& context) {
+  if (!router_) return;
+  router_->count_loads(saved_.devices, saved_.balance);
   if (context.stand_in == nullptr)
     saved_.balance.parts_loss = router_->parts().settle(pass, exec_.transport, exec_.threads);
 }

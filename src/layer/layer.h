@@ -62,6 +62,7 @@ class Layer {
 
  private:
   void route(Pass pass, kernels::Matrix normed, const GateContext& context);
+  void count_loads(Pass pass, const GateContext& context);
   void draw_expert_dropout(Pass pass, bool training, Meter& meter);
   void admit(Pass pass, bool padded);
   /// Room for a number for each expert row, which `return_row_values` takes to their assignments.
@@ -77,6 +78,11 @@ class Layer {
   }
   void apply_shared(bool padded, Meter& meter);
   void backward_experts(Meter& meter);
+  /// Whether the gradient of the experts' first matrices is left until the host turns to the
+  /// router's, so that the GPU has work meanwhile.
+  [[nodiscard]] bool defers_gradient() const {
+    return gpu_planned_ && router_ && exec_.pacing.chunks == 1;
+  }
   /// Of a layer in several chunks, from the gradients of all of them.
   void sum_expert_gradients(kernels::Matrix grad_rows);
   void backward_shared(kernels::Matrix grad, Meter& meter);

@@ -77,12 +77,10 @@ void Layer::backward_experts(Meter& meter) {
     const auto grad_weight = rows.of(grad_weights);
     work_.dispatcher.receive(chunk, grad_out);
     meter.enter(Phase::backward_experts);
-    if (whole) {
-      experts_.backward(batch, pre, work_.hidden, grad_out, grad_weight);
-    } else {
-      experts_.backward_hidden(batch, pre, rows.of(hidden), rows.of(grad_out), grad_weight);
-      experts_.in().multiply_transposed(pre, rows.of(grad_in), batch.bounds);
-    }
+    experts_.backward_hidden(batch, pre, rows.of(hidden), rows.of(grad_out), grad_weight);
+    if (whole) experts_.out().sum_gradient(hidden, grad_out, batch.bounds);
+    if (whole && !defers_gradient()) experts_.in().sum_gradient(batch.rows, pre, batch.bounds);
+    experts_.in().multiply_transposed(pre, rows.of(grad_in), batch.bounds);
     if (spec_.gate.weight_on == WeightOn::input) {
       exec_.backend.dot_rows(rows.of(grad_in), rows.of(in), grad_weight);
       exec_.backend.scale_rows(rows.of(grad_in), rows.of(layout_.weights), rows.of(grad_in));
@@ -133,6 +131,12 @@ void Layer::add_shared_gradient(Matrix grad_normed, Meter& meter) {
 void Layer::backward_choices(Matrix grad, Matrix grad_normed, Meter& meter) {
   work_.grad_weight.resize(saved_.weight.size());
   if (router_) return_row_values(work_.grad_weight, &meter);
+  if (defers_gradient()) {
+    const ExpertBatch batch = expert_batch(0);
+    meter.enter(Phase::backward_experts);
+    experts_.in().sum_gradient(batch.rows, saved_.pre.view(), batch.bounds);
+    meter.enter(Phase::backward_route);
+  }
   if (spec_.shape.zero_experts > 0)
     zero_experts_backward(exec_.backend, saved_, work_, grad, grad_normed);
   if (router_) backward_router(grad_normed);

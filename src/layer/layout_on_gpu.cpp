@@ -70,16 +70,22 @@ LayoutOnGpu::LayoutOnGpu(const ExecutionContext& group, const LayerSpec& spec,
 void LayoutOnGpu::sort(const Capacity& capacity, std::span<const Routed> devices) {
   const std::size_t each = std::size_t(spec_.tokens) * spec_.gate.top_k;
   const auto choices = narrow<std::int32_t>(devices.size() * each);
-  experts_.resize(choices);
-  scores_.resize(choices);
+  // A lone device's lists serve as they are.
+  const bool joins = devices.size() > 1;
+  experts_.resize(joins ? choices : 0);
+  scores_.resize(joins ? choices : 0);
   for (std::size_t d = 0; d < devices.size(); ++d) {
     const Assignments& asked = devices[d].asked;
     if (asked.expert.size() != each)
       throw Error(Cause::failure,
                   "tokens have other than top_k choices; this is a fault in switchyard");
+    if (!joins) break;
     std::memcpy(&experts_[d * each], asked.expert.data(), each * sizeof(ExpertId));
     std::ranges::copy(asked.score, &scores_[d * each]);
   }
+  const Assignments& first = devices.front().asked;
+  const auto* const experts =
+      joins ? experts_.data() : reinterpret_cast<const std::int32_t*>(first.expert.data());
   carve(by_choice_, [&](const auto& take) {
     take(sorted_.order, choices);
     take(sorted_.weight, choices);
@@ -90,13 +96,19 @@ void LayoutOnGpu::sort(const Capacity& capacity, std::span<const Routed> devices
   const auto targets = static_cast<std::int64_t>(ranks_ * most_leaves_);
   starts_.resize(chunks_ * targets + 1);
   group_.backend.planning()->sort_choices(
-      {experts_, scores_, spec_.tokens, spec_.gate.top_k,
+      {{experts, devices.size() * each},
+       joins ? scores_ : first.score,
+       spec_.tokens,
+       spec_.gate.top_k,
        slots_for(capacity, spec_.tokens, spec_.shape.router_outputs(), spec_.gate.top_k),
        capacity.priority == Priority::choice,
        weighting.normalize == Normalize::before  ? kernels::ScoreTotal::asked
        : weighting.normalize == Normalize::after ? kernels::ScoreTotal::kept
                                                  : kernels::ScoreTotal::none,
-       static_cast<float>(weighting.scale), target_, targets, static_cast<std::int64_t>(chunks_)},
+       static_cast<float>(weighting.scale),
+       target_,
+       targets,
+       static_cast<std::int64_t>(chunks_)},
       sorted_, starts_);
 }
 

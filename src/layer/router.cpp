@@ -165,7 +165,7 @@ void Router::mask_experts(Matrix x) {
 }
 
 void Router::route(Pass pass, Matrix x, const GateContext& context, const Placement& placement,
-                   std::span<Routed> devices, BalanceSums& balance) {
+                   std::span<Routed> devices) {
   if (devices.empty()) return;
   pass_ = pass;
   context_ = context;
@@ -192,15 +192,19 @@ void Router::route(Pass pass, Matrix x, const GateContext& context, const Placem
     add_to_devices(chunk);
   });
   if (!fused) choose_by_parts(placement, devices);
+  if (spec_.shape.zero_experts == 0) return;
+  for (Routed& routed : devices) routed.asked.mark_zero_experts(spec_.shape.experts);
+}
 
+void Router::count_loads(std::span<const Routed> devices, BalanceSums& balance) {
+  if (devices.empty()) return;
   for (std::size_t i = 0; i < devices.size(); ++i) {
-    if (spec_.shape.zero_experts > 0) devices[i].asked.mark_zero_experts(spec_.shape.experts);
     balance.add_device(devices[i].asked,
                        std::span(scratch_.device_scores).subspan(i * outputs_, outputs_));
   }
-  if (context.training) {
-    balancer_->observe(pass, devices, *context.documents, scratch_.document_scores,
-                       scratch_.log_total, !context.real.empty());
+  if (context_.training) {
+    balancer_->observe(pass_, devices, *context_.documents, scratch_.document_scores,
+                       scratch_.log_total, !context_.real.empty());
   }
 }
 

@@ -17,9 +17,11 @@ class Router {
          RouterScratch& scratch);
 
   /// Fills `asked` of the devices whose tokens are the rows of `x`. Fails if a logit is not finite.
-  /// Collective in training. Once all of a rank's devices are routed, settle the `parts`.
+  /// Once all of a rank's devices are routed, settle the `parts`.
   void route(Pass pass, kernels::Matrix x, const GateContext& context, const Placement& placement,
-             std::span<Routed> devices, BalanceSums& balance);
+             std::span<Routed> devices);
+  /// Adds up the same devices' loads, before any other router routes. Collective in training.
+  void count_loads(std::span<const Routed> devices, BalanceSums& balance);
 
   /// From the gradients of the chosen scores, [row, choice], and from the losses, to the gradients
   /// of `x` and of the weights. A negative expert is passed over.

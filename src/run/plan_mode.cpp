@@ -127,7 +127,8 @@ class PlanMode final : public Stepper {
     exec_.backend.rms_norm(x, {weight_.view()}, x);
     Router& router = routers_[pass.layer];
     const Text text = router.reads_documents() ? batches_.text(pass.step, devices) : Text();
-    router.route(pass, x, text.gate_context(), placements_[pass.layer], devices, balance_);
+    router.route(pass, x, text.gate_context(), placements_[pass.layer], devices);
+    router.count_loads(devices, balance_);
   }
 
   const ExecutionContext& exec_;
