@@ -2,11 +2,17 @@
 
 // How a kernel reads and writes stored elements.
 
+#include <algorithm>
 #include <cmath>
+#include <initializer_list>
 #include <limits>
 
-#include "kernels/cuda/warp.h"
+#include "kernels/cuda/launch.h"
 #include "kernels/scalar.h"
+
+#ifdef __CUDACC__
+#include "kernels/cuda/ptx.h"
+#endif
 
 namespace switchyard::kernels::cuda {
 
@@ -42,11 +48,26 @@ SWITCHYARD_KERNEL inline float* floats(Matrix m, std::int64_t row = 0) {
 /// aligned, and otherwise element by element, reading zeros past the end.
 class Row {
  public:
+  struct alignas(16) Words {
+    std::uint32_t word[4];
+  };
+  /// A pack as it is in memory.
+  struct Stored {
+    Words low = {}, high = {};
+  };
+
   SWITCHYARD_KERNEL Row(Matrix m, std::int64_t row) : Row(m, row, 0, m.columns) {}
   SWITCHYARD_KERNEL Row(Matrix m, std::int64_t row, std::int64_t first, std::int64_t size)
       : data_(m.row(row) + first * size_of(m.dtype)), size_(size), dtype_(m.dtype) {}
 
   [[nodiscard]] SWITCHYARD_KERNEL std::int64_t size() const { return size_; }
+  /// The same row, which the caller knows to be whole and aligned packs of this dtype.
+  [[nodiscard]] SWITCHYARD_KERNEL Row packed_as(Dtype dtype) const {
+    Row row = *this;
+    row.dtype_ = dtype;
+    row.is_packed_ = true;
+    return row;
+  }
 
   SWITCHYARD_KERNEL float operator[](std::int64_t i) const {
     return dtype_ == Dtype::fp32 ? *at<float>(i) : from_bf16(*at<std::uint16_t>(i));
@@ -60,18 +81,30 @@ class Row {
     }
   }
 
-  [[nodiscard]] SWITCHYARD_KERNEL Pack load(std::int64_t i) const {
-    if (!is_wide(i)) return pack_of([&](int j) { return i + j < size_ ? (*this)[i + j] : 0; });
-    const Words low = *at<Words>(i);
+  /// A load in two halves. A warp waits for memory only in the second.
+  [[nodiscard]] SWITCHYARD_KERNEL Stored fetch(std::int64_t i) const {
+    if (is_wide(i)) return {*at<Words>(i), dtype_ == Dtype::fp32 ? at<Words>(i)[1] : Words{}};
+    Stored stored;
+    for (int j = 0; j < kPack; ++j) {
+      if (i + j >= size_) continue;
+      if (dtype_ == Dtype::fp32) {
+        (j < 4 ? stored.low : stored.high).word[j % 4] = *at<std::uint32_t>(i + j);
+      } else {
+        stored.low.word[j / 2] |= std::uint32_t{*at<std::uint16_t>(i + j)} << (j % 2 * 16);
+      }
+    }
+    return stored;
+  }
+  [[nodiscard]] SWITCHYARD_KERNEL Pack widen(const Stored& stored) const {
     if (dtype_ == Dtype::bf16) {
       return pack_of([&](int j) {
-        return from_bf16(static_cast<std::uint16_t>(low.word[j / 2] >> (j % 2 * 16)));
+        return from_bf16(static_cast<std::uint16_t>(stored.low.word[j / 2] >> (j % 2 * 16)));
       });
     }
-    const Words high = at<Words>(i)[1];
     return pack_of(
-        [&](int j) { return bits_as<float>(j < 4 ? low.word[j % 4] : high.word[j % 4]); });
+        [&](int j) { return bits_as<float>((j < 4 ? stored.low : stored.high).word[j % 4]); });
   }
+  [[nodiscard]] SWITCHYARD_KERNEL Pack load(std::int64_t i) const { return widen(fetch(i)); }
 
   SWITCHYARD_KERNEL void store(std::int64_t i, const Pack& pack) const {
     if (!is_wide(i)) {
@@ -80,7 +113,11 @@ class Row {
       }
     } else if (dtype_ == Dtype::bf16) {
       const auto pair = [&](int j) {
+#ifdef __CUDACC__
+        return ptx::bf16_pair(pack[j], pack[j + 1]);
+#else
         return to_bf16(pack[j]) | std::uint32_t{to_bf16(pack[j + 1])} << 16;
+#endif
       };
       *at<Words>(i) = Words{{pair(0), pair(2), pair(4), pair(6)}};
     } else {
@@ -91,23 +128,67 @@ class Row {
   }
 
  private:
-  struct alignas(16) Words {
-    std::uint32_t word[4];
-  };
-
   template <class T>
   [[nodiscard]] SWITCHYARD_KERNEL T* at(std::int64_t i) const {
     return reinterpret_cast<T*>(data_ + i * size_of(dtype_));
   }
   [[nodiscard]] SWITCHYARD_KERNEL bool is_wide(std::int64_t i) const {
-    return i + kPack <= size_ &&
-           reinterpret_cast<std::uintptr_t>(at<std::byte>(i)) % sizeof(Words) == 0;
+    return is_packed_ || (i + kPack <= size_ &&
+                          reinterpret_cast<std::uintptr_t>(at<std::byte>(i)) % sizeof(Words) == 0);
   }
 
   std::byte* data_;
   std::int64_t size_;
   Dtype dtype_;
+  bool is_packed_ = false;
 };
+
+/// Whether every row is whole and aligned packs of this dtype.
+inline bool is_packed(Matrix m, Dtype dtype) {
+  return m.rows == 0 || (m.dtype == dtype && m.columns % kPack == 0 &&
+                         reinterpret_cast<std::uintptr_t>(m.data) % 16 == 0);
+}
+
+/// Makes a kernel's rows. Where the compiler sees that they are packed, their loads have no
+/// branches between them, and so are under way together.
+struct Rows {
+  bool are_packed;
+
+  SWITCHYARD_KERNEL Row operator()(Row tokens) const {
+    return are_packed ? tokens.packed_as(Dtype::bf16) : tokens;
+  }
+  SWITCHYARD_KERNEL Row operator()(Matrix tokens, std::int64_t row) const {
+    return (*this)(Row(tokens, row));
+  }
+  [[nodiscard]] SWITCHYARD_KERNEL Row of_floats(Matrix m, std::int64_t row) const {
+    return are_packed ? Row(m, row).packed_as(Dtype::fp32) : Row(m, row);
+  }
+};
+
+template <bool kPacked, class Body>
+struct WithRows {
+  Body body;
+
+  SWITCHYARD_KERNEL void operator()(Warp warp, std::int64_t task) const {
+    body(warp, task, Rows{kPacked});
+  }
+};
+
+/// The matrices that a kernel reads or writes through `Rows`.
+struct RowsOf {
+  std::initializer_list<Matrix> tokens, floats = {};
+};
+
+/// Queues body(warp, task, rows) for each task, with a kernel of its own for packed bf16 tokens.
+template <class Body>
+void launch_on_rows(const Call& call, std::int64_t tasks, const RowsOf& used, const Body& body) {
+  const auto all = [](std::initializer_list<Matrix> list, Dtype dtype) {
+    return std::all_of(list.begin(), list.end(), [&](Matrix m) { return is_packed(m, dtype); });
+  };
+  if (all(used.tokens, Dtype::bf16) && all(used.floats, Dtype::fp32))
+    return launch(call, tasks, WithRows<true, Body>{body});
+  launch(call, tasks, WithRows<false, Body>{body});
+}
 
 /// Elements that a warp takes where a matrix's rows do not matter.
 inline constexpr std::int64_t kStretch = 2048;
