@@ -16,10 +16,14 @@ void adamw(Call& call, UpdateRule rule, const std::vector<Update>& updates) {
   launch_over(
       call, updates, [](const Update& u) { return stretches(u.weights); },
       [=] SWITCHYARD_KERNEL(Warp warp, const Update& u, int64_t s) {
-        warp.for_each(stretch(u.weights, s).size(), [&](int64_t i) {
-          const int64_t at = s * kStretch + i;
-          adamw_step(rule, u.keep, floats(u.gradient)[at], floats(u.moments[0])[at],
-                     floats(u.moments[1])[at], floats(u.weights)[at]);
+        warp.for_each<kPack>(stretch(u.weights, s).size(), [&](int64_t i) {
+          const Row rows[] = {stretch(u.gradient, s), stretch(u.moments[0], s),
+                              stretch(u.moments[1], s), stretch(u.weights, s)};
+          Pack x[4];
+          for (int r = 0; r < 4; ++r) x[r] = rows[r].load(i);
+          for (int j = 0; j < kPack; ++j)
+            adamw_step(rule, u.keep, x[0][j], x[1][j], x[2][j], x[3][j]);
+          for (int r = 1; r < 4; ++r) rows[r].store(i, x[r]);
         });
       });
 }
@@ -35,18 +39,30 @@ struct Factored {
   [[nodiscard]] constexpr float& rate() const { return spare[1]; }
   [[nodiscard]] constexpr float& step_squares(int64_t row) const { return spare[2 + 2 * row]; }
   [[nodiscard]] constexpr float& weight_squares(int64_t row) const { return spare[3 + 2 * row]; }
+
+  [[nodiscard]] SWITCHYARD_KERNEL Pack gradient(const UpdateRule& rule, int64_t row,
+                                                int64_t i) const {
+    const Pack g = Row(of.gradient, row).load(i);
+    return pack_of([&](int j) { return g[j] * rule.gradient_scale; });
+  }
+  /// Computing it twice costs less than writing it once.
+  [[nodiscard]] SWITCHYARD_KERNEL Pack step(const UpdateRule& rule, int64_t row, int64_t i) const {
+    const float relative = floats(of.moments[0])[row] / mean();
+    const Pack squares = Row(of.moments[1], 0).load(i);
+    const Pack g = gradient(rule, row, i);
+    return pack_of([&](int j) { return g[j] / std::sqrt(floored(relative * squares[j])); });
+  }
 };
 
 int64_t by_row(const Factored& m) { return m.rows(); }
 int64_t whole(const Factored& /*unused*/) { return 1; }
 
-/// Scales the gradients, and blends their squares into the moments.
+/// Blends the gradients' squares into the moments.
 void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
-    float* const g = floats(m.of.gradient, row);
-    const float squares = warp.sum(m.columns(), [&](int64_t i) {
-      g[i] *= rule.gradient_scale;
-      return g[i] * g[i];
+    const float squares = warp.sum<kPack>(m.columns(), [&](int64_t i) {
+      const Pack g = m.gradient(rule, row, i);
+      return dot(g, g);
     });
     warp.once([&] { blend_squares(rule, squares, m.columns(), floats(m.of.moments[0])[row]); });
   });
@@ -58,7 +74,7 @@ void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all
           if (column >= m.columns()) return;
           float squares = 0;
           for (int64_t row = 0; row < m.rows(); ++row) {
-            const float g = floats(m.of.gradient, row)[column];
+            const float g = floats(m.of.gradient, row)[column] * rule.gradient_scale;
             squares = std::fma(g, g, squares);
           }
           blend_squares(rule, squares, m.rows(), floats(m.of.moments[1])[column]);
@@ -72,12 +88,10 @@ void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all
 
 void adafactor(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   blend_moments(call, rule, all);
-  launch_over(call, all, by_row, [] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
-    float* const g = floats(m.of.gradient, row);
-    const float relative = floats(m.of.moments[0])[row] / m.mean();
-    const float steps = warp.sum(m.columns(), [&](int64_t i) {
-      g[i] /= std::sqrt(floored(relative * floats(m.of.moments[1])[i]));
-      return g[i] * g[i];
+  launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
+    const float steps = warp.sum<kPack>(m.columns(), [&](int64_t i) {
+      const Pack step = m.step(rule, row, i);
+      return dot(step, step);
     });
     const float weights = dot(warp, {m.of.weights, row}, {m.of.weights, row});
     warp.once([&] {
@@ -92,10 +106,14 @@ void adafactor(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
         warp.sum<1, double>(m.rows(), [&](int64_t row) { return m.weight_squares(row); });
     warp.once([&] { m.rate() = adafactor_rate(rule, steps, weights, m.rows() * m.columns()); });
   });
-  launch_over(call, all, by_row, [] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
-    float* const w = floats(m.of.weights, row);
-    warp.for_each(m.columns(), [&](int64_t i) {
-      w[i] = w[i] * m.of.keep - m.rate() * floats(m.of.gradient, row)[i];
+  launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
+    const Row weights(m.of.weights, row);
+    const float rate = m.rate();
+    warp.for_each<kPack>(m.columns(), [&](int64_t i) {
+      const Row::Stored stored = weights.fetch(i);
+      const Pack step = m.step(rule, row, i);
+      const Pack w = weights.widen(stored);
+      weights.store(i, pack_of([&](int j) { return w[j] * m.of.keep - rate * step[j]; }));
     });
   });
 }
