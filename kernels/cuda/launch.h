@@ -59,6 +59,24 @@ void launch(const Call& call, std::int64_t tasks, const Body& body) {
   if (tasks > 0) start(call.stream(), Grid<Body>{tasks, body});
 }
 
+template <class Body>
+struct OverLanes {
+  std::int64_t count;
+  Body body;
+
+  SWITCHYARD_KERNEL void operator()(Warp warp, std::int64_t task) const {
+    warp.each([&](int lane) {
+      if (task * kLanes + lane < count) body(task * kLanes + lane);
+    });
+  }
+};
+
+/// Queues body(i) for each i below `count`, one to a lane.
+template <class Body>
+void launch_each(const Call& call, std::int64_t count, const Body& body) {
+  launch(call, divide_up(count, kLanes), OverLanes<Body>{count, body});
+}
+
 template <class Item, class Body>
 struct OverItems {
   const Item* items;

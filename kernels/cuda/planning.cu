@@ -16,24 +16,6 @@ namespace {
 using std::int32_t;
 using std::int64_t;
 
-template <class Body>
-struct OverLanes {
-  int64_t count;
-  Body body;
-
-  SWITCHYARD_KERNEL void operator()(Warp warp, int64_t task) const {
-    warp.each([&](int lane) {
-      if (task * kLanes + lane < count) body(task * kLanes + lane);
-    });
-  }
-};
-
-/// Queues body(i) for each i below `count`.
-template <class Body>
-void launch_each(const Call& call, int64_t count, const Body& body) {
-  launch(call, divide_up(count, kLanes), OverLanes<Body>{count, body});
-}
-
 struct Pairs {
   std::uint32_t* key;
   int32_t* value;

@@ -12,4 +12,13 @@ inline constexpr std::int64_t kLargestWorkingSet = 200 << 20;
 /// as long as moving the 16 bytes with which a float32 sum is written and added to another.
 inline constexpr std::int64_t kLargestLeastDepth = 2048;
 
+/// A float32 number is the sum of so many in bf16.
+inline constexpr std::int64_t kBf16Terms = 3;
+
+/// Whether float32 weights meet bf16 tokens as bf16 terms, on the tensor cores. Otherwise the
+/// tokens are widened, which for wide weights takes less memory.
+constexpr bool splits_weights(std::int64_t inputs, std::int64_t outputs) {
+  return inputs % 8 == 0 && outputs % 8 == 0 && kBf16Terms * outputs <= inputs;
+}
+
 }  // namespace switchyard::kernels::cuda

@@ -8,9 +8,12 @@
 
 #ifdef __CUDACC__
 #define SWITCHYARD_KERNEL __device__
+#define SWITCHYARD_PRAGMA(text) _Pragma(#text)
+#define SWITCHYARD_UNROLL(times) SWITCHYARD_PRAGMA(unroll times)
 #else
 #include <array>
 #define SWITCHYARD_KERNEL
+#define SWITCHYARD_UNROLL(times)
 #endif
 
 namespace switchyard::kernels::cuda {

@@ -42,6 +42,15 @@ double gpu_chunk_rows(std::int32_t tokens_per_device, double rows, std::int64_t 
 
 void GpuScratch::add_router(const LayerSpec& spec, double rows) {
   const double chunk = gpu_chunk_rows(spec.tokens, rows, spec.shape.router_outputs());
+  if (spec.dtype == kernels::Dtype::bf16 &&
+      kernels::cuda::splits_weights(spec.shape.d_model, spec.shape.router_outputs())) {
+    // The bf16 terms of the weights or of the logits' gradient, and their float32 products.
+    const double terms = kernels::cuda::kBf16Terms * spec.shape.router_outputs();
+    const double longer = std::max<double>(chunk, spec.shape.d_model);
+    first_ = std::max(first_, 2 * terms * (spec.backward ? longer : spec.shape.d_model));
+    second_ = std::max(second_, 4 * terms * (spec.backward ? longer : chunk));
+    return;
+  }
   // A float32 router reads a widened copy of bf16 tokens, and their gradient is rounded afterwards.
   const double widened = spec.dtype == kernels::Dtype::bf16 ? 4 * chunk * spec.shape.d_model : 0;
   first_ = std::max(first_, widened);

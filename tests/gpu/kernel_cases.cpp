@@ -103,7 +103,8 @@ struct RaggedExperts {
         for (std::int64_t i = 0; i < inputs; ++i) {
           for (std::int64_t o = 0; o < outputs; ++o) {
             const std::int64_t weight =
-                e * inputs * outputs + (pass == Pass::transposed ? o * inputs + i : i * outputs + o);
+                e * inputs * outputs +
+                (pass == Pass::transposed ? o * inputs + i : i * outputs + o);
             const std::int64_t output = row * outputs + o;
             out[gradient ? weight : output] += a[row * inputs + i] * b[gradient ? output : weight];
           }
@@ -128,6 +129,121 @@ void add_gemms(const char* name, const RaggedExperts& experts, std::vector<Kerne
   }
 }
 
+Values random_values(std::int64_t count, std::uint64_t seed, Dtype dtype) {
+  Values values(count);
+  RandomStream(seed, Purpose::activations).fill(values, 1);
+  if (dtype == Dtype::bf16) {
+    for (float& value : values) value = kernels::from_bf16(kernels::to_bf16(value));
+  }
+  return values;
+}
+
+/// A float32 router's three GEMMs with bf16 tokens, at a shape where its weights are split.
+struct SplitRouter {
+  static constexpr std::int64_t kTokens = 301, kWidth = 2048, kExperts = 8;
+  enum class Result : std::uint8_t { logits, grad_tokens, grad_weights };
+
+  Values tokens = random_values(kTokens * kWidth, 1, Dtype::bf16);
+  Values weights = random_values(kWidth * kExperts, 2, Dtype::fp32);
+  Values grad_logits = random_values(kTokens * kExperts, 3, Dtype::fp32);
+
+  static Values found(Result which, const Rig& rig) {
+    const SplitRouter given;
+    Matrices matrices(rig);
+    const Matrix x = matrices.of(given.tokens, kWidth, Dtype::bf16);
+    const Matrix w = matrices.of(given.weights, kExperts, Dtype::fp32);
+    const Matrix g = matrices.of(given.grad_logits, kExperts, Dtype::fp32);
+    const std::array all{kernels::GemmGroup{0, kTokens, w.data}};
+    if (which == Result::logits) {
+      rig.backend->multiply(x, all, {kWidth, kExperts, Dtype::fp32}, g);
+      return rig.values(g);
+    }
+    if (which == Result::grad_tokens) {
+      rig.backend->multiply(g, all, {kExperts, kWidth, Dtype::fp32, true}, x);
+      return rig.values(x);
+    }
+    const std::array<std::int64_t, 2> bounds{0, kTokens};
+    rig.backend->weight_gradients(x, g,
+                                  std::array{kernels::WeightGradient{bounds.data(), 1, w.data}});
+    return rig.values(w);
+  }
+
+  static Values expected(Result which, const Rig& /*simulated*/) {
+    const auto [x, w, g] = SplitRouter();
+    std::vector<double> logits(g.size()), grad_x(x.size()), grad_w(w.size());
+    for (std::int64_t t = 0; t < kTokens; ++t) {
+      for (std::int64_t i = 0; i < kWidth; ++i) {
+        for (std::int64_t e = 0; e < kExperts; ++e) {
+          logits[t * kExperts + e] += double{x[t * kWidth + i]} * w[i * kExperts + e];
+          grad_x[t * kWidth + i] += double{g[t * kExperts + e]} * w[i * kExperts + e];
+          grad_w[i * kExperts + e] += double{x[t * kWidth + i]} * g[t * kExperts + e];
+        }
+      }
+    }
+    for (double& value : grad_x)
+      value = kernels::from_bf16(kernels::to_bf16(static_cast<float>(value)));
+    const auto& sums = which == Result::logits        ? logits
+                       : which == Result::grad_tokens ? grad_x
+                                                      : grad_w;
+    return {sums.begin(), sums.end()};
+  }
+};
+
+void add_router(std::vector<KernelCase>& all) {
+  using enum SplitRouter::Result;
+  // A single bf16 term would be off by 2e-3. In the tokens' gradient, a few elements round the
+  // other way.
+  for (const auto& [name, which, tolerance] : {std::tuple{"Logits", logits, 1e-5},
+                                               {"GradientOfTheTokens", grad_tokens, 3e-4},
+                                               {"GradientOfTheWeights", grad_weights, 1e-5}}) {
+    all.push_back({"a float32 router against float64", name,
+                   std::bind_front(SplitRouter::found, which),
+                   std::bind_front(SplitRouter::expected, which), tolerance});
+  }
+}
+
+/// Gathering, activating, normalising and summing, forward and back, as a layer does. The results
+/// of each, one after another.
+Values through_rows(std::int64_t width, kernels::Activation f, const Rig& rig) {
+  constexpr std::int64_t kTokens = 23, kRows = 70;
+  const std::int64_t wide = width * inputs_of(f);
+  kernels::Backend& backend = *rig.backend;
+  Matrices matrices(rig);
+  const auto random = [&](std::int64_t rows, std::int64_t columns, Dtype dtype = Dtype::bf16) {
+    return matrices.of(random_values(rows * columns, rows + columns, dtype), columns, dtype);
+  };
+  const Matrix pre = random(kRows, wide), hidden = random(kRows, width);
+  const Matrix normed = random(kRows, width), grad = random(kRows, width);
+  const Matrix terms = random(kRows, width, Dtype::fp32), sums = random(kTokens, wide);
+  const kernels::Norming norm{random(1, width, Dtype::fp32)};
+  std::vector<std::int32_t> index(kRows), members(kRows), starts{0};
+  std::ranges::generate(index, [i = 0]() mutable { return i++ * 7 % (kTokens + 1) - 1; });
+  std::ranges::generate(members, [i = 0]() mutable { return i++ * 3 % kRows; });
+  while (std::ssize(starts) <= kTokens)
+    starts.push_back(std::min<std::int32_t>(kRows, starts.back() + std::ssize(starts) % 10));
+  Values weights = random_values(kRows, 1, Dtype::fp32), all(kRows);
+
+  backend.gather_rows({random(9, wide), random(kTokens - 9, wide)}, index, pre);
+  backend.activate(f, pre, weights, hidden);
+  backend.rms_norm(hidden, norm, normed);
+  backend.rms_norm_backward(hidden, norm, random(kRows, width), grad, terms);
+  backend.activate_backward(f, pre, weights, grad, all);
+  backend.sum_rows(pre, {starts, members}, sums);
+  for (const Matrix& m : {pre, hidden, normed, grad, terms, sums})
+    std::ranges::copy(rig.values(m), std::back_inserter(all));
+  return all;
+}
+
+void add_rows(std::vector<KernelCase>& all) {
+  using enum kernels::Activation;
+  for (const auto& [name, width, f] : {std::tuple{"PackedSwiglu", 520, swiglu},
+                                       {"PackedRelu", 520, relu},
+                                       {"GegluAtAnOddWidth", 301, geglu}}) {
+    const auto found = std::bind_front(through_rows, width, f);
+    all.push_back({"bf16 rows against the host", name, found, found, 0});
+  }
+}
+
 }  // namespace
 
 std::vector<KernelCase> kernel_cases() {
@@ -140,6 +256,8 @@ std::vector<KernelCase> kernel_cases() {
   std::ranges::generate(many.loads, [i = 0]() mutable { return i++ * 37 % 150; });
   add_gemms("MoreTilesThanBlocks", many, all);
   add_gemms("WidthsThatDoNotAlign", {36, 50, {300, 0, 7, 300}}, all);
+  add_router(all);
+  add_rows(all);
   return all;
 }
 
