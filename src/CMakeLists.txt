@@ -71,6 +71,7 @@ switchyard_folder(api COLD WHOLE LINKS ${json})
 target_link_libraries(switchyard_gpu PRIVATE ${CMAKE_DL_LIBS})
 if(SWITCHYARD_HAS_CUDA)
   switchyard_cuda_module(switchyard_cuda ${PROJECT_BINARY_DIR})
+  target_sources(switchyard_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda/fused_attention.cu)
   target_link_libraries(switchyard_cuda PRIVATE
     switchyard_hopper CUDA::cublas CUDA::cudart_static ${NCCL_LIBRARY})
   set_target_properties(switchyard_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

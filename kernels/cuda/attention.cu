@@ -1,13 +1,15 @@
-// Attention as lists of GEMMs: one for each head of each window. Their factors have the queries'
-// dtype, so bf16 uses the tensor cores; the scores and their softmax are always float32. The scores
-// of as many heads as fit the working set are held at a time, and the backward pass computes them
-// again.
+// RoPE, and attention that is not fused, as lists of GEMMs: one for each head of each window. Their
+// factors have the queries' dtype, so bf16 uses the tensor cores; the scores and their softmax are
+// always float32. The scores of as many heads as fit the working set are held at a time, and the
+// backward pass computes them again.
 
 #include <stdexcept>
 
 #include "kernels/cuda/backend.h"
+#include "kernels/cuda/fused_attention.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/row.h"
+#include "kernels/cuda/sizes.h"
 
 namespace switchyard::kernels::cuda {
 namespace {
@@ -29,16 +31,29 @@ void turn(Call& call, const Attending& in, Side side, float direction, Matrix fr
       [=] SWITCHYARD_KERNEL(Warp warp, const Window& w, int64_t number) {
         const int64_t row = (queries ? w.first_query : w.first_key) + number;
         const int64_t place = queries ? w.place_of(number) : number;
-        const Row x(from, row);
-        warp.for_each(x.size(), [&](int64_t i) {
-          float value = x[i];
-          if (const int64_t j = i % width; i < turned && j < 2 * angles) {
-            const float* const cosine = floats(rope, place) + j % angles;
-            const float other = j < angles ? -x[i + angles] : x[i - angles];
-            value = value * *cosine + other * direction * cosine[angles];
-          }
-          Row(to, row).set(i, value);
+        const Row cosines(rope, place, 0, angles), sines(rope, place, angles, angles);
+        const int packs = static_cast<int>(divide_up(angles, kPack));
+        warp.for_each(turned / width * packs, [&](int64_t pack) {
+          const int64_t head = static_cast<int>(pack) / packs * width;
+          const int64_t i = static_cast<int>(pack) % packs * kPack;
+          const Pack x = Row(from, row, head, angles).load(i);
+          const Pack y = Row(from, row, head + angles, angles).load(i);
+          const Pack c = cosines.load(i), s = sines.load(i);
+          Row(to, row, head, angles).store(i, pack_of([&](int j) {
+                                             return x[j] * c[j] - y[j] * direction * s[j];
+                                           }));
+          Row(to, row, head + angles, angles).store(i, pack_of([&](int j) {
+                                                      return y[j] * c[j] + x[j] * direction * s[j];
+                                                    }));
         });
+        const auto keep = [&](int64_t first, int64_t count) {
+          warp.for_each<kPack>(count, [&](int64_t i) {
+            Row(to, row, first, count).store(i, Row(from, row, first, count).load(i));
+          });
+        };
+        for (int64_t head = 0; head < turned && 2 * angles < width; head += width)
+          keep(head + 2 * angles, width - 2 * angles);
+        keep(turned, from.columns - turned);
       });
 }
 
@@ -212,6 +227,13 @@ struct Turned {
     turn(call, in, Side::queries, 1, in.query, query);
     turn(call, in, Side::keys, 1, in.key_value, key_value);
   }
+
+  [[nodiscard]] Attending operands(Attending in) const {
+    in.query = query;
+    in.key_value = key_value;
+    in.rope = {};
+    return in;
+  }
 };
 
 /// All heads, in batches whose matrices of pairs take `bytes` or are one head's.
@@ -258,12 +280,24 @@ void require_dtype_of_queries(const Attending& in, std::initializer_list<Matrix>
   }
 }
 
+/// A simulated GPU has no tensor cores.
+bool is_fused([[maybe_unused]] const Attending& in,
+              [[maybe_unused]] std::initializer_list<Matrix> all) {
+#ifdef __CUDACC__
+  return fuses_heads(in.width()) && in.bias.rows == 0 &&
+         std::all_of(all.begin(), all.end(), [](Matrix m) { return is_packed(m, Dtype::bf16); });
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 void CudaBackend::attend(const Attending& in, Matrix out) {
   require_dtype_of_queries(in, {in.key_value, out});
   Call call(stream_);
   const Turned x(call, in, {}, scratch_[0], scratch_[1]);
+  if (is_fused(in, {x.query, x.key_value, out})) return attend_fused(call, x.operands(in), out);
   for (const auto& heads : batches_of(in, Pass::forward, working_set(), scratch_[2])) {
     const HeadGemms gemms{call, blas_, heads};
     gemms.compare(x.query, x.key_value, &Head::scores, in.scale);
@@ -277,16 +311,21 @@ void CudaBackend::attend_backward(const Attending& in, Matrix grad_out,
   require_dtype_of_queries(in, {in.key_value, grad_out, grad.query, grad.key_value});
   Call call(stream_);
   const Turned x(call, in, grad, scratch_[0], scratch_[1]);
-  for (const auto& heads : batches_of(in, Pass::backward, working_set(), scratch_[2])) {
-    const HeadGemms gemms{call, blas_, heads};
-    gemms.compare(x.query, x.key_value, &Head::scores, in.scale);
-    softmax_rows(call, heads, in);
-    gemms.mix_back(&Head::weight_factor, grad_out, values_of(x.grad_key_value));
-    gemms.compare(grad_out, values_of(x.key_value), &Head::gradients);
-    softmax_rows_backward(call, heads, in);
-    if (in.bias.rows > 0) add_bias_backward(call, heads, in, grad.bias_terms);
-    gemms.mix(&Head::gradient_factor, x.key_value, x.grad_query, in.scale);
-    gemms.mix_back(&Head::gradient_factor, x.query, x.grad_key_value, in.scale);
+  if (is_fused(in, {x.query, x.key_value, grad_out, x.grad_query, x.grad_key_value})) {
+    attend_fused_backward(call, x.operands(in), grad_out, {x.grad_query, x.grad_key_value},
+                          scratch_[2]);
+  } else {
+    for (const auto& heads : batches_of(in, Pass::backward, working_set(), scratch_[2])) {
+      const HeadGemms gemms{call, blas_, heads};
+      gemms.compare(x.query, x.key_value, &Head::scores, in.scale);
+      softmax_rows(call, heads, in);
+      gemms.mix_back(&Head::weight_factor, grad_out, values_of(x.grad_key_value));
+      gemms.compare(grad_out, values_of(x.key_value), &Head::gradients);
+      softmax_rows_backward(call, heads, in);
+      if (in.bias.rows > 0) add_bias_backward(call, heads, in, grad.bias_terms);
+      gemms.mix(&Head::gradient_factor, x.key_value, x.grad_query, in.scale);
+      gemms.mix_back(&Head::gradient_factor, x.query, x.grad_key_value, in.scale);
+    }
   }
   if (in.rope.rows == 0) return;
   turn(call, in, Side::queries, -1, x.grad_query, grad.query);

@@ -21,4 +21,7 @@ constexpr bool splits_weights(std::int64_t inputs, std::int64_t outputs) {
   return inputs % 8 == 0 && outputs % 8 == 0 && kBf16Terms * outputs <= inputs;
 }
 
+/// Whether bf16 attention without a position bias keeps its scores out of memory.
+constexpr bool fuses_heads(std::int64_t width) { return width == 64 || width == 128; }
+
 }  // namespace switchyard::kernels::cuda

@@ -75,7 +75,13 @@ void GpuScratch::add_model(const ModelSpec& spec, double rows) {
   const double most = std::max<double>(kernels::cuda::kLargestWorkingSet, length * row_of_pairs);
   for (const Block& block : spec.architecture.blocks) {
     for (const AttentionShape& shape : block.attention) {
-      scores_ = std::max(scores_, std::min(most, rows * shape.heads * row_of_pairs));
+      const bool fused =
+          spec.layer.dtype == kernels::Dtype::bf16 &&
+          kernels::cuda::fuses_heads(shape.head_width) &&
+          (shape.positions == PositionEncoding::rope || shape.positions == PositionEncoding::none);
+      // Fused, the backward pass keeps two numbers for each query.
+      scores_ = std::max(scores_, fused ? (backward ? 8 * rows * shape.heads : 0)
+                                        : std::min(most, rows * shape.heads * row_of_pairs));
       if (shape.positions != PositionEncoding::rope) continue;
       const double head = (backward ? 2 : 1) * element * rows * shape.head_width;
       first_ = std::max(first_, head * shape.heads);

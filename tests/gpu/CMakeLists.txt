@@ -3,7 +3,8 @@
 # The module's own sources, compiled for the host, on the simulated GPU.
 switchyard_cuda_module(simulated_gpu ${PROJECT_BINARY_DIR}/simulated)
 set_source_files_properties(${SWITCHYARD_CUDA_KERNELS} PROPERTIES LANGUAGE CXX)
-target_sources(simulated_gpu PRIVATE simulated_cublas.cpp simulated_nccl.cpp simulated_runtime.cpp)
+target_sources(simulated_gpu PRIVATE
+  absent_kernels.cpp simulated_cublas.cpp simulated_nccl.cpp simulated_runtime.cpp)
 target_include_directories(simulated_gpu PRIVATE ..)
 # A GPU faults on a misaligned access.
 target_compile_options(simulated_gpu PRIVATE -O2 -fsanitize=alignment -fsanitize-undefined-trap-on-error)

@@ -244,6 +244,57 @@ void add_rows(std::vector<KernelCase>& all) {
   }
 }
 
+/// Attention in bf16, at the widths of head that a real GPU fuses.
+struct WideHeads {
+  std::int64_t width, heads, key_heads, angles;
+  bool causal;
+  std::vector<std::pair<std::int64_t, std::int64_t>> sizes;  ///< of windows: queries and keys
+
+  /// The output, and where no heads share a key the gradients too.
+  Values operator()(const Rig& rig) const {
+    std::vector<kernels::Window> windows;
+    std::int64_t queries = 0, keys = 0;
+    for (const auto& [own_queries, own_keys] : sizes) {
+      windows.push_back({queries, own_queries, keys, own_keys});
+      queries += own_queries;
+      keys += own_keys;
+    }
+    Matrices matrices(rig);
+    std::uint64_t seed = 0;
+    const auto random = [&](std::int64_t rows, std::int64_t columns, Dtype dtype = Dtype::bf16) {
+      return matrices.of(random_values(rows * columns, ++seed, dtype), columns, dtype);
+    };
+    const kernels::Attending in{random(queries, heads * width),
+                                random(keys, 2 * key_heads * width),
+                                windows,
+                                heads,
+                                causal,
+                                angles > 0 ? random(keys, 2 * angles, Dtype::fp32) : Matrix(),
+                                0.1F};
+    std::vector results{matrices.result(queries, heads * width, Dtype::bf16)};
+    rig.backend->attend(in, results[0]);
+    if (heads == key_heads) {
+      results.push_back(matrices.result(queries, heads * width, Dtype::bf16));
+      results.push_back(matrices.result(keys, 2 * heads * width, Dtype::bf16));
+      rig.backend->attend_backward(in, random(queries, heads * width), {results[1], results[2]});
+    }
+    Values all;
+    for (const Matrix& m : results) std::ranges::copy(rig.values(m), std::back_inserter(all));
+    return all;
+  }
+};
+
+void add_attention(std::vector<KernelCase>& all) {
+  // Fused tiles have 64 queries and 64 keys. The two sides round the softmax to bf16 apart.
+  for (const auto& [name, heads] :
+       {std::pair{"CausalWithRope", WideHeads{128, 2, 2, 64, true, {{150, 150}, {1, 1}, {64, 64}}}},
+        {"CausalAfterAPrefix", {64, 2, 2, 12, true, {{70, 201}, {65, 65}}}},
+        {"CrossAttention", {64, 3, 3, 0, false, {{130, 33}, {5, 140}}}},
+        {"DecodingWithGroupedQueries", {128, 4, 2, 0, true, {{1, 193}, {3, 64}, {1, 1}}}}}) {
+    all.push_back({"fused attention against the host's GEMMs", name, heads, heads, 6e-3});
+  }
+}
+
 }  // namespace
 
 std::vector<KernelCase> kernel_cases() {
@@ -258,6 +309,7 @@ std::vector<KernelCase> kernel_cases() {
   add_gemms("WidthsThatDoNotAlign", {36, 50, {300, 0, 7, 300}}, all);
   add_router(all);
   add_rows(all);
+  add_attention(all);
   return all;
 }
 

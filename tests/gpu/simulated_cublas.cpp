@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "gpu/simulator.h"
-#include "kernels/cuda/hopper_gemm.h"
 #include "kernels/scalar.h"
 
 struct cublasContext {
@@ -110,11 +109,6 @@ cublasStatus_t enqueue_list(cublasHandle_t handle, std::vector<Problem> problems
 }  // namespace switchyard::simulator
 
 using namespace switchyard::simulator;
-
-void switchyard::kernels::cuda::multiply_on_hopper(Call& /*call*/, const GemmKind& /*kind*/,
-                                                   Span<const Gemm> /*gemms*/) {
-  require(false, "only a Hopper runs its own kernels");
-}
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   *handle = new cublasContext;
