@@ -30,15 +30,14 @@ struct Hashed {
   int64_t first_sum;
 };
 
-int64_t sums_of(Matrix m) { return divide_up(m.rows * m.columns, kHashedAtOnce); }
+int64_t sums_of(Matrix m) { return stretches(m, kHashedAtOnce); }
 
 void hash_parts(Call& call, const std::vector<Hashed>& all, uint64_t* sums) {
   launch_over(
       call, all, [](const Hashed& m) { return sums_of(m.values); },
       [=] SWITCHYARD_KERNEL(Warp warp, const Hashed& m, int64_t part) {
         const int64_t first = part * kHashedAtOnce;
-        const int64_t left = m.values.rows * m.values.columns - first;
-        const Row x(m.values, 0, first, left < kHashedAtOnce ? left : kHashedAtOnce);
+        const Row x = stretch(m.values, part, kHashedAtOnce);
         const uint64_t sum = warp.sum<kPack, uint64_t>(x.size(), [&](int64_t i) {
           const Pack pack = x.load(i);
           uint64_t terms = 0;

@@ -27,8 +27,9 @@ struct Grid {
 };
 
 #ifdef __CUDACC__
+/// With four blocks to a multiprocessor, enough loads are under way to keep its memory busy.
 template <class Body>
-__global__ void __launch_bounds__(kBlockThreads) enter(Grid<Body> grid) {
+__global__ void __launch_bounds__(kBlockThreads, 4) enter(Grid<Body> grid) {
   grid.run(blockIdx.x, threadIdx.x);
 }
 

@@ -16,14 +16,10 @@ void adamw(Call& call, UpdateRule rule, const std::vector<Update>& updates) {
   launch_over(
       call, updates, [](const Update& u) { return stretches(u.weights); },
       [=] SWITCHYARD_KERNEL(Warp warp, const Update& u, int64_t s) {
-        warp.for_each<kPack>(stretch(u.weights, s).size(), [&](int64_t i) {
-          const Row rows[] = {stretch(u.gradient, s), stretch(u.moments[0], s),
-                              stretch(u.moments[1], s), stretch(u.weights, s)};
-          Pack x[4];
-          for (int r = 0; r < 4; ++r) x[r] = rows[r].load(i);
-          for (int j = 0; j < kPack; ++j)
-            adamw_step(rule, u.keep, x[0][j], x[1][j], x[2][j], x[3][j]);
-          for (int r = 1; r < 4; ++r) rows[r].store(i, x[r]);
+        warp.for_each(stretch(u.weights, s).size(), [&](int64_t i) {
+          const int64_t at = s * kStretch + i;
+          adamw_step(rule, u.keep, floats(u.gradient)[at], floats(u.moments[0])[at],
+                     floats(u.moments[1])[at], floats(u.weights)[at]);
         });
       });
 }
@@ -39,18 +35,23 @@ struct Factored {
   [[nodiscard]] constexpr float& rate() const { return spare[1]; }
   [[nodiscard]] constexpr float& step_squares(int64_t row) const { return spare[2 + 2 * row]; }
   [[nodiscard]] constexpr float& weight_squares(int64_t row) const { return spare[3 + 2 * row]; }
+};
 
-  [[nodiscard]] SWITCHYARD_KERNEL Pack gradient(const UpdateRule& rule, int64_t row,
-                                                int64_t i) const {
-    const Pack g = Row(of.gradient, row).load(i);
-    return pack_of([&](int j) { return g[j] * rule.gradient_scale; });
-  }
-  /// Computing it twice costs less than writing it once.
-  [[nodiscard]] SWITCHYARD_KERNEL Pack step(const UpdateRule& rule, int64_t row, int64_t i) const {
-    const float relative = floats(of.moments[0])[row] / mean();
-    const Pack squares = Row(of.moments[1], 0).load(i);
-    const Pack g = gradient(rule, row, i);
-    return pack_of([&](int j) { return g[j] / std::sqrt(floored(relative * squares[j])); });
+/// One row's step, before its rate. Computing it twice costs less than writing it once.
+struct Step {
+  Row gradient, column_squares;
+  float scale, relative;
+
+  SWITCHYARD_KERNEL Step(const UpdateRule& rule, const Factored& m, int64_t row)
+      : gradient(m.of.gradient, row),
+        column_squares(m.of.moments[1], 0),
+        scale(rule.gradient_scale),
+        relative(floats(m.of.moments[0])[row] / m.mean()) {}
+
+  [[nodiscard]] SWITCHYARD_KERNEL Pack load(int64_t i) const {
+    const Pack squares = column_squares.load(i);
+    const Pack g = gradient.load(i);
+    return pack_of([&](int j) { return g[j] * scale / std::sqrt(floored(relative * squares[j])); });
   }
 };
 
@@ -61,7 +62,8 @@ int64_t whole(const Factored& /*unused*/) { return 1; }
 void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
     const float squares = warp.sum<kPack>(m.columns(), [&](int64_t i) {
-      const Pack g = m.gradient(rule, row, i);
+      const Pack raw = Row(m.of.gradient, row).load(i);
+      const Pack g = pack_of([&](int j) { return raw[j] * rule.gradient_scale; });
       return dot(g, g);
     });
     warp.once([&] { blend_squares(rule, squares, m.columns(), floats(m.of.moments[0])[row]); });
@@ -89,8 +91,9 @@ void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all
 void adafactor(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   blend_moments(call, rule, all);
   launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
+    const Step of_row(rule, m, row);
     const float steps = warp.sum<kPack>(m.columns(), [&](int64_t i) {
-      const Pack step = m.step(rule, row, i);
+      const Pack step = of_row.load(i);
       return dot(step, step);
     });
     const float weights = dot(warp, {m.of.weights, row}, {m.of.weights, row});
@@ -108,10 +111,11 @@ void adafactor(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   });
   launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
     const Row weights(m.of.weights, row);
+    const Step of_row(rule, m, row);
     const float rate = m.rate();
     warp.for_each<kPack>(m.columns(), [&](int64_t i) {
       const Row::Stored stored = weights.fetch(i);
-      const Pack step = m.step(rule, row, i);
+      const Pack step = of_row.load(i);
       const Pack w = weights.widen(stored);
       weights.store(i, pack_of([&](int j) { return w[j] * m.of.keep - rate * step[j]; }));
     });
@@ -123,25 +127,32 @@ struct Squared {
   int64_t first_sum;
 };
 
+/// Elements whose squares one warp adds up. The host adds the warps' sums.
+constexpr int64_t kSquaredAtOnce = 16384;
+
+int64_t sums_of_squares(Matrix m) { return stretches(m, kSquaredAtOnce); }
+
 }  // namespace
 
 void CudaBackend::sum_squares(Span<const Matrix> matrices, Span<double> out) {
   std::vector<Squared> all;
   int64_t count = 0;
-  for (const Matrix& m : matrices) all.push_back({m, std::exchange(count, count + stretches(m))});
+  for (const Matrix& m : matrices)
+    all.push_back({m, std::exchange(count, count + sums_of_squares(m))});
   std::vector<float> sums(count);
   Call call(stream_);
   float* const there = call.result<float>(sums);
   launch_over(
-      call, all, [](const Squared& m) { return stretches(m.values); },
+      call, all, [](const Squared& m) { return sums_of_squares(m.values); },
       [=] SWITCHYARD_KERNEL(Warp warp, const Squared& m, int64_t s) {
-        const float sum = dot(warp, stretch(m.values, s), stretch(m.values, s));
+        const Row x = stretch(m.values, s, kSquaredAtOnce);
+        const float sum = dot(warp, x, x);
         warp.once([&] { there[m.first_sum + s] = sum; });
       });
   call.fetch();
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto first = sums.begin() + all[i].first_sum;
-    out[i] = std::accumulate(first, first + stretches(matrices[i]), 0.0);
+    out[i] = std::accumulate(first, first + sums_of_squares(matrices[i]), 0.0);
   }
 }
 

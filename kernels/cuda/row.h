@@ -84,16 +84,12 @@ class Row {
   /// A load in two halves. A warp waits for memory only in the second.
   [[nodiscard]] SWITCHYARD_KERNEL Stored fetch(std::int64_t i) const {
     if (is_wide(i)) return {*at<Words>(i), dtype_ == Dtype::fp32 ? at<Words>(i)[1] : Words{}};
-    Stored stored;
-    for (int j = 0; j < kPack; ++j) {
-      if (i + j >= size_) continue;
-      if (dtype_ == Dtype::fp32) {
-        (j < 4 ? stored.low : stored.high).word[j % 4] = *at<std::uint32_t>(i + j);
-      } else {
-        stored.low.word[j / 2] |= std::uint32_t{*at<std::uint16_t>(i + j)} << (j % 2 * 16);
-      }
-    }
-    return stored;
+    // Elements shift through the pack, since an unrolled loop would hold an address for each.
+    Pack pack;
+    SWITCHYARD_UNROLL(1)
+    for (std::int64_t last = end_of_pack(i) - 1; last >= i; --last)
+      pack = pack_of([&](int j) { return j == 0 ? (*this)[last] : pack[j - 1]; });
+    return narrow(pack);
   }
   [[nodiscard]] SWITCHYARD_KERNEL Pack widen(const Stored& stored) const {
     if (dtype_ == Dtype::bf16) {
@@ -106,28 +102,38 @@ class Row {
   }
   [[nodiscard]] SWITCHYARD_KERNEL Pack load(std::int64_t i) const { return widen(fetch(i)); }
 
-  SWITCHYARD_KERNEL void store(std::int64_t i, const Pack& pack) const {
-    if (!is_wide(i)) {
-      for (int j = 0; j < kPack; ++j) {
-        if (i + j < size_) set(i + j, pack[j]);
-      }
-    } else if (dtype_ == Dtype::bf16) {
-      const auto pair = [&](int j) {
-#ifdef __CUDACC__
-        return ptx::bf16_pair(pack[j], pack[j + 1]);
-#else
-        return to_bf16(pack[j]) | std::uint32_t{to_bf16(pack[j + 1])} << 16;
-#endif
-      };
-      *at<Words>(i) = Words{{pair(0), pair(2), pair(4), pair(6)}};
-    } else {
-      const auto word = [&](int j) { return bits_as<std::uint32_t>(pack[j]); };
-      at<Words>(i)[0] = Words{{word(0), word(1), word(2), word(3)}};
-      at<Words>(i)[1] = Words{{word(4), word(5), word(6), word(7)}};
+  SWITCHYARD_KERNEL void store(std::int64_t i, Pack pack) const {
+    if (is_wide(i)) {
+      const Stored stored = narrow(pack);
+      *at<Words>(i) = stored.low;
+      if (dtype_ == Dtype::fp32) at<Words>(i)[1] = stored.high;
+      return;
+    }
+    SWITCHYARD_UNROLL(1)
+    for (const std::int64_t end = end_of_pack(i); i < end; ++i) {
+      set(i, pack[0]);
+      pack = pack_of([&](int j) { return pack[(j + 1) % kPack]; });
     }
   }
 
  private:
+  [[nodiscard]] SWITCHYARD_KERNEL Stored narrow(const Pack& pack) const {
+    if (dtype_ == Dtype::fp32) {
+      const auto word = [&](int j) { return bits_as<std::uint32_t>(pack[j]); };
+      return {{{word(0), word(1), word(2), word(3)}}, {{word(4), word(5), word(6), word(7)}}};
+    }
+    const auto pair = [&](int j) {
+#ifdef __CUDACC__
+      return ptx::bf16_pair(pack[j], pack[j + 1]);
+#else
+      return to_bf16(pack[j]) | std::uint32_t{to_bf16(pack[j + 1])} << 16;
+#endif
+    };
+    return {{{pair(0), pair(2), pair(4), pair(6)}}};
+  }
+  [[nodiscard]] SWITCHYARD_KERNEL std::int64_t end_of_pack(std::int64_t i) const {
+    return i + kPack < size_ ? i + kPack : size_;
+  }
   template <class T>
   [[nodiscard]] SWITCHYARD_KERNEL T* at(std::int64_t i) const {
     return reinterpret_cast<T*>(data_ + i * size_of(dtype_));
@@ -193,11 +199,13 @@ void launch_on_rows(const Call& call, std::int64_t tasks, const RowsOf& used, co
 /// Elements that a warp takes where a matrix's rows do not matter.
 inline constexpr std::int64_t kStretch = 2048;
 
-constexpr std::int64_t stretches(Matrix m) { return divide_up(m.rows * m.columns, kStretch); }
+constexpr std::int64_t stretches(Matrix m, std::int64_t each = kStretch) {
+  return divide_up(m.rows * m.columns, each);
+}
 
-SWITCHYARD_KERNEL inline Row stretch(Matrix m, std::int64_t number) {
-  const std::int64_t left = m.rows * m.columns - number * kStretch;
-  return {m, 0, number * kStretch, left < kStretch ? left : kStretch};
+SWITCHYARD_KERNEL inline Row stretch(Matrix m, std::int64_t number, std::int64_t each = kStretch) {
+  const std::int64_t left = m.rows * m.columns - number * each;
+  return {m, 0, number * each, left < each ? left : each};
 }
 
 SWITCHYARD_KERNEL inline float dot(Warp warp, Row a, Row b) {

@@ -49,12 +49,12 @@ struct Halves {
 
   SWITCHYARD_KERNEL Halves(Rows rows, Matrix pre, int64_t row, int64_t n)
       : gated(rows({pre, row, 0, n})),
-        linear(rows({pre, row, n, pre.columns - n})),
+        linear(rows({pre, row, pre.columns - n, n})),
         has_linear(pre.columns > n) {}
 
   [[nodiscard]] SWITCHYARD_KERNEL Pack load_linear(int64_t i) const {
-    // Without a branch, both halves' loads are under way together.
-    const Pack loaded = (has_linear ? linear : gated).load(i);
+    // ReLU loads its only half again, since with a branch the loads would not overlap.
+    const Pack loaded = linear.load(i);
     return pack_of([&](int j) { return has_linear ? loaded[j] : 1.0F; });
   }
 };
@@ -74,14 +74,15 @@ SWITCHYARD_KERNEL void load_listed(Rows rows, const RowSource& from, const std::
 }
 
 void join_elements(const Call& call, Matrix a, Matrix b, Matrix out, bool multiply) {
-  launch(call, stretches(out), [=] SWITCHYARD_KERNEL(Warp warp, int64_t s) {
-    const Row to = stretch(out, s);
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t s, Rows rows) {
+    const Row to = rows(stretch(out, s));
     warp.for_each<kPack>(to.size(), [&](int64_t i) {
-      const Pack x = stretch(a, s).load(i);
-      const Pack y = stretch(b, s).load(i);
+      const Pack x = rows(stretch(a, s)).load(i);
+      const Pack y = rows(stretch(b, s)).load(i);
       to.store(i, pack_of([&](int j) { return multiply ? x[j] * y[j] : x[j] + y[j]; }));
     });
-  });
+  };
+  launch_on_rows(call, stretches(out), {{a, b, out}}, body);
 }
 
 }  // namespace
@@ -102,59 +103,58 @@ void CudaBackend::multiply_elements(Matrix a, Matrix b, Matrix out) {
 }
 
 void CudaBackend::rms_norm(Matrix x, Norming norm, Matrix out) {
-  launch_on_rows(Call(stream_), x.rows, {{x, out}, {norm.weight}},
-                 [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
-                   const float r = inverse_rms(warp, rows(x, row), norm.epsilon);
-                   warp.for_each<kPack>(x.columns, [&](int64_t i) {
-                     const Pack in = rows(x, row).load(i);
-                     const Pack g = rows.of_floats(norm.weight, 0).load(i);
-                     rows(out, row).store(i, pack_of([&](int j) { return in[j] * r * g[j]; }));
-                   });
-                 });
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
+    const float r = inverse_rms(warp, rows(x, row), norm.epsilon);
+    warp.for_each<kPack>(x.columns, [&](int64_t i) {
+      const Pack in = rows(x, row).load(i);
+      const Pack g = rows.of_floats(norm.weight, 0).load(i);
+      rows(out, row).store(i, pack_of([&](int j) { return in[j] * r * g[j]; }));
+    });
+  };
+  launch_on_rows(Call(stream_), x.rows, {{x, out}, {norm.weight}}, body);
 }
 
 void CudaBackend::rms_norm_backward(Matrix x, Norming norm, Matrix grad_out, Matrix grad_x,
                                     Matrix weight_terms) {
-  launch_on_rows(Call(stream_), x.rows, {{x, grad_out, grad_x}, {norm.weight, weight_terms}},
-                 [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
-                   const float r = inverse_rms(warp, rows(x, row), norm.epsilon);
-                   const float along = warp.sum<kPack>(x.columns, [&](int64_t i) {
-                     const Pack in = rows(x, row).load(i);
-                     const Pack upstream = rows(grad_out, row).load(i);
-                     const Pack terms = pack_of([&](int j) { return in[j] * r * upstream[j]; });
-                     const Pack g = rows.of_floats(norm.weight, 0).load(i);
-                     rows.of_floats(weight_terms, row).store(i, terms);
-                     return dot(terms, g);
-                   });
-                   const float along_x = along / static_cast<float>(x.columns) * r;
-                   warp.for_each<kPack>(x.columns, [&](int64_t i) {
-                     const Pack in = rows(x, row).load(i);
-                     const Pack upstream = rows(grad_out, row).load(i);
-                     const Pack g = rows.of_floats(norm.weight, 0).load(i);
-                     const Pack before = rows(grad_x, row).load(i);
-                     rows(grad_x, row).store(i, pack_of([&](int j) {
-                                               return std::fma(
-                                                   r, std::fma(-along_x, in[j], upstream[j] * g[j]),
-                                                   before[j]);
-                                             }));
-                   });
-                 });
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
+    const float r = inverse_rms(warp, rows(x, row), norm.epsilon);
+    const float along = warp.sum<kPack>(x.columns, [&](int64_t i) {
+      const Pack in = rows(x, row).load(i);
+      const Pack upstream = rows(grad_out, row).load(i);
+      const Pack terms = pack_of([&](int j) { return in[j] * r * upstream[j]; });
+      const Pack g = rows.of_floats(norm.weight, 0).load(i);
+      rows.of_floats(weight_terms, row).store(i, terms);
+      return dot(terms, g);
+    });
+    const float along_x = along / static_cast<float>(x.columns) * r;
+    warp.for_each<kPack>(x.columns, [&](int64_t i) {
+      const Pack in = rows(x, row).load(i);
+      const Pack upstream = rows(grad_out, row).load(i);
+      const Pack g = rows.of_floats(norm.weight, 0).load(i);
+      const Pack before = rows(grad_x, row).load(i);
+      rows(grad_x, row).store(i, pack_of([&](int j) {
+                                return std::fma(r, std::fma(-along_x, in[j], upstream[j] * g[j]),
+                                                before[j]);
+                              }));
+    });
+  };
+  launch_on_rows(Call(stream_), x.rows, {{x, grad_out, grad_x}, {norm.weight, weight_terms}}, body);
 }
 
 void CudaBackend::activate(Activation f, Matrix pre, Span<const float> weight, Matrix hidden) {
   Call call(stream_);
   const float* const weights = call.stage(first_of(weight, pre.rows));
-  launch_on_rows(
-      call, pre.rows, {{pre, hidden}}, [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
-        const Halves in(rows, pre, row, hidden.columns);
-        const float w = weights == nullptr ? 1 : weights[row];
-        warp.for_each<kPack>(hidden.columns, [&](int64_t i) {
-          const Pack x = in.gated.load(i);
-          const Pack linear = in.load_linear(i);
-          const Pack gated = gates_of(f, x).value;
-          rows(hidden, row).store(i, pack_of([&](int j) { return gated[j] * linear[j] * w; }));
-        });
-      });
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
+    const Halves in(rows, pre, row, hidden.columns);
+    const float w = weights == nullptr ? 1 : weights[row];
+    warp.for_each<kPack>(hidden.columns, [&](int64_t i) {
+      const Pack x = in.gated.load(i);
+      const Pack linear = in.load_linear(i);
+      const Pack gated = gates_of(f, x).value;
+      rows(hidden, row).store(i, pack_of([&](int j) { return gated[j] * linear[j] * w; }));
+    });
+  };
+  launch_on_rows(call, pre.rows, {{pre, hidden}}, body);
 }
 
 void CudaBackend::activate_backward(Activation f, Matrix pre, Span<const float> weight,
@@ -162,29 +162,28 @@ void CudaBackend::activate_backward(Activation f, Matrix pre, Span<const float> 
   Call call(stream_);
   const float* const weights = call.stage(first_of(weight, pre.rows));
   float* const grad_weights = call.result(first_of(grad_weight, pre.rows));
-  launch_on_rows(
-      call, pre.rows, {{pre, grad_hidden}},
-      [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
-        const Halves in(rows, pre, row, grad_hidden.columns);
-        const float w = weights == nullptr ? 1 : weights[row];
-        const float along = warp.sum<kPack>(grad_hidden.columns, [&](int64_t i) {
-          const Pack grad = rows(grad_hidden, row).load(i);
-          Pack x = in.gated.load(i);
-          Pack linear = in.load_linear(i);
-          const Gates g = gates_of(f, x);
-          Pack unweighted;
-          for (int j = 0; j < kPack; ++j) {
-            unweighted[j] = g.value[j] * linear[j];
-            x[j] = grad[j] * w * linear[j] * g.slope[j];
-            linear[j] = grad[j] * w * g.value[j];
-          }
-          in.gated.store(i, x);
-          if (in.has_linear) in.linear.store(i, linear);
-          rows(grad_hidden, row).store(i, pack_of([&](int j) { return unweighted[j] * w; }));
-          return dot(grad, unweighted);
-        });
-        if (grad_weights != nullptr) warp.once([&] { grad_weights[row] = along; });
-      });
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
+    const Halves in(rows, pre, row, grad_hidden.columns);
+    const float w = weights == nullptr ? 1 : weights[row];
+    const float along = warp.sum<kPack>(grad_hidden.columns, [&](int64_t i) {
+      const Pack grad = rows(grad_hidden, row).load(i);
+      Pack x = in.gated.load(i);
+      Pack linear = in.load_linear(i);
+      const Gates g = gates_of(f, x);
+      Pack unweighted;
+      for (int j = 0; j < kPack; ++j) {
+        unweighted[j] = g.value[j] * linear[j];
+        x[j] = grad[j] * w * linear[j] * g.slope[j];
+        linear[j] = grad[j] * w * g.value[j];
+      }
+      in.gated.store(i, x);
+      if (in.has_linear) in.linear.store(i, linear);
+      rows(grad_hidden, row).store(i, pack_of([&](int j) { return unweighted[j] * w; }));
+      return dot(grad, unweighted);
+    });
+    if (grad_weights != nullptr) warp.once([&] { grad_weights[row] = along; });
+  };
+  launch_on_rows(call, pre.rows, {{pre, grad_hidden}}, body);
   call.fetch();
 }
 
@@ -195,20 +194,21 @@ void CudaBackend::gather_rows(RowSource from, Span<const std::int32_t> index, Ma
   // on, so that those reads find it in the L2 cache. A warp takes a slab of several rows.
   constexpr int64_t kSlab = int64_t{kLanes} * kPack;
   const int64_t down = divide_up(out.rows, kAtOnce);
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t task, Rows rows) {
+    const int64_t top = task % down * kAtOnce;
+    const int64_t left = task / down * kSlab;
+    warp.each([&](int64_t lane) {
+      const int64_t i = left + lane * kPack;
+      if (i >= out.columns) return;
+      Pack packs[kAtOnce];
+      load_listed(rows, from, source + top, out.rows - top, i, packs);
+      for (int r = 0; r < kAtOnce; ++r) {
+        if (top + r < out.rows) rows(out, top + r).store(i, packs[r]);
+      }
+    });
+  };
   launch_on_rows(call, down * divide_up(out.columns, kSlab), {{from.first, from.second, out}},
-                 [=] SWITCHYARD_KERNEL(Warp warp, int64_t task, Rows rows) {
-                   const int64_t top = task % down * kAtOnce;
-                   const int64_t left = task / down * kSlab;
-                   warp.each([&](int64_t lane) {
-                     const int64_t i = left + lane * kPack;
-                     if (i >= out.columns) return;
-                     Pack packs[kAtOnce];
-                     load_listed(rows, from, source + top, out.rows - top, i, packs);
-                     for (int r = 0; r < kAtOnce; ++r) {
-                       if (top + r < out.rows) rows(out, top + r).store(i, packs[r]);
-                     }
-                   });
-                 });
+                 body);
 }
 
 void CudaBackend::sum_rows(RowSource from, RowLists lists, Matrix out) {
@@ -216,21 +216,20 @@ void CudaBackend::sum_rows(RowSource from, RowLists lists, Matrix out) {
   const std::int32_t* const starts = call.stage(lists.starts);
   const std::int32_t* const members = call.stage(lists.rows);
   // An element's terms all go through one lane, in order, so no atomic is needed.
-  launch_on_rows(call, out.rows, {{from.first, from.second, out}},
-                 [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
-                   const std::int32_t first = starts[row];
-                   const std::int32_t end = starts[row + 1];
-                   warp.for_each<kPack>(out.columns, [&](int64_t i) {
-                     Pack sum;
-                     for (std::int32_t at = first; at < end; at += kAtOnce) {
-                       Pack terms[kAtOnce];
-                       load_listed(rows, from, members + at, end - at, i, terms);
-                       for (const Pack& term : terms)
-                         sum = pack_of([&](int j) { return sum[j] + term[j]; });
-                     }
-                     rows(out, row).store(i, sum);
-                   });
-                 });
+  const auto body = [=] SWITCHYARD_KERNEL(Warp warp, int64_t row, Rows rows) {
+    const std::int32_t first = starts[row];
+    const std::int32_t end = starts[row + 1];
+    warp.for_each<kPack>(out.columns, [&](int64_t i) {
+      Pack sum;
+      for (std::int32_t at = first; at < end; at += kAtOnce) {
+        Pack terms[kAtOnce];
+        load_listed(rows, from, members + at, end - at, i, terms);
+        for (const Pack& term : terms) sum = pack_of([&](int j) { return sum[j] + term[j]; });
+      }
+      rows(out, row).store(i, sum);
+    });
+  };
+  launch_on_rows(call, out.rows, {{from.first, from.second, out}}, body);
 }
 
 void CudaBackend::scale_rows(Matrix from, Span<const float> factor, Matrix out) {

@@ -244,8 +244,8 @@ void add_rows(std::vector<KernelCase>& all) {
   }
 }
 
-/// Attention in bf16, at the widths of head that a real GPU fuses.
-struct WideHeads {
+/// Attention in bf16. A real GPU fuses heads that are 64 or 128 wide.
+struct Heads {
   std::int64_t width, heads, key_heads, angles;
   bool causal;
   std::vector<std::pair<std::int64_t, std::int64_t>> sizes;  ///< of windows: queries and keys
@@ -285,14 +285,18 @@ struct WideHeads {
 };
 
 void add_attention(std::vector<KernelCase>& all) {
-  // Fused tiles have 64 queries and 64 keys. The two sides round the softmax to bf16 apart.
+  // Fused tiles have 64 queries and 64 keys. They round the softmax to bf16 before its division,
+  // and the host after.
   for (const auto& [name, heads] :
-       {std::pair{"CausalWithRope", WideHeads{128, 2, 2, 64, true, {{150, 150}, {1, 1}, {64, 64}}}},
+       {std::pair{"CausalWithRope", Heads{128, 2, 2, 64, true, {{150, 150}, {1, 1}, {64, 64}}}},
         {"CausalAfterAPrefix", {64, 2, 2, 12, true, {{70, 201}, {65, 65}}}},
         {"CrossAttention", {64, 3, 3, 0, false, {{130, 33}, {5, 140}}}},
         {"DecodingWithGroupedQueries", {128, 4, 2, 0, true, {{1, 193}, {3, 64}, {1, 1}}}}}) {
     all.push_back({"fused attention against the host's GEMMs", name, heads, heads, 6e-3});
   }
+  // Here Hopper's GEMM has rows that end off a 16-byte boundary, and every kind of operand.
+  const Heads unfused{40, 2, 2, 20, true, {{131, 261}, {1, 1}, {13, 13}}};
+  all.push_back({"attention's GEMMs against the host's", "RaggedWindows", unfused, unfused, 1e-3});
 }
 
 }  // namespace
