@@ -1,7 +1,7 @@
-// RoPE, and attention that is not fused, as lists of GEMMs: one for each head of each window. Their
-// factors have the queries' dtype, so bf16 uses the tensor cores; the scores and their softmax are
-// always float32. The scores of as many heads as fit the working set are held at a time, and the
-// backward pass computes them again.
+// RoPE, and attention that is not fused. That is lists of GEMMs: one for each head of each window.
+// Their factors have the queries' dtype, so bf16 uses the tensor cores; the scores and their
+// softmax are always float32. The scores of as many heads as fit the working set are held at a
+// time, and the backward pass computes them again.
 
 #include <stdexcept>
 

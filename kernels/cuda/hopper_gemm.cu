@@ -1,5 +1,5 @@
-// A grouped GEMM for Hopper. On an H100, cuBLAS's has under half the rate of its dense GEMM, and
-// cannot give float32 from bf16.
+// A grouped GEMM for Hopper. At ragged loads on an H100, cuBLAS's has under half the rate of its
+// dense GEMM, and it cannot give float32 from bf16.
 //
 // One block stays on each multiprocessor, and works through tiles of 128 × 256 sums. One of its
 // threads has TMA load the factors, up to four steps ahead, and two warpgroups multiply 64 rows
@@ -263,12 +263,12 @@ CUtensorMap map_of(Operand matrix, std::int64_t rows, std::int64_t columns, Dtyp
   const cuuint32_t every[] = {1, 1};
   CUtensorMap map;
   if (encode == nullptr ||
-      encode(&map,
-             dtype == Dtype::bf16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
-                                  : CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-             2, matrix.data, sizes, &stride, box, every, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+      encode(
+          &map,
+          dtype == Dtype::bf16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+          2, matrix.data, sizes, &stride, box, every, CU_TENSOR_MAP_INTERLEAVE_NONE,
+          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
     throw std::runtime_error("CUDA failed while making a tensor map");
   return map;
 }

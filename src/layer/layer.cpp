@@ -88,7 +88,8 @@ void Layer::forward(Pass pass, Matrix x, const GateContext& context, Matrix out,
   }
   exec_.backend.add(x, result, out);
   if (gpu_planned_) {
-    // The record and the router's gradient need the host's plan. The GPU is busy meanwhile.
+    // The record and the router's gradient need the host's loads and plan. The GPU is busy
+    // meanwhile.
     meter.enter(Phase::admit);
     count_loads(pass, context);
     admit(pass, padded);

@@ -219,8 +219,8 @@ Values through_rows(std::int64_t width, kernels::Activation f, const Rig& rig) {
   std::vector<std::int32_t> index(kRows), members(kRows), starts{0};
   std::ranges::generate(index, [i = 0]() mutable { return i++ * 7 % (kTokens + 1) - 1; });
   std::ranges::generate(members, [i = 0]() mutable { return i++ * 3 % kRows; });
-  while (std::ssize(starts) <= kTokens)
-    starts.push_back(std::min<std::int32_t>(kRows, starts.back() + std::ssize(starts) % 10));
+  for (std::int32_t token = 1; token <= kTokens; ++token)
+    starts.push_back(std::min<std::int32_t>(kRows, starts.back() + token % 10));
   Values weights = random_values(kRows, 1, Dtype::fp32), all(kRows);
 
   backend.gather_rows({random(9, wide), random(kTokens - 9, wide)}, index, pre);

@@ -140,7 +140,7 @@ def test_the_estimate_holds_for_layers(gpu, shape, precision, backward):
 def test_a_narrow_router_has_only_bf16_gemms(gpu, backward):
     s = {"model.d_model": 64, "model.experts": 8, "execute.backward": backward}
     assert_estimate_holds(gpu, LONG | BF16 | s)
-    # Each of its 8 float32 weights a row is three terms. The rest is the norm's gradient.
+    # 8 experts' weights are 24 columns of bf16 terms. Only sums of rows are left in float32.
     assert any((g.m, g.k) == (24, 64) for g in gemms(gpu))
     assert all(g.n == 1 for g in gemms(gpu) if g.factor_bits == 32)
 
