@@ -45,7 +45,7 @@ void GpuScratch::add_router(const LayerSpec& spec, double rows) {
   if (spec.dtype == kernels::Dtype::bf16 &&
       kernels::cuda::splits_weights(spec.shape.d_model, spec.shape.router_outputs())) {
     // The bf16 terms of the weights or of the logits' gradient, and their float32 products.
-    const double terms = kernels::cuda::kBf16Terms * spec.shape.router_outputs();
+    const auto terms = static_cast<double>(kernels::cuda::kBf16Terms * spec.shape.router_outputs());
     const double longer = std::max<double>(chunk, spec.shape.d_model);
     first_ = std::max(first_, 2 * terms * (spec.backward ? longer : spec.shape.d_model));
     second_ = std::max(second_, 4 * terms * (spec.backward ? longer : chunk));
