@@ -27,8 +27,9 @@ struct Grid {
 };
 
 #ifdef __CUDACC__
+/// With four blocks to a multiprocessor, enough loads are under way to keep its memory busy.
 template <class Body>
-__global__ void __launch_bounds__(kBlockThreads) enter(Grid<Body> grid) {
+__global__ void __launch_bounds__(kBlockThreads, 4) enter(Grid<Body> grid) {
   grid.run(blockIdx.x, threadIdx.x);
 }
 
@@ -57,6 +58,24 @@ void start(cudaStream_t stream, Grid<Body> grid) {
 template <class Body>
 void launch(const Call& call, std::int64_t tasks, const Body& body) {
   if (tasks > 0) start(call.stream(), Grid<Body>{tasks, body});
+}
+
+template <class Body>
+struct OverLanes {
+  std::int64_t count;
+  Body body;
+
+  SWITCHYARD_KERNEL void operator()(Warp warp, std::int64_t task) const {
+    warp.each([&](int lane) {
+      if (task * kLanes + lane < count) body(task * kLanes + lane);
+    });
+  }
+};
+
+/// Queues body(i) for each i below `count`, one to a lane.
+template <class Body>
+void launch_each(const Call& call, std::int64_t count, const Body& body) {
+  launch(call, divide_up(count, kLanes), OverLanes<Body>{count, body});
 }
 
 template <class Item, class Body>

@@ -37,16 +37,34 @@ struct Factored {
   [[nodiscard]] constexpr float& weight_squares(int64_t row) const { return spare[3 + 2 * row]; }
 };
 
+/// One row's step, before its rate. Computing it twice costs less than writing it once.
+struct Step {
+  Row gradient, column_squares;
+  float scale, relative;
+
+  SWITCHYARD_KERNEL Step(const UpdateRule& rule, const Factored& m, int64_t row)
+      : gradient(m.of.gradient, row),
+        column_squares(m.of.moments[1], 0),
+        scale(rule.gradient_scale),
+        relative(floats(m.of.moments[0])[row] / m.mean()) {}
+
+  [[nodiscard]] SWITCHYARD_KERNEL Pack load(int64_t i) const {
+    const Pack squares = column_squares.load(i);
+    const Pack g = gradient.load(i);
+    return pack_of([&](int j) { return g[j] * scale / std::sqrt(floored(relative * squares[j])); });
+  }
+};
+
 int64_t by_row(const Factored& m) { return m.rows(); }
 int64_t whole(const Factored& /*unused*/) { return 1; }
 
-/// Scales the gradients, and blends their squares into the moments.
+/// Blends the gradients' squares into the moments.
 void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
-    float* const g = floats(m.of.gradient, row);
-    const float squares = warp.sum(m.columns(), [&](int64_t i) {
-      g[i] *= rule.gradient_scale;
-      return g[i] * g[i];
+    const float squares = warp.sum<kPack>(m.columns(), [&](int64_t i) {
+      const Pack raw = Row(m.of.gradient, row).load(i);
+      const Pack g = pack_of([&](int j) { return raw[j] * rule.gradient_scale; });
+      return dot(g, g);
     });
     warp.once([&] { blend_squares(rule, squares, m.columns(), floats(m.of.moments[0])[row]); });
   });
@@ -58,7 +76,7 @@ void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all
           if (column >= m.columns()) return;
           float squares = 0;
           for (int64_t row = 0; row < m.rows(); ++row) {
-            const float g = floats(m.of.gradient, row)[column];
+            const float g = floats(m.of.gradient, row)[column] * rule.gradient_scale;
             squares = std::fma(g, g, squares);
           }
           blend_squares(rule, squares, m.rows(), floats(m.of.moments[1])[column]);
@@ -72,12 +90,11 @@ void blend_moments(Call& call, UpdateRule rule, const std::vector<Factored>& all
 
 void adafactor(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
   blend_moments(call, rule, all);
-  launch_over(call, all, by_row, [] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
-    float* const g = floats(m.of.gradient, row);
-    const float relative = floats(m.of.moments[0])[row] / m.mean();
-    const float steps = warp.sum(m.columns(), [&](int64_t i) {
-      g[i] /= std::sqrt(floored(relative * floats(m.of.moments[1])[i]));
-      return g[i] * g[i];
+  launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
+    const Step of_row(rule, m, row);
+    const float steps = warp.sum<kPack>(m.columns(), [&](int64_t i) {
+      const Pack step = of_row.load(i);
+      return dot(step, step);
     });
     const float weights = dot(warp, {m.of.weights, row}, {m.of.weights, row});
     warp.once([&] {
@@ -92,10 +109,15 @@ void adafactor(Call& call, UpdateRule rule, const std::vector<Factored>& all) {
         warp.sum<1, double>(m.rows(), [&](int64_t row) { return m.weight_squares(row); });
     warp.once([&] { m.rate() = adafactor_rate(rule, steps, weights, m.rows() * m.columns()); });
   });
-  launch_over(call, all, by_row, [] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
-    float* const w = floats(m.of.weights, row);
-    warp.for_each(m.columns(), [&](int64_t i) {
-      w[i] = w[i] * m.of.keep - m.rate() * floats(m.of.gradient, row)[i];
+  launch_over(call, all, by_row, [=] SWITCHYARD_KERNEL(Warp warp, const Factored& m, int64_t row) {
+    const Row weights(m.of.weights, row);
+    const Step of_row(rule, m, row);
+    const float rate = m.rate();
+    warp.for_each<kPack>(m.columns(), [&](int64_t i) {
+      const Row::Stored stored = weights.fetch(i);
+      const Pack step = of_row.load(i);
+      const Pack w = weights.widen(stored);
+      weights.store(i, pack_of([&](int j) { return w[j] * m.of.keep - rate * step[j]; }));
     });
   });
 }
@@ -105,25 +127,32 @@ struct Squared {
   int64_t first_sum;
 };
 
+/// Elements whose squares one warp adds up. The host adds the warps' sums.
+constexpr int64_t kSquaredAtOnce = 16384;
+
+int64_t sums_of_squares(Matrix m) { return stretches(m, kSquaredAtOnce); }
+
 }  // namespace
 
 void CudaBackend::sum_squares(Span<const Matrix> matrices, Span<double> out) {
   std::vector<Squared> all;
   int64_t count = 0;
-  for (const Matrix& m : matrices) all.push_back({m, std::exchange(count, count + stretches(m))});
+  for (const Matrix& m : matrices)
+    all.push_back({m, std::exchange(count, count + sums_of_squares(m))});
   std::vector<float> sums(count);
   Call call(stream_);
   float* const there = call.result<float>(sums);
   launch_over(
-      call, all, [](const Squared& m) { return stretches(m.values); },
+      call, all, [](const Squared& m) { return sums_of_squares(m.values); },
       [=] SWITCHYARD_KERNEL(Warp warp, const Squared& m, int64_t s) {
-        const float sum = dot(warp, stretch(m.values, s), stretch(m.values, s));
+        const Row x = stretch(m.values, s, kSquaredAtOnce);
+        const float sum = dot(warp, x, x);
         warp.once([&] { there[m.first_sum + s] = sum; });
       });
   call.fetch();
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto first = sums.begin() + all[i].first_sum;
-    out[i] = std::accumulate(first, first + stretches(matrices[i]), 0.0);
+    out[i] = std::accumulate(first, first + sums_of_squares(matrices[i]), 0.0);
   }
 }
 

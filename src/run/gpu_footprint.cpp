@@ -42,6 +42,15 @@ double gpu_chunk_rows(std::int32_t tokens_per_device, double rows, std::int64_t 
 
 void GpuScratch::add_router(const LayerSpec& spec, double rows) {
   const double chunk = gpu_chunk_rows(spec.tokens, rows, spec.shape.router_outputs());
+  if (spec.dtype == kernels::Dtype::bf16 &&
+      kernels::cuda::splits_weights(spec.shape.d_model, spec.shape.router_outputs())) {
+    // The bf16 terms of the weights or of the logits' gradient, and their float32 products.
+    const auto terms = static_cast<double>(kernels::cuda::kBf16Terms * spec.shape.router_outputs());
+    const double longer = std::max<double>(chunk, spec.shape.d_model);
+    first_ = std::max(first_, 2 * terms * (spec.backward ? longer : spec.shape.d_model));
+    second_ = std::max(second_, 4 * terms * (spec.backward ? longer : chunk));
+    return;
+  }
   // A float32 router reads a widened copy of bf16 tokens, and their gradient is rounded afterwards.
   const double widened = spec.dtype == kernels::Dtype::bf16 ? 4 * chunk * spec.shape.d_model : 0;
   first_ = std::max(first_, widened);
@@ -66,7 +75,13 @@ void GpuScratch::add_model(const ModelSpec& spec, double rows) {
   const double most = std::max<double>(kernels::cuda::kLargestWorkingSet, length * row_of_pairs);
   for (const Block& block : spec.architecture.blocks) {
     for (const AttentionShape& shape : block.attention) {
-      scores_ = std::max(scores_, std::min(most, rows * shape.heads * row_of_pairs));
+      const bool fused =
+          spec.layer.dtype == kernels::Dtype::bf16 &&
+          kernels::cuda::fuses_heads(shape.head_width) &&
+          (shape.positions == PositionEncoding::rope || shape.positions == PositionEncoding::none);
+      // Fused, the backward pass keeps two numbers for each query.
+      scores_ = std::max(scores_, fused ? (backward ? 8 * rows * shape.heads : 0)
+                                        : std::min(most, rows * shape.heads * row_of_pairs));
       if (shape.positions != PositionEncoding::rope) continue;
       const double head = (backward ? 2 : 1) * element * rows * shape.head_width;
       first_ = std::max(first_, head * shape.heads);
