@@ -48,8 +48,9 @@ std::set<std::string> comparable(const Result& result, const Result& other) {
     if (path.starts_with("modelled/whole_") &&
         (!other.stores_full_model() || result.has(kJobPartSeconds) != other.has(kJobPartSeconds)))
       continue;
-    // Nor are ranges and spans, which earlier results lack.
-    if ((path.find("range_") != std::string::npos || path.starts_with("modelled/span_")) &&
+    // Nor are ranges, spans and loads by domain, which earlier results lack.
+    if ((path.find("range_") != std::string::npos || path.starts_with("modelled/span_") ||
+         path == "infer/load") &&
         !other.has(path))
       continue;
     // Where one has no part for the gradients, the steps and their phases still tell.

@@ -10,6 +10,7 @@
 #include "record/trace_record.h"
 #include "render/phrases.h"
 #include "run/placer.h"
+#include "tools/domain_loads.h"
 
 namespace switchyard::cli {
 namespace {
@@ -24,6 +25,7 @@ Usage export_usage() {
       "  sglang    the same for SGLang's --init-expert-location; also from a placement file\n"
       "  timeline  measured ranks, or modelled devices or stages, which Perfetto opens\n"
       "  trace     the routing of a run with record.trace = true, to share or replay\n"
+      "  domains   the assignments that each domain asks of each expert, as JSON\n"
       "  transformers  a T5 or a released model, also from its checkpoint, as a Hugging Face "
       "folder",
       {{"as", "KIND", "what to write"},
@@ -147,6 +149,11 @@ class Exporter {
                        counted(s_.devices, "device"), counted(s_.batch.tokens_per_device, "token"));
   }
 
+  [[nodiscard]] std::string domains() const {
+    write(export_domain_loads(result_));
+    return "assignments by domain, layer and expert, before drops";
+  }
+
  private:
   [[nodiscard]] std::string pipeline() const {
     if (number("step", 0, 0, last_) > 0 || number("steps", 1, 1, last_ + 1) > 1)
@@ -180,8 +187,8 @@ int export_result(Arguments arguments) {
   if (options.helped()) return 0;
   catch_interrupts();
   const std::string input = options.operands(1, 1).front();
-  const std::vector<std::string> kinds = {"matrix",   "phy2log", "sglang",
-                                          "timeline", "trace",   "transformers"};
+  const std::vector<std::string> kinds = {"matrix", "phy2log", "sglang",      "timeline",
+                                          "trace",  "domains", "transformers"};
   std::ignore = options.required("as", joined(kinds, " or "));
   const std::string& kind = kinds[options.value("as", "").choice(kinds)];
   const std::string output = options.required("output", "out.json");
@@ -190,7 +197,7 @@ int export_result(Arguments arguments) {
   options.only_with({"dense-layers"}, kind == "sglang", "--as sglang");
   options.only_with({"layer"}, kind == "matrix", "--as matrix");
   options.only_with({"of", "steps", "tracks"}, kind == "timeline", "--as timeline");
-  options.only_with({"step"}, kind != "trace" && !model, "another kind");
+  options.only_with({"step"}, kind != "trace" && kind != "domains" && !model, "another kind");
   options.only_with({"shard-size"}, model, "--as transformers");
 
   std::string what = "the same placement, for SGLang";
@@ -205,6 +212,7 @@ int export_result(Arguments arguments) {
     const Exporter exporter(options, input);
     what = kind == "matrix"     ? exporter.matrix()
            : kind == "timeline" ? exporter.timeline()
+           : kind == "domains"  ? exporter.domains()
            : kind == "trace"    ? exporter.trace()
                                 : exporter.placement(kind == "sglang");
   }

@@ -124,6 +124,7 @@ Datasets inference(bool divergence) {
     {"infer/loss", float64, {"step"}, "nats", "mean cross-entropy a predicted token"},
     {"infer/targets", int64, axes, "tokens", "that were predicted"},
     {"infer/domain_loss", float64, axes, "nats", "their mean cross-entropy; NaN without any"},
+    {"infer/load", int64, {"step", "domain", "layer", "expert"}, "assignments", "asked for by each domain's tokens, before drops"},
   };
   if (!divergence) return all;
   all.push_back({"infer/dropless_loss", float64, axes, "nats", "the same for the model without drops, and with its own gate"});

@@ -39,6 +39,7 @@ class InferMode final : public Stepper {
     recorder.add_measurements(step, model_->measured(), checksum.value(), clock);
     if (File* file = recorder.file()) file->write_one("infer/loss", {step}, loss);
     record_quality(step, batch, losses, recorder.file());
+    record_domain_load(step, batch, recorder.file());
     model_->end_step();
   }
 
@@ -96,6 +97,24 @@ class InferMode final : public Stepper {
     }
     write("infer/dropless_loss", found.reference_loss);
     write("infer/divergence", found.divergence);
+  }
+
+  void record_domain_load(std::int64_t step, const Batch& batch, File* file) {
+    const std::int64_t layers = std::ssize(placements_);
+    const std::int64_t experts = experiment_.settings.model.experts;
+    std::vector<std::int64_t> load(corpus_.domains().size() * layers * experts);
+    for (std::int32_t layer = 0; layer < layers; ++layer) {
+      const Text& text = batch.of(model_->spec().architecture.side_of_moe_layer(layer));
+      for (std::int64_t row = 0; row < text.rows(); ++row) {
+        const std::int32_t domain = text.documents.domain[text.documents.of_row[row]];
+        if (domain == Documents::kPadding) continue;
+        model_->layer(layer).saved().for_each_asked(row, [&](ExpertId expert, std::int64_t) {
+          ++load[(domain * layers + layer) * experts + index(expert)];
+        });
+      }
+    }
+    exec_.transport.sum(load);
+    if (file != nullptr) file->write<std::int64_t>("infer/load", {step}, load);
   }
 
   const Experiment& experiment_;

@@ -153,6 +153,10 @@ std::vector<std::int64_t> Trace::domains(std::int64_t first, std::int64_t count)
   return file_.read<std::int64_t>(kTokenDomain, {{first}, {count}});
 }
 
+std::vector<std::string> Trace::domain_names() const {
+  return file_.has("domain") ? file_.labels("domain") : std::vector<std::string>();
+}
+
 std::vector<float> Trace::padding(std::int64_t first, std::int64_t count,
                                   std::int64_t layer) const {
   const bool by_layer = file_.shape(kPaddingDataset).size() == 2;

@@ -55,6 +55,8 @@ class Trace {
   [[nodiscard]] std::vector<float> weights(const Slab& box) const;
   [[nodiscard]] std::vector<std::int64_t> documents(std::int64_t first, std::int64_t count) const;
   [[nodiscard]] std::vector<std::int64_t> domains(std::int64_t first, std::int64_t count) const;
+  /// By their numbers; empty if it does not name them.
+  [[nodiscard]] std::vector<std::string> domain_names() const;
   /// 1 for padding, in one layer.
   [[nodiscard]] std::vector<float> padding(std::int64_t first, std::int64_t count,
                                            std::int64_t layer) const;

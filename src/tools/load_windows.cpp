@@ -1,8 +1,10 @@
 #include "tools/load_windows.h"
 
 #include <map>
+#include <set>
 
 #include "core/blocks.h"
+#include "core/error.h"
 #include "core/interrupt.h"
 #include "placement/drift.h"
 #include "sources/trace_source.h"
@@ -43,35 +45,24 @@ std::vector<std::int32_t> windows_of(const Trace& trace, std::span<const TokenRu
   return windows;
 }
 
-}  // namespace
-
-void add_windows(const Counts& counts, std::int64_t steps, std::int64_t most, double weight,
-                 Windows& windows) {
-  const Blocks runs{static_cast<std::int32_t>(steps),
-                    static_cast<std::int32_t>(std::min(steps, most))};
-  windows.resize(counts.layers);
-  for (std::int32_t run = 0; run < runs.parts; ++run) {
-    std::vector<double> sums = counts.sum(runs.first(run), runs.first(run + 1));
-    for (double& sum : sums) sum *= weight;
-    for (std::int64_t layer = 0; layer < counts.layers; ++layer) {
-      const auto first = sums.begin() + layer * counts.experts;
-      windows[layer].emplace_back(first, first + counts.experts);
-    }
-  }
-}
-
-Windows trace_windows(const Experiment& replay) {
-  const Trace trace(replay.inputs.at("routing.trace"));
+std::vector<TokenRun> blocks_to_count(const Experiment& replay, const Trace& trace) {
   const TokenRun part = replay.trace_part.value_or(TokenRun{0, trace.shape().rows});
   const std::int64_t stride =
       divide_up(divide_up(part.count, kWindowBlock), kMostWindowBlocks) * kWindowBlock;
   std::vector<TokenRun> blocks;
   for (std::int64_t first = part.first; first < part.end(); first += stride)
     blocks.push_back({first, std::min(kWindowBlock, part.end() - first)});
-  const std::vector<std::int32_t> window_of = windows_of(trace, blocks);
+  return blocks;
+}
 
+/// Routes the blocks as the experiment does. `window_of` has each of their tokens' windows.
+Windows count_windows(const Experiment& replay, std::span<const TokenRun> blocks,
+                      std::span<const std::int32_t> window_of) {
   Experiment x = replay;
   Settings& s = x.settings;
+  s.workload = Workload::none;
+  s.job.reset();
+  s.routing.batches = 1;
   s.steps = s.devices = s.placement.ep_size = 1;
   s.routing.resample = false;
   s.batch.domains = Mixture::mixed;
@@ -95,6 +86,47 @@ Windows trace_windows(const Experiment& replay) {
     window += block.count;
   }
   return windows;
+}
+
+}  // namespace
+
+void add_windows(const Counts& counts, std::int64_t steps, std::int64_t most, double weight,
+                 Windows& windows) {
+  const Blocks runs{static_cast<std::int32_t>(steps),
+                    static_cast<std::int32_t>(std::min(steps, most))};
+  windows.resize(counts.layers);
+  for (std::int32_t run = 0; run < runs.parts; ++run) {
+    std::vector<double> sums = counts.sum(runs.first(run), runs.first(run + 1));
+    for (double& sum : sums) sum *= weight;
+    for (std::int64_t layer = 0; layer < counts.layers; ++layer) {
+      const auto first = sums.begin() + layer * counts.experts;
+      windows[layer].emplace_back(first, first + counts.experts);
+    }
+  }
+}
+
+Windows trace_windows(const Experiment& replay) {
+  const Trace trace(replay.inputs.at("routing.trace"));
+  const std::vector<TokenRun> blocks = blocks_to_count(replay, trace);
+  return count_windows(replay, blocks, windows_of(trace, blocks));
+}
+
+DomainWindows domain_windows(const Experiment& replay) {
+  constexpr std::size_t kMostDomains = 1024;
+  const Trace trace(replay.inputs.at("routing.trace"));
+  const std::vector<TokenRun> blocks = blocks_to_count(replay, trace);
+  std::vector<std::int64_t> of_token;
+  for (const auto [first, count] : blocks)
+    std::ranges::copy(trace.domains(first, count), std::back_inserter(of_token));
+  const std::set<std::int64_t> distinct(of_token.begin(), of_token.end());
+  if (distinct.size() > kMostDomains)
+    refuse("{}: token_domain names {} domains, above 1,024", trace.name(), distinct.size());
+  const std::vector numbers(distinct.begin(), distinct.end());
+  std::vector<std::int32_t> window_of(of_token.size());
+  std::ranges::transform(of_token, window_of.begin(), [&](std::int64_t number) {
+    return static_cast<std::int32_t>(std::ranges::lower_bound(numbers, number) - numbers.begin());
+  });
+  return {numbers, count_windows(replay, blocks, window_of)};
 }
 
 }  // namespace switchyard

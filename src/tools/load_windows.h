@@ -19,4 +19,12 @@ void add_windows(const Counts& counts, std::int64_t steps, std::int64_t most, do
 /// Of the tokens that a replay may use: runs of whole documents, apart for each domain.
 [[nodiscard]] Windows trace_windows(const Experiment& replay);
 
+struct DomainWindows {
+  std::vector<std::int64_t> numbers;  ///< of each window's domain, in the trace
+  Windows windows;
+};
+
+/// The same with a window for each domain. The trace must have domains.
+[[nodiscard]] DomainWindows domain_windows(const Experiment& replay);
+
 }  // namespace switchyard
