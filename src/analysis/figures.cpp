@@ -134,6 +134,13 @@ void add_training(const Training& training, Json& run) {
   run["unused_experts"] = training.unused_experts;
 }
 
+void add_trained(const TrainedModel& trained, Json& run) {
+  run["trained_steps"] = trained.steps;
+  run["trained_validation_loss"] = trained.validation_loss;
+  run["trained"] = Json::object();
+  for (const Node& setting : trained.settings) run["trained"][setting.key] = as_json(setting);
+}
+
 Json json_of(const Summary& s) {
   Json settings;
   for (const Setting& setting : settings_in({&s.settings})) {
@@ -170,6 +177,7 @@ Json json_of(const Summary& s) {
   if (s.checksum) run["checksum"] = fmt::format("0x{:016x}", *s.checksum);
   if (s.inference) add_inference(*s.inference, run);
   if (s.training) add_training(*s.training, run);
+  if (s.trained) add_trained(*s.trained, run);
   if (s.modelled) add_modelled(*s.modelled, run);
   if (s.timing) add_timing(*s.timing, run);
   run["notes"] = s.notes;

@@ -209,6 +209,7 @@ Summary summarize(const std::filesystem::path& result_path) {
   if (summary.settings.mode == Mode::train)
     summary.training = read_training(result, summary.settings);
   if (summary.settings.mode == Mode::infer) summary.inference = read_inference(result);
+  summary.trained = read_trained_model(result);
   if (const auto cause = result.divergence()) summary.notes.push_back(*cause);
   summary.timing = read_timing(result, summary.settings);
   if (summary.timing && result.integer("oversubscribed") == 1) {

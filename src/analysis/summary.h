@@ -9,6 +9,7 @@
 #include "analysis/stragglers.h"
 #include "config/specs.h"
 #include "core/numbers.h"
+#include "run/trained_model.h"
 #include "simulator/full_model.h"
 
 namespace switchyard {
@@ -139,6 +140,7 @@ struct Summary {
   std::optional<Timing> timing;
   std::optional<Modelled> modelled;
   std::optional<Training> training;
+  std::optional<TrainedModel> trained;  ///< of `routing.checkpoint`
 
   /// Whether a token may ask for other than top_k routed experts.
   [[nodiscard]] bool choices_vary() const {

@@ -5,6 +5,7 @@
 
 #include "config/architectures.h"
 #include "config/job_sizes.h"
+#include "config/sweep_values.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/ledger.h"
@@ -50,23 +51,6 @@ std::pair<std::string, std::string_view> split_assignment(std::string_view text,
   const std::size_t equals = text.find('=');
   if (equals == std::string_view::npos) refuse("\"{}\" has no value; write {}", text, usage);
   return {std::string(trimmed(text.substr(0, equals))), text.substr(equals + 1)};
-}
-
-/// Splits at the commas that are not inside brackets or quotes.
-std::vector<std::string> split_values(std::string_view text) {
-  std::vector<std::string> values(1);
-  int depth = 0;
-  bool quoted = false;
-  for (const char c : text) {
-    quoted = quoted != (c == '"');
-    if (!quoted) depth += (c == '[' || c == '{' ? 1 : 0) - (c == ']' || c == '}' ? 1 : 0);
-    if (c == ',' && depth == 0 && !quoted) {
-      values.emplace_back();
-    } else {
-      values.back() += c;
-    }
-  }
-  return values;
 }
 
 std::set<std::string> keys_in(const Result& result, const std::string& attribute) {
@@ -248,6 +232,7 @@ void UnresolvedConfig::add_axes(const Node& table, const fs::path& folder) {
 void UnresolvedConfig::add_axis(SweepAxis axis, const std::string& where) {
   if (axis.values.empty())
     refuse("{}: the sweep over {} has no values; list some", where, axis.key);
+  axis.values = with_folders_listed(std::move(axis.values));
   const std::string key = released_name(axis.key);
   std::set<std::string> seen;
   for (const Node& value : axis.values) {
@@ -300,6 +285,7 @@ void UnresolvedConfig::keep_shape_of(const Result& result) {
 void UnresolvedConfig::set(std::string_view assignment, const std::string& origin) {
   const auto [key, text] = split_assignment(assignment, "--set KEY=VALUE");
   const Node value = checked(parse_value(text, key, origin), {});
+  refuse_folder_of_checkpoints(value);
   set(value);
   std::erase_if(sweep_, [&](const SweepAxis& axis) {
     return axis.released_key() == released_name(value.key);
@@ -309,7 +295,7 @@ void UnresolvedConfig::set(std::string_view assignment, const std::string& origi
 void UnresolvedConfig::vary(std::string_view assignment) {
   const auto [key, text] = split_assignment(assignment, "--vary KEY=A,B,C");
   SweepAxis axis{key, {}};
-  for (const std::string& value : split_values(text)) {
+  for (const std::string& value : split_values(text, find_setting(key, "--vary").codec.is_path)) {
     axis.values.push_back(checked(parse_value(value, key, "--vary"), {}));
   }
   add_axis(std::move(axis), "--vary");

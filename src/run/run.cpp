@@ -13,6 +13,7 @@
 #include "run/modes.h"
 #include "run/part_seconds.h"
 #include "run/placer.h"
+#include "run/trained_model.h"
 #include "sources/routing_fit.h"
 #include "sources/trace_source.h"
 #include "store/checkpoint.h"
@@ -106,6 +107,7 @@ std::vector<std::string> Runner::check_inputs(const Experiment& experiment) {
   std::vector<std::string> notes = experiment.notes;
   if (s.execute.cpu_kernels == Kernels::native && job_.native_set.empty())
     notes.emplace_back(kNoNativeKernels);
+  std::ranges::move(training_record(experiment).notes, std::back_inserter(notes));
   if (s.routing.source == SourceName::trace) {
     std::ranges::move(check_trace(experiment), std::back_inserter(notes));
   }
@@ -243,6 +245,7 @@ Attributes Runner::provenance(const Experiment& experiment, const std::vector<st
   for (const auto& [key, input] : experiment.inputs) {
     attributes[kInputNames.at(key) + "_xxh128"] = input.hash();
   }
+  attributes.merge(training_record(experiment).attributes);
   return attributes;
 }
 
