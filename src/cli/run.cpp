@@ -24,6 +24,7 @@ Usage run_usage() {
       {{"output,o", "FILE", "the result (default: the input's name, here)"},
        {"dry-run", "", "print the resolved settings, the memory and the file's size; run nothing"},
        {"resume", "", "continue the output from its last finished step, or its checkpoint"},
+       {"verbose,v", "", "print all that `show` does, in place of one screen"},
        {"force", "", "replace the output if it exists"}},
       "  switchyard run first-run -o first.h5\n"
       "  switchyard run first-run --set devices=2048 --set mode=plan --dry-run\n"
@@ -99,6 +100,7 @@ void run_command(const Options& options, const Job& job, UnresolvedConfig unreso
   const Existing existing = options.has("force")    ? Existing::replace
                             : options.has("resume") ? Existing::resume
                                                     : Existing::refuse;
+  const auto describe = options.has("verbose") ? describe_run : brief_run;
   std::optional<OutputLock> lock;
   if (job.transport.is_root() && !lock.emplace(output, OutputLock::IfTaken::give_up).held())
     refuse("{} is being written by another job; wait, or name another with -o", output.string());
@@ -111,11 +113,11 @@ void run_command(const Options& options, const Job& job, UnresolvedConfig unreso
   } catch (const SharedError& error) {
     if (!runner.published()) throw;
     const Summary summary = summarize(output);
-    if (error.cause() == Cause::interrupt) fmt::print("{}", describe_run(summary));
+    if (error.cause() == Cause::interrupt) fmt::print("{}", describe(summary));
     throw SharedError(error.cause(),
                       fmt::format("{}; {}", error.what(), what_is_left(summary, error.cause())));
   }
-  if (job.transport.is_root()) fmt::print("{}", describe_run(summarize(output)));
+  if (job.transport.is_root()) fmt::print("{}", describe(summarize(output)));
 }
 
 }  // namespace

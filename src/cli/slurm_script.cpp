@@ -27,6 +27,7 @@ void write_slurm_script(const Options& options, const std::filesystem::path& fol
     for (const std::string& value : options.all(name))
       lines.push_back(shell_word(fmt::format("--{}={}", name, value)));
   }
+  if (options.has("verbose")) lines.emplace_back("--verbose");
   std::vector<std::string> program = own_command();
   for (std::string& word : program) word = shell_word(word);
   // No text of the user's goes into an #SBATCH line, where quotes would not protect it.

@@ -24,7 +24,8 @@ Usage sweep_usage() {
       "Runs every combination of the values under [sweep] and --vary, alone or under mpirun or\n"
       "srun. It writes a result for each and summary.csv. Started again, it runs what is missing.",
       {{"output,o", "DIR", "the folder (default: the experiment's name, here)"},
-       {"vary", "KEY=A,B,C", "sweep a setting; may be repeated", true},
+       {"vary", "KEY=A,B,C",
+        "sweep a setting; may be repeated. A folder stands for its checkpoints", true},
        {"shard", "I/N", "run every N-th point, from point I; I counts from 0 or from 1"},
        {"slurm", "FILE", "write a script for sbatch that runs it as a job array; run nothing"},
        {"jobs", "N", "of that array (default: one a point, up to 1,000)"},
@@ -32,10 +33,12 @@ Usage sweep_usage() {
         "before a job's time limit, at which it saves and stops (default: 30, and 10 for each GB "
         "of checkpoint)"},
        {"dry-run", "", "list the points, with their memory and file sizes; run nothing"},
+       {"verbose,v", "", "print all the tables of `show`, in place of one screen"},
        {"force", "", "replace files that come from other settings or inputs"}},
       "  switchyard sweep first-run --vary capacity.factor=1,1.25,2,dropless\n"
       "  mpirun -n 2 switchyard sweep first-run --vary routing.top_k=1,2 -o "
-      "top-k"};
+      "top-k\n"
+      "  switchyard sweep trained-router --vary routing.checkpoint=trained -o costs"};
 }
 
 /// Shard N of N is shard 0, so a job array may run from 0 to N − 1 or from 1 to N.
@@ -64,21 +67,24 @@ void dry_run(const Sweep& sweep, const UnresolvedConfig& unresolved, const Job& 
              to_toml(sweep.points().front().resolve(unresolved).settings), columns(rows, "lrrl"));
 }
 
-void write_summary(Sweep& sweep, const fs::path& folder) {
+void write_summary(Sweep& sweep, const fs::path& folder, bool verbose) {
   if (sweep.taken() > 0)
     fmt::print(stderr, "{} left to other jobs, which are writing them\n",
                counted(sweep.taken(), "point"));
   const SweepSummary summary = write_sweep_summary(sweep, folder);
   if (summary.runs.empty()) return;
-  fmt::print("{}", compare_runs(summary.runs));
-  fmt::print("\n{} of {} finished, in {}, with summary.csv\n", summary.finished,
-             counted(std::ssize(sweep.points()), "point"), printable(folder.string()));
+  std::string end =
+      fmt::format("\n{} of {} finished, in {}, with summary.csv\n", summary.finished,
+                  counted(std::ssize(sweep.points()), "point"), printable(folder.string()));
   const auto files = std::ranges::count(fs::directory_iterator(folder), ".h5",
                                         [](const fs::path& file) { return file.extension(); });
-  if (files > std::ssize(sweep.points())) {
-    fmt::print(
-        "The folder holds other files too; `switchyard show --csv` of it lists every result.\n");
-  }
+  if (files > std::ssize(sweep.points()))
+    end += "The folder holds other files too; `switchyard show --csv` of it lists every result.\n";
+  if (!verbose) end += "`switchyard show` prints the rest, and `switchyard report` draws it.\n";
+  fmt::print("{}{}",
+             verbose ? compare_runs(summary.runs)
+                     : brief_runs(summary.runs, kScreenLines - std::ranges::count(end, '\n')),
+             end);
 }
 
 void warn_of_idle_axes(const Sweep& sweep, const UnresolvedConfig& unresolved) {
@@ -135,11 +141,11 @@ void sweep_command(const Options& options, const Job& job, UnresolvedConfig unre
     });
   } catch (const SharedError& error) {
     if (error.cause() != Cause::interrupt) throw;
-    if (root) write_summary(sweep, folder);
+    if (root) write_summary(sweep, folder, options.has("verbose"));
     throw SharedError(error.cause(),
                       fmt::format("{}; the same command continues the sweep", error.what()));
   }
-  if (root) write_summary(sweep, folder);
+  if (root) write_summary(sweep, folder, options.has("verbose"));
   if (diverged.empty()) return;
   throw SharedError(Cause::divergence,
                     fmt::format("{} did not finish. {}", counted(std::ssize(diverged), "point"),

@@ -3,68 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
-#include "config/architectures.h"
 #include "core/error.h"
 #include "render/phrases.h"
+#include "render/run_labels.h"
 #include "render/summary_text.h"
-#include "sources/sources.h"
 
 namespace switchyard {
 namespace {
 
-using Runs = std::span<const Summary>;
-
-/// Whether the runs differ in what `get` returns.
-template <class Get>
-bool differ(Runs runs, const Get& get) {
-  return std::ranges::any_of(runs,
-                             [&](const Summary& run) { return get(run) != get(runs.front()); });
-}
-
-/// The columns that tell the runs apart, with a header row. A setting that only follows from the
-/// others, such as the default EP size, is left to the JSON.
-std::vector<Row> labels_of(Runs runs) {
-  std::vector<Row> rows(runs.size() + 1);
-  const auto add = [&](const std::string& heading, const auto& get) {
-    if (!differ(runs, get)) return;
-    rows[0].push_back(heading);
-    for (std::size_t i = 0; i < runs.size(); ++i) rows[i + 1].push_back(get(runs[i]));
-  };
-  std::vector<const Settings*> all;
-  for (const Summary& run : runs) all.push_back(&run.settings);
-  for (const Setting& setting : settings_in(all)) {
-    const auto chosen = [&](const Summary& run) {
-      // An older release left unset what a preset now says of the shape.
-      return !run.derived.contains(setting.key) && setting.key != "routing.code_hash" &&
-             !(shapes_the_model(setting.key) && is_default(run.settings, setting.key));
-    };
-    if (setting.key == "routing.source" || std::ranges::none_of(runs, chosen)) continue;
-    add(preferred_name(setting.key), [&](const Summary& run) {
-      const std::string value = shown_value(run.settings, setting.key);
-      return setting.codec.is_path ? std::filesystem::path(value).filename().string() : value;
-    });
-  }
-  // Libraries choose this, each in its own way.
-  const auto combine = [](const Summary& run) {
-    return shown_value(run.settings, "exchange.combine_precision");
-  };
-  const auto has = [&](const char* heading) { return std::ranges::count(rows[0], heading) > 0; };
-  if (has("exchange.library") && !has("exchange.combine_precision"))
-    add("exchange.combine_precision", combine);
-  add("routing", [](const Summary& run) { return describe_source(run.settings); });
-  add("ranks", ranks_text);
-  if (std::set(rows.begin() + 1, rows.end()).size() < runs.size()) {
-    add("file", [](const Summary& run) { return run.file; });
-  }
-  return rows;
-}
-
 /// A table of the labels and further columns, which `cells` gives for a run as {heading, text}.
 template <class Cells>
 std::string table_of(Runs runs, std::vector<Row> rows, const Cells& cells) {
-  const std::string align = std::string(rows[0].size(), 'l') + 'r';
+  const std::size_t labels = rows[0].size();
   for (std::size_t i = 0; i < runs.size(); ++i) {
     for (const auto& [heading, text] : cells(runs[i])) {
       const std::size_t column = std::ranges::find(rows[0], heading) - rows[0].begin();
@@ -75,7 +26,10 @@ std::string table_of(Runs runs, std::vector<Row> rows, const Cells& cells) {
       rows[i + 1][column] = text;
     }
   }
-  return columns(rows, align);
+  // Checkpoints have long names, or several settings.
+  if (differ(runs, [](const Summary& run) { return run.settings.routing.checkpoint; }))
+    return in_blocks(rows, labels);
+  return columns(rows, std::string(labels, 'l') + 'r');
 }
 
 using Labelled = std::vector<std::pair<std::string, std::string>>;
@@ -90,6 +44,12 @@ Labelled training_cells(const Summary& run) {
            decimal(training.domain_bits.empty() ? kNaN : training.domain_bits.back())},
           {"entropy", decimal(training.entropy)},
           {"dead experts", decimal(training.dead_experts)}};
+}
+
+Labelled trained_cells(const Summary& run) {
+  if (!run.trained) return {};
+  return {{"steps trained", with_commas(run.trained->steps)},
+          {"validation loss", nats(run.trained->validation_loss)}};
 }
 
 Labelled inference_cells(const Summary& run) {
@@ -168,44 +128,15 @@ Labelled time_cells(const Summary& run) {
   return cells;
 }
 
-/// Each note once, saying how many runs it holds for unless it is all of them.
-std::vector<std::string> joint_notes(Runs runs) {
-  std::vector<std::string> notes;
-  std::map<std::string, std::size_t> count;
-  for (const Summary& run : runs) {
-    std::vector<std::string> own = notes_of(run.settings, run.notes);
-    if (run.modelled && !memory_warning(run.settings, *run.modelled).empty())
-      own.push_back(memory_warning(run.settings, *run.modelled));
-    if (run.steps_done < run.settings.steps) own.push_back(run.file + " has " + steps_text(run));
-    if (run.timing && run.timing->includes_warmup)
-      own.emplace_back("the times are of warm-up steps");
-    for (std::size_t r = 0; run.timing && r < run.timing->ranks.size(); ++r) {
-      if (run.timing->ranks[r].slow) {
-        own.push_back(
-            fmt::format("rank {} on {} is slower than its work explains", r, run.timing->hosts[r]));
-      }
-    }
-    for (const std::string& note : own) {
-      if (count[note]++ == 0) notes.push_back(note);
-    }
-  }
-  for (std::string& note : notes) {
-    if (const std::size_t n = count[note]; n < runs.size())
-      note += fmt::format(" ({} of {} runs)", n, runs.size());
-  }
-  return notes;
-}
-
 }  // namespace
 
 std::string compare_runs(Runs runs) {
-  std::vector<Row> common = setup(runs.front());
-  for (const Summary& run : runs) {
-    const std::vector<Row> own = setup(run);
-    std::erase_if(common, [&](const Row& row) { return std::ranges::count(own, row) == 0; });
-  }
   const std::vector<Row> labels = labels_of(runs);
-  std::string text = counted(std::ssize(runs), "run") + '\n' + columns(common, "l");
+  std::string text = counted(std::ssize(runs), "run") + '\n' + columns(common_setup(runs), "l");
+  if (std::ranges::any_of(runs, [](const Summary& run) { return run.trained.has_value(); })) {
+    text += "\nThe checkpoints, as trained; the loss is in nats a token\n" +
+            table_of(runs, labels, trained_cells);
+  }
   if (std::ranges::any_of(runs, [](const Summary& run) { return run.training.has_value(); })) {
     text += "\nTraining, over the last tenth of the steps; bits of domain are the last layer's\n" +
             table_of(runs, labels, training_cells);

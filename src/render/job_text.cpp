@@ -17,10 +17,7 @@ std::vector<Row> speed_rows(const Settings& s, const Modelled& modelled) {
   const std::int32_t stages = s.whole.layout.pipeline_stages;
   const bool decodes = s.workload == Workload::decode;
   std::vector<Row> rows = {
-      {decodes                           ? "an output token"
-       : s.workload == Workload::prefill ? "a batch"
-                                         : "a step",
-       seconds(full.step_seconds),
+      {step_name(s), seconds(full.step_seconds),
        ranged(full.step(), seconds) +
            fmt::format("for {} {}", format_count(full.tokens), decodes ? "sequences" : "tokens")},
       {"tokens a second", format_count(full.tokens_per_second()),

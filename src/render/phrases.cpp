@@ -160,6 +160,29 @@ std::string ranks_text(const Summary& run) {
                      run.gpu.empty() ? counted(run.threads, "thread") : run.gpu);
 }
 
+std::string steps_timed(const Timing& timing) {
+  const std::string range =
+      timing.steps == 1
+          ? fmt::format("step {}", timing.first_step)
+          : fmt::format("{} from step {} on", counted(timing.steps, "step"), timing.first_step);
+  return timing.includes_warmup ? range + ", which is warm-up" : range;
+}
+
+std::string slow_rank(const Timing& timing, std::size_t r) {
+  const RankFinding& rank = timing.ranks[r];
+  return fmt::format("rank {} on {} is slow: its experts take {} a step{}", r, timing.hosts[r],
+                     seconds(rank.mean.expert_seconds),
+                     rank.mean.rows > 0
+                         ? fmt::format(", {} what its work explains", times(rank.slowdown))
+                         : ", with no tokens to compute");
+}
+
+const char* step_name(const Settings& s) {
+  return s.workload == Workload::decode    ? "an output token"
+         : s.workload == Workload::prefill ? "a batch"
+                                           : "a step";
+}
+
 static std::string blocks_text(const Settings& s) {
   const Architecture model = executed_architecture(s, 0);
   return model.has_encoder() ? fmt::format("T5's {} + {} blocks", model.depth(Side::encoder),

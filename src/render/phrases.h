@@ -40,6 +40,10 @@ inline constexpr const char* kTieLegend =
 [[nodiscard]] std::string passes_text(const Settings& settings);
 [[nodiscard]] std::string steps_text(const Summary& run);
 [[nodiscard]] std::string ranks_text(const Summary& run);
+[[nodiscard]] std::string steps_timed(const Timing& timing);
+[[nodiscard]] std::string slow_rank(const Timing& timing, std::size_t r);
+/// What the full model's step is: "a step", "a batch" or "an output token".
+[[nodiscard]] const char* step_name(const Settings& settings);
 /// Lines that say what was run.
 [[nodiscard]] std::vector<Row> setup(const Summary& run);
 

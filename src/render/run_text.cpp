@@ -42,6 +42,19 @@ std::string training_section(const Summary& run, const Training& training) {
                      columns(rows, "l"));
 }
 
+std::string trained_section(const TrainedModel& trained) {
+  std::vector<std::string> settings;
+  settings.reserve(trained.settings.size());
+  for (const Node& setting : trained.settings)
+    settings.push_back(setting.key + '=' + setting.bare());
+  return fmt::format(
+      "\nThe checkpoint, as trained for {}\n{}", counted(trained.steps, "step"),
+      labelled_lines({{"validation loss", std::isnan(trained.validation_loss)
+                                              ? "unknown: its finished result was not beside it"
+                                              : nats(trained.validation_loss) + " nats a token"},
+                      {"settings", joined(settings, ", ")}}));
+}
+
 std::string routing_section(const Summary& run) {
   std::vector<Row> rows = {{"dropped", percent(run.drop_rate), "of assignments"},
                            {"unserved", percent(run.unserved_rate), "of tokens reach no expert"}};
@@ -92,14 +105,6 @@ std::string traffic_section(const Summary& run) {
       counted(run.settings.row_bytes(), "byte"), columns(rows, "lrl"));
 }
 
-std::string steps_timed(const Timing& timing) {
-  const std::string range =
-      timing.steps == 1
-          ? fmt::format("step {}", timing.first_step)
-          : fmt::format("{} from step {} on", counted(timing.steps, "step"), timing.first_step);
-  return timing.includes_warmup ? range + ", which is warm-up" : range;
-}
-
 std::string time_section(const Timing& timing, bool trains) {
   double all = 0;
   for (const Named& phase : timing.phase_seconds) all += phase.value;
@@ -124,15 +129,6 @@ std::string time_section(const Timing& timing, bool trains) {
   }
   return fmt::format("\nMeasured time a step, {} ({})\n{}", kNotModelled, steps_timed(timing),
                      columns(rows, "lrrl"));
-}
-
-std::string slow_rank(const Timing& timing, std::size_t r) {
-  const RankFinding& rank = timing.ranks[r];
-  return fmt::format("rank {} on {} is slow: its experts take {} a step{}", r, timing.hosts[r],
-                     seconds(rank.mean.expert_seconds),
-                     rank.mean.rows > 0
-                         ? fmt::format(", {} what its work explains", times(rank.slowdown))
-                         : ", with no tokens to compute");
 }
 
 std::string straggler_section(const Timing& timing) {
@@ -207,6 +203,7 @@ std::string quality_section(const Inference& inference) {
 
 std::string describe_run(const Summary& run) {
   std::string text = printable(run.file) + '\n' + columns(setup(run), "l");
+  if (run.trained) text += trained_section(*run.trained);
   if (run.steps_done > 0 && run.training) text += training_section(run, *run.training);
   if (run.steps_done > 0 && run.inference) text += quality_section(*run.inference);
   if (run.settings.has_workload()) {

@@ -12,8 +12,9 @@ def test_every_table_names_its_routing_source(switchyard, source):
     s = switchyard.trace([[[0]]], name="routes.h5") if source == "trace" else {}
     name = switchyard.experiment(s | {"routing.source": source})
     closing = switchyard("run", name, "-o", "one.h5").stdout
-    assert switchyard("show", "one.h5").stdout == closing
-    for table in (closing, switchyard("sweep", name, "--vary", "seed=1,2").stdout):
+    sweep = switchyard("sweep", name, "--vary", "seed=1,2", "-o", "two").stdout
+    shown = (switchyard("show", path).stdout for path in ("one.h5", "two"))
+    for table in (closing, sweep, *shown):
         assert re.search(rf"routing +.*{source}", table)
         assert ("the gate is untrained" in table) == (source == "gate")
     assert source in switchyard.figures("one.h5")["routing_source"]

@@ -175,7 +175,7 @@ def test_varying_a_balance_setting_where_nothing_learns_gets_a_warning(switchyar
     vary = ("--vary", "balance.scope=local,global")
     idle = switchyard("sweep", switchyard.experiment(), "-o", "idle", *vary)
     assert_says(idle.stderr, "warning: balance.scope", "nothing learns")
-    learning = switchyard("sweep", switchyard.experiment(tiny), "-o", "learning", *vary)
+    learning = switchyard("sweep", switchyard.experiment(tiny), "-o", "learning", "-v", *vary)
     assert "nothing learns" not in learning.stderr + learning.stdout
     assert "untrained" not in learning.stdout
     assert re.search(r"validation +bits of domain", learning.stdout)

@@ -165,7 +165,7 @@ def test_a_random_job_adds_up(switchyard, seed):
 def test_a_sweep_of_jobs_is_ranked_by_tokens_a_second(switchyard):
     settings = DENSE | MOE | {"topology": "dgx-h100", "devices": 16, "parallel.pipeline": 2}
     name = switchyard.experiment(settings)
-    text = switchyard("sweep", name, "--vary=batch.global_batch=16,256", "-o", "jobs").stdout
+    text = switchyard("sweep", name, "--vary=batch.global_batch=16,256", "-o", "jobs", "-v").stdout
     assert_says(text, "The jobs, as modelled", "MFU")
     small, large = json.loads(switchyard("show", "jobs", "--ranking").stdout)
     assert large["modelled_step_over_fastest"] == 1 < small["modelled_step_over_fastest"]
