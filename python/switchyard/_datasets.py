@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 import xarray as xr
 
+from switchyard._netcdf import Results
 from switchyard._program import Error
-from switchyard._runs import Run, Source, order, runs_of, swept_keys
+from switchyard._runs import CHECKPOINT, TRAINED, Run, Source, differing_keys, order, runs_of
 
 LONG_AXES = {"device", "source", "token", "trace_token", "d", "ff", "position", "rank", "character"}
 MODELLED_AXES = {name: f"modelled_{name}" for name in ("phase", "span_step", "phase_span")}
@@ -24,7 +25,7 @@ def figures_of(run: Run) -> dict[str, Any]:
     """The numbers of `show --json`; one inside an object is named as in `show --csv`."""
     flat: dict[str, Any] = {}
     for key, value in run.figures.items():
-        if key != "settings":
+        if key not in ("settings", "trained"):
             inner = value.items() if isinstance(value, dict) else [(None, value)]
             flat |= {f"{key}.{name}" if name else key: item for name, item in inner}
     numbers = {k: v for k, v in flat.items() if isinstance(v, int | float | None)}
@@ -62,7 +63,8 @@ def open(result: str | os.PathLike[str]) -> xr.Dataset:
     """
     if Path(result).is_dir():
         raise Error(f"{result} is a folder; open it with open_sweep")
-    return dataset_of(runs_of(result)[0])
+    data = dataset_of(runs_of(result)[0])
+    return Results(data.data_vars, data.coords, data.attrs)
 
 
 def part_of(run: Run, datasets: list[str] | None) -> xr.Dataset:
@@ -76,15 +78,22 @@ def part_of(run: Run, datasets: list[str] | None) -> xr.Dataset:
     )
 
 
+def axis_of(values: list[Any]) -> Any:
+    mixed = len({isinstance(value, str) for value in values}) > 1
+    return np.array(values, object if mixed else None)
+
+
 def open_sweep(folder: Source, datasets: Iterable[str] | None = None) -> xr.Dataset:
     """The results in a folder, with an axis for each setting that was varied, named by its key.
 
     It has the figures of `show` and the named `datasets`: by default all but those by device, rank
-    or token. What a run lacks, or a combination that did not run, is NaN.
+    or token. What a run lacks, or a combination that did not run, is NaN. The settings in which
+    checkpoints were trained differently label their axis, as "trained.KEY".
     """
     datasets = [datasets] if isinstance(datasets, str) else datasets
     runs, wanted = runs_of(folder), None if datasets is None else list(datasets)
-    keys = swept_keys(runs)
+    trained = [key for key in differing_keys(runs) if key.startswith(TRAINED)]
+    keys = [key for key in differing_keys(runs) if key not in trained]
     axes = {key: sorted({run.value(key) for run in runs}, key=order) for key in keys}
     places: dict[tuple[int, ...], Run] = {}
     for run in runs:
@@ -114,11 +123,11 @@ def open_sweep(folder: Source, datasets: Iterable[str] | None = None) -> xr.Data
         numbers[place] = number
     joined = joined.assign_coords(run=range(len(runs))).reindex(run=np.unique(numbers))
     grid = joined.sel(run=xr.DataArray(numbers, dims=keys)).drop_vars("run")
-    for key, values in axes.items():
-        mixed = len({isinstance(value, str) for value in values}) > 1
-        grid = grid.assign_coords({key: np.array(values, object if mixed else None)})
+    grid = grid.assign_coords({key: axis_of(values) for key, values in axes.items()})
+    by_checkpoint = {run.value(CHECKPOINT): run for run in runs}
+    for key in trained if CHECKPOINT in axes else []:
+        values = [by_checkpoint[checkpoint].value(key) for checkpoint in axes[CHECKPOINT]]
+        grid = grid.assign_coords({key: (CHECKPOINT, axis_of(values))})
     first = runs[0].settings
-    grid.attrs = {
-        "settings": {k: v for k, v in first.items() if all(r.settings[k] == v for r in runs)}
-    }
-    return grid
+    shared = {k: v for k, v in first.items() if all(r.settings[k] == v for r in runs)}
+    return Results(grid.data_vars, grid.coords, {"settings": shared})

@@ -1,11 +1,11 @@
-"""A few sentences on what some runs show. They are plain text."""
+"""A few sentences on what some runs show. They are plain text, and each can be quoted alone."""
 
 import json
 import math
 from collections.abc import Iterator
 
 from switchyard._program import call
-from switchyard._runs import SEED, Point, Run, points_of
+from switchyard._runs import Point, Run, points_of
 from switchyard._uniform import uniform_drop_rate
 from switchyard.figures._capacity import FACTOR, has_factor
 from switchyard.figures._drawing import TIMES, unit_for
@@ -14,8 +14,13 @@ from switchyard.figures._quality import added_loss, has_quality
 
 FEW_DROPS = 0.01
 CAUSES = {"ideal": "compute at an even load", "imbalance": "uneven load", "network": "the network"}
-CAUSES |= {"gradients": "the gradient all-reduce"}
+CAUSES |= {"gradients": "the gradient all-reduce", "moving": "moving experts"}
 STEP = "modelled_step_seconds"
+JOB_STEPS = {
+    "training": "a training step",
+    "prefill": "a prefill batch",
+    "decode": "an output token",
+}
 
 
 def percent(share: float) -> str:
@@ -28,7 +33,7 @@ def duration(seconds: float) -> str:
 
 
 def named(point: Point) -> str:
-    return f" ({point.label})" if point.label else ""
+    return f" with {point.name}" if point.name else ""
 
 
 def unfinished(runs: list[Run]) -> Iterator[str]:
@@ -37,46 +42,68 @@ def unfinished(runs: list[Run]) -> Iterator[str]:
         state = "diverged" if run.state == "diverged" else "is unfinished"
         yield f"{run.path.name} {state}: it has {run.steps:,} of {run.settings['steps']:,} steps."
     if len(short) > 3:
-        yield f"{len(short) - 3} more runs are unfinished."
+        yield f"In all, {len(short)} of the {len(runs)} runs diverged or are unfinished."
 
 
 def losses(points: list[Point]) -> Iterator[str]:
-    scored = [p for p in points if all(run.figures.get("validation_loss") for run in p.runs)]
+    scored = [p for p in points if all(run.validation_loss > 0 for run in p.runs)]
+    for key, words in {"train_loss": "training loss so far", "infer_loss": "loss"}.items():
+        if (
+            len(points) == 1
+            and key in points[0].runs[0].figures
+            and (words == "loss" or not scored)
+        ):
+            yield f"The {words} is {points[0].mean(key):.3f} nats a token."
     if not scored:
-        for key, words in {"train_loss": "training loss so far", "infer_loss": "loss"}.items():
-            if len(points) == 1 and key in points[0].runs[0].figures:
-                yield f"The {words} is {points[0].mean(key):.3f} nats a token."
         return
     if len({run.task for point in scored for run in point.runs}) > 1:
-        yield "These runs predict other text or other tokens, so their losses cannot be ranked."
+        yield "The models predict different text or tokens, so their losses cannot be ranked."
         return
-    best, *others = sorted(scored, key=lambda point: point.mean("validation_loss"))
-    mean, _, highest = best.spread("validation_loss")
-    start = "The" if len(scored) == len(points) else "Of the runs that finished, the"
-    which = "lowest " * bool(others)
-    yield f"{start} {which}validation loss is {mean:.3f} nats a token{named(best)}."
+    what = "validation loss"
+    if scored[0].runs[0].settings["mode"] != "train":
+        # The settings that are only costed had no part in this loss.
+        what += " in training"
+        runs = [run for point in scored for run in point.runs]
+        costed = {key for run in runs for key in run.given if not key.startswith("trained.")}
+        scored = points_of(runs, costed - {"routing.checkpoint"})
+
+    def loss(run: Run) -> float:
+        return run.validation_loss
+
+    best, *others = sorted(scored, key=lambda point: point.mean(loss))
+    mean, _, highest = best.spread(loss)
+    all_scored = all(run.validation_loss > 0 for point in points for run in point.runs)
+    start = "The" if all_scored else "Of the runs that finished, the"
+    yield f"{start} {'lowest ' * bool(others)}{what} is {mean:.3f} nats a token{named(best)}."
     if others:
-        following, lowest, _ = others[0].spread("validation_loss")
-        verdict = "the seeds' ranges " + ("overlap" if lowest <= highest else "are apart")
-        if min(len({run.settings[SEED] for run in p.runs}) for p in (best, others[0])) == 1:
-            verdict = "with one seed, that may be chance"
-        yield f"The next is {following:.3f}{named(others[0])}; {verdict}."
+        following, lowest, _ = others[0].spread(loss)
+        verdict = "the two ranges over seeds " + ("overlap" if lowest <= highest else "are apart")
+        if min(len({run.model_seed for run in p.runs}) for p in (best, others[0])) == 1:
+            verdict = "with one seed, that gap may be chance"
+        yield (
+            f"The second lowest {what} is {following:.3f} nats a token{named(others[0])}, "
+            f"{following - mean:.3f} above the lowest; {verdict}."
+        )
 
 
-def drops(points: list[Point]) -> str:
+def drops(points: list[Point]) -> Iterator[str]:
     most = max(points, key=lambda point: point.mean("drop_rate"))
     several = len(points) > 1
     if most.mean("drop_rate") == 0:
         imbalance = max(point.mean("expert_imbalance") for point in points)
-        times = f"{'up to ' * several}{imbalance:.3g} times the mean"
-        return f"Nothing is dropped. The busiest expert is asked for {times}."
-    uniform = round(uniform_drop_rate(most.runs[0]), 12)
-    beside = f", where uniform routing would drop {percent(uniform)}" if uniform >= 0 else ""
-    s = most.runs[0].settings
-    if beside and (s["routing.reroute_rounds"] or s["routing.second_threshold"]):
-        beside += " if every choice were asked for once"
+        yield (
+            "Nothing is dropped. Averaged over layers and steps, the busiest expert is asked for "
+            f"{'up to ' * several}{imbalance:.3g} times an even share of the tokens' choices."
+        )
+        return
     share = "up to " * several + percent(most.mean("drop_rate"))
-    return f"Capacity drops {share} of the assignments{named(most)}{beside}."
+    text = f"Capacity drops {share} of the tokens' choices{',' * bool(most.name)}{named(most)}."
+    if (uniform := round(uniform_drop_rate(most.runs[0]), 12)) >= 0:
+        s = most.runs[0].settings
+        once = s["routing.reroute_rounds"] or s["routing.second_threshold"]
+        text += f" Uniform routing with the same capacity would drop {percent(uniform)}"
+        text += ", if every choice were asked for once." if once else "."
+    yield text
 
 
 def quality(points: list[Point]) -> Iterator[str]:
@@ -87,8 +114,8 @@ def quality(points: list[Point]) -> Iterator[str]:
     start = "At worst, the" if len(changed) > 1 else "The"
     yield (
         f"{start} loss goes from the dropless model's {worst.mean('dropless_loss'):.3f} nats a "
-        f"token to {worst.mean('infer_loss'):.3f}{named(worst)}, and the predictions diverge "
-        f"by {worst.mean('divergence'):.3g} nats."
+        f"token to {worst.mean('infer_loss'):.3f}{named(worst)}. The KL divergence between the two "
+        f"models' predictions is {worst.mean('divergence'):.3g} nats."
     )
 
 
@@ -98,66 +125,84 @@ def factors_needed(runs: list[Run]) -> Iterator[str]:
         return
     # By the lowest factor that is enough or, if none is, by the range of those tried.
     needs: dict[tuple[float, ...], list[Point]] = {}
-    for series in points_of(limited, [FACTOR]):
+    everything = points_of(limited, [FACTOR])
+    for series in everything:
         tried = {p.runs[0].settings[FACTOR]: p.mean("drop_rate") for p in points_of(series.runs)}
         safe = [factor for factor, rate in tried.items() if rate <= FEW_DROPS]
         needs.setdefault((min(safe),) if safe else (min(tried), max(tried)), []).append(series)
 
-    def whose(group: list[Point]) -> str:
-        if len(needs) == 1:
-            return ""
-        return f" with {group[0].label}" if len(group) == 1 else f" with {len(group)} settings"
-
-    enough = [f"{key[0]:g}{whose(needs[key])}" for key in sorted(needs) if len(key) == 1]
-    if enough:
-        yield (
-            "The lowest capacity factor tried that drops at most 1% of the tokens' choices is "
-            f"{'; '.join(enough)}."
-        )
-    for key in sorted(key for key in needs if len(key) == 2):
+    for key in sorted(needs, key=lambda key: (len(key), key)):
+        group = needs[key]
+        whose = f"In {len(group)} of the {len(everything)} configurations, "
+        whose = "" if len(needs) == 1 else f"With {group[0].name}, " if len(group) == 1 else whose
         span = " to ".join(f"{factor:g}" for factor in sorted(set(key)))
-        yield (
-            f"Every capacity factor tried ({span}) drops more than 1% of the tokens' choices"
-            f"{whose(needs[key])}."
-        )
+        if len(key) == 1:
+            text = f"{whose}the lowest capacity factor tried that drops at most 1% of the tokens' "
+            text += f"choices is {span}."
+        else:
+            text = f"{whose}every capacity factor tried ({span}) drops more than 1% of the tokens' "
+            text += "choices."
+        yield text[0].upper() + text[1:]
 
 
-def ties(best: Point, others: list[Point]) -> Iterator[str]:
-    """Each point's first run speaks for it."""
+def ties(best: Point, others: list[Point]) -> str:
+    """A sentence to follow the one on the fastest. Each point's first run speaks for it."""
     others = sorted(others, key=lambda point: point.mean(STEP))[:200]
     files = [point.runs[0].path for point in (best, *others)]
     ranking = json.loads(call("show", "--ranking", "--", *files))[1:] if others else []
     tied = [p for p, one in zip(others, ranking, strict=True) if one["told_apart"] is False]
-    if tied:
-        which = tied[0].label if len(tied) == 1 else f"{len(tied)} others, such as {tied[0].label}"
-        yield f"Within the model's errors, it cannot be told from {which}."
+    if not tied:
+        return ""
+    which = "the one" if len(tied) == 1 else f"{len(tied)} others, such as the one"
+    return f" The cost model's errors are too large to tell it from {which}{named(tied[0])}."
+
+
+def rests_on(run: Run) -> str:
+    library = run.figures["modelled_library"]
+    bases = [run.figures[key] for key in ("modelled_basis", "modelled_compute_basis")]
+    network, compute = (basis.replace("data sheet", "from a data sheet") for basis in bases)
+    return f" Its network times{f' ({library})' * bool(library)} are {network}" + (
+        ", as are its kernel times." if network == compute else f", and its kernel times {compute}."
+    )
+
+
+def careful_ones(points: list[Point]) -> tuple[list[Point], str]:
+    """Dropping tokens saves time, so those that drop few are ranked alone, if there are any."""
+    careful = [point for point in points if point.mean("drop_rate") <= FEW_DROPS]
+    limit = " that drops at most 1% of the tokens' choices" * (0 < len(careful) < len(points))
+    return careful or points, limit
 
 
 def modelled(points: list[Point]) -> Iterator[str]:
     points = [point for point in points if point.runs[0].state != "diverged"] or points
-    careful = [point for point in points if point.mean("drop_rate") <= FEW_DROPS]
-    best = min(careful or points, key=lambda point: point.mean(STEP))
+    ranked, limit = careful_ones(points)
+    best = min(ranked, key=lambda point: point.mean(STEP))
     which = "a step" if len(points) == 1 else "the fastest step"
-    limit = " that drops at most 1%" * (0 < len(careful) < len(points))
     each = [run.figures["modelled_part_seconds"] for run in best.runs]
     parts = {name: sum(one[name] for one in each) / len(each) for name in each[0]}
     cause = max(parts, key=lambda name: parts[name])
     _, low, high = best.modelled_step()
     ranged = best.mean("modelled_step_low_seconds") > 0
-    likely = f" It should lie between {duration(low)} and {duration(high)}." * ranged
+    likely = f" (80% range: {duration(low)} to {duration(high)})" * ranged
     yield (
-        f"Modelled ({best.runs[0].figures['modelled_basis']}), {which} of the MoE layers{limit} "
-        f"takes {duration(best.mean(STEP))}{named(best)}, "
-        f"{percent(parts[cause] / best.mean(STEP))} of it for {CAUSES.get(cause, cause)}.{likely}"
+        f"As modelled, {which} of the MoE layers{limit} takes {duration(best.mean(STEP))}{likely}"
+        f"{named(best)}. Of that, {percent(parts[cause] / best.mean(STEP))} goes to "
+        f"{CAUSES.get(cause, cause)}.{rests_on(best.runs[0])}"
+        + ties(best, [point for point in ranked if point is not best])
     )
-    yield from ties(best, [point for point in careful or points if point is not best])
     worst = max(points, key=lambda point: point.mean(STEP))
-    if (times := worst.mean(STEP) / best.mean(STEP)) > 1.005:
-        yield f"The slowest of all takes {times:.3g} times as long{named(worst)}."
+    if worst.mean(STEP) / best.mean(STEP) > 1.005:
+        yield (
+            f"As modelled, the slowest step of the MoE layers takes {duration(worst.mean(STEP))}"
+            f"{named(worst)}."
+        )
     keys = ("devices", "batch.tokens_per_device", "train.micro_batches")
     tokens = {math.prod(point.runs[0].settings[key] for key in keys) for point in points}
     if len(tokens) > 1:
-        yield f"These steps do unequal work: from {min(tokens):,} to {max(tokens):,} tokens."
+        yield (
+            f"The runs' steps have from {min(tokens):,} to {max(tokens):,} tokens, so their times "
+            "are of unequal work."
+        )
 
 
 def jobs(points: list[Point]) -> Iterator[str]:
@@ -165,24 +210,35 @@ def jobs(points: list[Point]) -> Iterator[str]:
         return point.mean(lambda run: run.figures["modelled_whole"][key])
 
     fitting = [point for point in points if mean(point, "fits") == 1]
-    best = max(fitting or points, key=lambda point: mean(point, "tokens_per_second_per_device"))
+    ranked, limit = careful_ones(fitting or points)
+    best = max(ranked, key=lambda point: mean(point, "tokens_per_second_per_device"))
     step, low, high = map(duration, job_step(best))
-    what = {"training": "a step", "prefill": "a batch", "decode": "an output token"}
-    which = "Modelled" if len(points) == 1 else "The fastest job" + " that fits" * bool(fitting)
-    yield (
-        f"{which}{named(best)}: {what[best.runs[0].settings['workload']]} takes {step} ({low} to "
-        f"{high}), for {mean(best, 'tokens_per_second_per_device'):,.0f} tokens a second a device "
-        f"and an MFU of {mean(best, 'mfu'):.1%}."
+    limit += (" and" if limit else " that") + " fits" if 0 < len(fitting) < len(points) else ""
+    which = (
+        "As modelled," if len(points) == 1 else f"As modelled, the fastest job{limit} is the one"
     )
-    if best.runs[0].settings["routing.source"] != "balanced":
+    which += f"{named(best)}:" * (len(points) > 1)
+    yield (
+        f"{which} {JOB_STEPS[best.runs[0].settings['workload']]} takes {step} (80% range: {low} to "
+        f"{high}), for {mean(best, 'tokens_per_second_per_device'):,.0f} tokens a second a device "
+        f"and an MFU of {mean(best, 'mfu'):.1%}.{rests_on(best.runs[0])}"
+        + ties(best, [point for point in ranked if point is not best])
+    )
+    if routed := [p for p in points if p.runs[0].settings["routing.source"] != "balanced"]:
+        worst = max(routed, key=lambda point: mean(point, "routing_cost"))
+        more = mean(worst, "routing_cost") - 1
         yield (
-            f"Its routing costs {mean(best, 'routing_cost') - 1:+.1%}: forced even, it would take "
-            f"{duration(mean(best, 'even_step_seconds'))}."
+            f"As modelled, uneven routing makes {JOB_STEPS[worst.runs[0].settings['workload']]} "
+            f"{'up to ' * (len(routed) > 1 and more > 0)}{abs(more):.1%} "
+            f"{'longer' if more >= 0 else 'shorter'} than routing that is forced even: "
+            f"{duration(mean(worst, 'step_seconds'))} against "
+            f"{duration(mean(worst, 'even_step_seconds'))}{named(worst)}."
         )
-    if len(fitting) < len(points):
-        some = "It does" if len(points) == 1 else f"{len(points) - len(fitting)} of the jobs do"
-        yield f"{some} not fit a device's memory."
-    yield from ties(best, [point for point in fitting or points if point is not best])
+    if len(points) == 1 and not fitting:
+        yield "The job does not fit a device's memory."
+    elif len(fitting) < len(points):
+        too_large = len(points) - len(fitting)
+        yield f"A device's memory is too small for {too_large} of the {len(points)} jobs."
 
 
 def measured(runs: list[Run]) -> Iterator[str]:
@@ -191,20 +247,25 @@ def measured(runs: list[Run]) -> Iterator[str]:
         return
     slow_ones = [run for run in timed if run.figures["measured_slow_ranks"]]
     run = max(slow_ones or timed, key=lambda run: run.number("measured_wait_share"))
-    slow = ", ".join(map(str, run.figures["measured_slow_ranks"][:8]))
-    yield (
-        f"Measured on {len(run.figures['measured_ranks'])} ranks, "
-        f"{percent(run.number('measured_wait_share'))} of their time is waiting"
-        + f" in {run.path.name}" * (len(timed) > 1)
-        + (f"; slower than its work explains: rank {slow}." if slow else ".")
+    slow = run.figures["measured_slow_ranks"][:8]
+    text = (
+        f"As measured{f' in {run.path.name}' * (len(timed) > 1)}, the "
+        f"{len(run.figures['measured_ranks'])} ranks spend "
+        f"{percent(run.number('measured_wait_share'))} of their time in the MoE layers waiting for "
+        "each other."
     )
+    if len(slow) == 1:
+        text += f" Rank {slow[0]} is slower than its work explains."
+    elif slow:
+        text += f" Ranks {', '.join(map(str, slow))} are slower than their work explains."
+    yield text
 
 
 def findings(runs: list[Run]) -> list[str]:
     begun = [run for run in runs if run.steps > 0]
     sentences = list(unfinished(runs))
     if points := points_of(begun):
-        sentences += [*losses(points), drops(points), *quality(points), *factors_needed(begun)]
+        sentences += [*losses(points), *drops(points), *quality(points), *factors_needed(begun)]
         sentences += jobs(points) if all(map(is_job, begun)) else modelled(points)
         sentences += measured(begun)
     return sentences

@@ -12,41 +12,15 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from switchyard import figures
+from switchyard._contents import drawn
 from switchyard._findings import duration, findings, percent
 from switchyard._program import Error, call
-from switchyard._runs import Point, Run, families_of, points_of, runs_of, swept_keys
-from switchyard.figures._drawing import SIZES, subtitle, unit_for
+from switchyard._runs import Point, Run, families_of, order, points_of, runs_of, swept_keys
+from switchyard.figures._drawing import SIZES, unit_for
 from switchyard.figures._job import is_job, job_step
 from switchyard.figures._validation import errors_figure, measured_rows
 
-Drawings = tuple[Callable[[Any], Any], ...]
-OF_ALL: Drawings = (
-    figures.loss,
-    figures.loss_against_time,
-    figures.specialisation,
-    figures.subsets,
-    figures.quality_against_drops,
-    figures.quality_against_time,
-    figures.quality_by_domain,
-    figures.drops_against_capacity,
-    figures.drops_against_time,
-    figures.bytes_by_tier,
-    figures.modelled_time,
-    figures.measured_time,
-)
-OF_ONE: Drawings = (
-    figures.pipeline,
-    figures.domain_load,
-    figures.traffic_matrix,
-    figures.expert_load,
-    figures.timelines,
-    figures.modelled_stragglers,
-    figures.measured_stragglers,
-)
-# Only a part of a job is routed, so figures of its layers and devices would mislead.
-OF_ALL_JOBS: Drawings = (figures.job_time, figures.drops_against_capacity)
-OF_ONE_JOB: Drawings = (figures.pipeline, figures.stage_memory)
+MOST_NOTES = 8
 UNTRAINED = "the gate is untrained, so these drops are not a trained model's"
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222 }
@@ -87,6 +61,8 @@ def size(value: float) -> str:
 
 
 def job_table(points: list[Point]) -> str:
+    trained = any(point.mean("trained_validation_loss") > 0 for point in points)
+
     def row(point: Point) -> list[str]:
         def mean(key: str) -> float:
             return point.mean(lambda run: run.figures["modelled_whole"][key])
@@ -99,10 +75,12 @@ def job_table(points: list[Point]) -> str:
             f"{mean('mfu'):.1%}",
             size(mean("memory_bytes")),
             percent(point.mean("drop_rate")),
+            *[f"{point.mean('trained_validation_loss'):.3f}".replace("nan", "")] * trained,
         ]
 
     heading = ["settings", "modelled step, with its 80% range", "forced even"]
-    return table([*heading, "tokens/s a device", "MFU", "memory", "dropped"], map(row, points))
+    heading += ["tokens/s a device", "MFU", "memory", "dropped"]
+    return table(heading + ["validation loss as trained, nats"] * trained, map(row, points))
 
 
 def figure_table(points: list[Point]) -> str:
@@ -110,6 +88,7 @@ def figure_table(points: list[Point]) -> str:
         return job_table(points)
     columns: dict[str, tuple[str, Callable[[float], str]]] = {
         "validation_loss": ("validation loss, nats", "{:.3f}".format),
+        "trained_validation_loss": ("validation loss as trained, nats", "{:.3f}".format),
         "infer_loss": ("loss, nats", "{:.3f}".format),
         "divergence": ("divergence from dropless, nats", "{:.3f}".format),
         "drop_rate": ("dropped", percent),
@@ -151,39 +130,10 @@ def outline(runs: list[Run]) -> str:
     ]
     parts = [re.sub(r"^(1 \w+)s\b", r"\1", part) for part in parts]
     parts += [Path(s["topology"]).name] * ("topology" not in keys)
-    parts += (
-        list(sources)
-        if len(sources := {run.figures["routing_source"] for run in runs}) == 1
-        else []
-    )
+    sources = {run.figures["routing_source"] for run in runs}
+    parts += list(sources) * (len(sources) == 1)
     varied = f" Varied: {', '.join(keys)}." if keys else ""
     return f"{len(runs)} run{'s' * (len(runs) > 1)}: {', '.join(parts)}.{varied}"
-
-
-def drawn(runs: list[Run], with_subsets: bool) -> Iterator[Any]:
-    jobs = all(map(is_job, runs))
-    for draw in OF_ALL_JOBS if jobs else OF_ALL:
-        try:
-            if with_subsets or draw is not figures.subsets:
-                yield draw(runs)
-        except figures.NoData:
-            continue
-    # The largest run stands for all, and of those the one that capacity changes least.
-    sizes = {
-        run: (run.settings["devices"], run.settings["model.experts"], run.steps) for run in runs
-    }
-    by_size = sorted(runs, key=lambda run: (*sizes[run], -run.number("drop_rate")), reverse=True)
-    for draw in OF_ONE_JOB if jobs else OF_ONE:
-        for run in by_size:
-            try:
-                figure = draw(run)
-            except figures.NoData:
-                continue
-            if len(runs) > 1:
-                label = next(point.label for point in points_of(runs) if run in point.runs)
-                subtitle(figure, f"one run: {label or run.path.name}", new_line=True)
-            yield figure
-            break
 
 
 def framed(figure: Any) -> str:
@@ -210,7 +160,8 @@ def section(runs: list[Run], with_subsets: bool) -> Iterator[str]:
         )
     if points := points_of([run for run in runs if run.steps > 0]):
         yield folded("The figures", figure_table(points), len(points) <= 12)
-    shared = sorted(set().union(*(run.given for run in runs)) - set(swept_keys(runs)))
+    given = sorted(set().union(*(run.given for run in runs)))
+    shared = [key for key in given if len({order(run.value(key)) for run in runs}) == 1]
     rows = [[key, str(runs[0].value(key))] for key in shared]
     rows += [
         [key, ", ".join(sorted({str(run.attrs[key]) for run in runs}))]
@@ -224,10 +175,10 @@ def notes_of(runs: list[Run]) -> list[str]:
     for run in runs:
         for note in [UNTRAINED] * run.figures["untrained_gate"] + run.figures["notes"]:
             counts[note] = counts.get(note, 0) + 1
-    lines = [
-        f"Note{f', of {n} of the runs' * (n < len(runs))}: {note}." for note, n in counts.items()
+    return [
+        f"Note{f', on {n} of the {len(runs)} runs' * (n < len(runs))}: {note}."
+        for note, n in counts.items()
     ]
-    return lines[:6] + [f"{len(lines) - 6} more notes are in the CSV."] * (len(lines) > 6)
 
 
 def results_part(sources: list[str], with_subsets: bool) -> list[str]:
@@ -238,7 +189,10 @@ def results_part(sources: list[str], with_subsets: bool) -> list[str]:
         if len(families) > 1:
             body.append(f"<h3>{tag('a', name_of(family), f' href=#part{number}')}</h3>")
         body += [tag("p", outline(family), " class=aside"), bullets(findings(family))]
-        body.append(bullets(notes_of(family), " class=aside"))
+        notes = notes_of(family)
+        body.append(bullets(notes[:MOST_NOTES], " class=aside"))
+        if notes[MOST_NOTES:]:
+            body.append(folded("More notes", bullets(notes[MOST_NOTES:], " class=aside"), False))
     for number, family in enumerate(families):
         heading = name_of(family) if len(families) > 1 else "Figures"
         body += [tag("h2", heading, f" id=part{number}"), *section(family, with_subsets)]

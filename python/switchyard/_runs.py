@@ -15,7 +15,10 @@ import xarray as xr
 
 from switchyard._program import Error, call
 
-SEED = "seed"
+# Begins the keys that a run's checkpoint was trained with.
+TRAINED = "trained."
+CHECKPOINT = "routing.checkpoint"
+SEEDS = ("seed", TRAINED + "seed")
 CODE_HASH = "routing.code_hash"
 # The attribute that tells what the file of each key held.
 PATHS = {
@@ -28,6 +31,10 @@ PATHS = {
     "train.init": "init_xxh128",
     "exchange.library": "library_xxh128",
 }
+# In labels, for the keys whose last word alone would mislead.
+SHORT_NAMES = {"parallel.expert": "EP", "parallel.tensor": "TP", "parallel.pipeline": "PP"}
+SHORT_NAMES |= {"parallel.context": "CP", "placement.policy": "placement"}
+SHORT_NAMES |= {"placement.file": "placement file", "routing.source": "routing"}
 
 
 class Run:
@@ -39,6 +46,8 @@ class Run:
         with self.opened() as file:
             self.attrs = dict(file.attrs)
         self.given = set(self.attrs["given_settings"].split())
+        trained = {TRAINED + key: value for key, value in figures.get("trained", {}).items()}
+        self.settings, self.given = self.settings | trained, self.given | set(trained)
         self.editions: dict[str, int] = {}
 
     def opened(self) -> Any:
@@ -64,6 +73,8 @@ class Run:
     def value(self, key: str) -> Any:
         """A setting, in a form that can label an axis."""
         value = self.settings.get(key)
+        if value is None and key.startswith(TRAINED) and "trained" in self.figures:
+            return "default"
         if key in self.editions:
             return f"{value} (version {self.editions[key]})"
         return json.dumps(value) if isinstance(value, list) else "none" if value is None else value
@@ -90,7 +101,19 @@ class Run:
     def task(self) -> tuple[object, ...]:
         """Validation losses can be compared only where this is the same."""
         keys = "model.architecture batch.noise_density batch.mean_span train.validation_tokens"
+        if "trained" in self.figures:
+            return self.attrs["trained_corpus"], *map(self.figures["trained"].get, keys.split())
         return self.attrs["corpus_xxh128"], *(self.settings[key] for key in keys.split())
+
+    @property
+    def validation_loss(self) -> float:
+        """Its own, or the one that its checkpoint's training found; or else NaN."""
+        return self.number("trained_" * ("trained" in self.figures) + "validation_loss")
+
+    @property
+    def model_seed(self) -> object:
+        """The seed that its weights come from."""
+        return self.value(TRAINED * ("trained" in self.figures) + "seed")
 
     @property
     def node_size(self) -> int:
@@ -145,9 +168,11 @@ def number_editions(runs: list[Run]) -> None:
                 run.given.add(key)
 
 
-def align_routers(runs: list[Run]) -> None:
-    """Gives all runs the settings of each one's routers, and tells apart an edited router's."""
-    keys = sorted({key for run in runs for key in run.settings if key.startswith("router.")})
+def align_settings(runs: list[Run]) -> None:
+    """Gives all runs the keys of each one's routers and checkpoint, and tells apart an edited
+    router's."""
+    optional = ("router.", TRAINED)
+    keys = sorted({key for run in runs for key in run.settings if key.startswith(optional)})
     sources: dict[tuple[Any, ...], set[str]] = {}
     for run in runs:
         run.settings = run.settings | {key: run.settings.get(key) for key in keys}
@@ -167,7 +192,7 @@ def runs_of(source: Source, deep: bool = False) -> list[Run]:
         runs += map(Run, json.loads(call("show", "--json", "--", *files[first : first + 500])))
     if files:
         number_editions(runs)
-        align_routers(runs)
+        align_settings(runs)
     return runs
 
 
@@ -176,27 +201,53 @@ def order(value: Any) -> tuple[bool, Any]:
     return isinstance(value, str), value
 
 
-def swept_keys(runs: list[Run]) -> list[str]:
-    """Those that a user set, and that are not the same in all runs."""
+def differing_keys(runs: list[Run]) -> list[str]:
+    """Those that a user set, here or in a checkpoint's training, and that differ between runs."""
     given = set().union(*(run.given for run in runs))
     keys = [key for key in runs[0].settings if key in given]
     return [key for key in keys if len({order(run.value(key)) for run in runs}) > 1]
 
 
-def label_of(runs: list[Run], keys: list[str]) -> Callable[[Run], str]:
-    """Names a run by those keys, as briefly as tells them and their values apart."""
-    tails = [key.rpartition(".")[2] for key in keys]
-    names = [t if tails.count(t) == 1 else key for key, t in zip(keys, tails, strict=True)]
+def swept_keys(runs: list[Run]) -> list[str]:
+    """The same, with checkpoints known by their training if that tells them apart, and else by
+    their names."""
+    keys = differing_keys(runs)
+    trained = [key for key in keys if key.startswith(TRAINED)]
+    trainings = {tuple(run.value(key) for key in trained) for run in runs}
+    known = all("trained" in run.figures for run in runs)
+    if known and len(trainings) == len({run.value(CHECKPOINT) for run in runs}):
+        return trained + [key for key in keys if key != CHECKPOINT and key not in trained]
+    return [key for key in keys if key not in trained]
+
+
+def label_of(runs: list[Run], keys: list[str], whole: bool = False) -> Callable[[Run], str]:
+    """Names a run by those keys: `whole`, or as briefly as tells them and their values apart."""
+
+    def tail(key: str) -> str:
+        return SHORT_NAMES.get(key.removeprefix(TRAINED), key.rpartition(".")[2])
+
+    tails = list(map(tail, keys))
+    names = [
+        f"{key} =" if whole else t if tails.count(t) == 1 else key
+        for key, t in zip(keys, tails, strict=True)
+    ]
 
     def short(key: str, value: Any) -> str:
-        if key not in PATHS:
+        if key.removeprefix(TRAINED) not in PATHS:
             return f"{value:g}" if isinstance(value, float) else str(value)
         alike = {run.value(key) for run in runs if Path(run.value(key)).name == Path(value).name}
         return Path(value).name if len(alike) == 1 else str(value)
 
-    return lambda run: ", ".join(
-        f"{name} {short(key, run.value(key))}" for key, name in zip(keys, names, strict=True)
-    )
+    def words(run: Run, key: str, name: str) -> str:
+        reads_file = PATHS["placement.file"] in run.attrs
+        if key == "placement.file" and not reads_file:
+            return ""
+        if key == "placement.policy" and reads_file and "placement.file" in keys:
+            return ""
+        value = short(key, run.value(key))
+        return value if value == "dropless" and name == "factor" else f"{name} {value}"
+
+    return lambda run: ", ".join(filter(None, map(words, [run] * len(keys), keys, names)))
 
 
 @dataclass
@@ -205,6 +256,7 @@ class Point:
 
     label: str
     runs: list[Run]
+    name: str = ""  # the label with whole keys, for sentences
 
     def spread(self, of: str | Callable[[Run], float]) -> tuple[float, float, float]:
         """The mean, the lowest and the highest."""
@@ -228,23 +280,36 @@ def points_of(runs: list[Run], apart_from: Iterable[str] = (), timed: bool = Fal
     One that stopped early is never joined with one that finished; nor, if `timed`, with one that
     ran on other ranks.
     """
-    keys = [key for key in swept_keys(runs) if key not in (SEED, *apart_from)] if runs else []
+    keys = [key for key in swept_keys(runs) if key not in (*SEEDS, *apart_from)] if runs else []
     states = len({run.state for run in runs}) > 1
     machines = timed and len({run.machine for run in runs}) > 1
-    name, points = label_of(runs, keys), dict[tuple[Any, ...], Point]()
+    namers = label_of(runs, keys), label_of(runs, keys, whole=True)
+    points: dict[tuple[Any, ...], Point] = {}
     for run in runs:
         marks = [run.state] * (states and run.state != "finished") + [run.machine] * machines
         place = (*(order(run.value(key)) for key in keys), *marks)
-        label = ", ".join(filter(None, [name(run), *marks]))
-        points.setdefault(place, Point(label, [])).runs.append(run)
+        label, name = (", ".join(filter(None, [namer(run), *marks])) for namer in namers)
+        points.setdefault(place, Point(label, [], name)).runs.append(run)
     return [points[place] for place in sorted(points)]
 
 
 def families_of(runs: list[Run], most: int = 5) -> list[list[Run]]:
-    """Runs belong together if a chain joins them whose links differ in at most so many keys."""
+    """Runs belong together if a chain joins them whose links differ in at most so many keys.
+    Sweeps over different keys answer different questions, and stay apart."""
+    folders: dict[Path, list[Run]] = {}
+    for run in runs:
+        folders.setdefault(run.path.parent, []).append(run)
+    axes = {
+        folder: set(swept_keys(own)) - set(SEEDS) if (folder / "summary.csv").exists() else set()
+        for folder, own in folders.items()
+    }
 
     def near(a: Run, b: Run) -> bool:
-        apart = sum(a.settings[key] != b.settings[key] for key in a.given | b.given)
+        ours, theirs = axes[a.path.parent], axes[b.path.parent]
+        if ours and theirs and ours != theirs:
+            return False
+        keys = [key for key in a.given | b.given if not key.startswith(TRAINED)]
+        apart = sum(a.settings[key] != b.settings[key] for key in keys)
         return bool(a.settings["mode"] == b.settings["mode"] and apart <= most)
 
     families: list[list[Run]] = []

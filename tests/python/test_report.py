@@ -66,7 +66,9 @@ def test_a_sweep_on_ranks(switchyard, look):
     results = [switchyard.read(f"sweep/capacity.factor=1.0,seed={seed}.h5") for seed in (0, 1)]
     dropped = sum(1 - r["routing/kept"].sum() / r["routing/demand"].sum() for r in results) / 2
     assert_says(
-        text, f"drops up to {100 * dropped:.3g}% of the assignments (factor 1)", "untrained"
+        text,
+        f"drops up to {100 * dropped:.3g}% of the tokens' choices, with capacity.factor = 1.",
+        "untrained",
     )
 
 
@@ -74,7 +76,7 @@ def test_a_sweep_of_a_released_model_draws_its_quality(switchyard, look, corpus)
     released.save(switchyard.folder / "model", "granitemoe")
     given = ["routing.checkpoint=model", f"batch.corpus={released.corpus_for(switchyard, corpus)}"]
     given += ["batch.tokens_per_device=16"]
-    words = ("sweep", "capacity-quality", "--vary=routing.top_k=2,3", "-o", "sweep")
+    words = ("sweep", "capacity-quality", "--vary=routing.top_k=2,3", "-o", "sweep", "--verbose")
     assert "KL divergence" in switchyard(*words, *(f"--set={one}" for one in given)).stdout
     page, titles, text = look("sweep")
     assert_says(titles, "Quality against drops", "Quality against modelled", "loss by domain")

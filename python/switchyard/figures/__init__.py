@@ -8,11 +8,13 @@ Where no result has, a function raises `NoData`.
 from switchyard.figures._capacity import drops_against_capacity, drops_against_time
 from switchyard.figures._drawing import NoData
 from switchyard.figures._job import job_time, pipeline, stage_memory
+from switchyard.figures._loads import domain_load, expert_load, layer_load
 from switchyard.figures._quality import (
     quality_against_drops,
     quality_against_time,
     quality_by_domain,
 )
+from switchyard.figures._saving import save
 from switchyard.figures._time import (
     measured_stragglers,
     measured_time,
@@ -20,9 +22,8 @@ from switchyard.figures._time import (
     modelled_time,
 )
 from switchyard.figures._timelines import timelines
-from switchyard.figures._traffic import bytes_by_tier, expert_load, traffic_matrix
+from switchyard.figures._traffic import bytes_by_tier, traffic_matrix
 from switchyard.figures._training import (
-    domain_load,
     loss,
     loss_against_time,
     specialisation,
@@ -38,6 +39,7 @@ __all__ = [
     "drops_against_time",
     "expert_load",
     "job_time",
+    "layer_load",
     "loss",
     "loss_against_time",
     "measured_stragglers",
@@ -48,6 +50,7 @@ __all__ = [
     "quality_against_drops",
     "quality_against_time",
     "quality_by_domain",
+    "save",
     "specialisation",
     "stage_memory",
     "subsets",

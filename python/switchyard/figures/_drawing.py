@@ -16,6 +16,7 @@ COLOURS += ["#7A4FBF", "#8C6D31"]
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "x", "star"]
 MOST_SERIES = 20
 MOST_BARS = 40
+MOST_CELLS = 256
 
 Spread = tuple[float, float, float]
 
@@ -45,11 +46,14 @@ def new_figure(title: str, x: str, y: str, height: int = 440) -> Any:
             "text": plain(title),
             "x": 0,
             "xref": "container",
-            "pad": {"l": 10},
+            "y": 1,
+            "yref": "container",
+            "yanchor": "top",
+            "pad": {"l": 10, "t": 16},
             "font_size": 16,
         },
         xaxis={"title": x, "automargin": True},
-        yaxis={"title": y, "automargin": True},
+        yaxis={"title": y, "automargin": True, "ticklabelstandoff": 4},
         height=height,
         margin={"t": 70, "r": 20},
         hoverlabel_namelength=-1,
@@ -63,7 +67,7 @@ def subtitle(figure: Any, text: str, new_line: bool = False) -> None:
         title_subtitle_text=("<br>" if new_line else "; ").join(filter(None, parts))
     )
     if new_line:
-        figure.update_layout(margin_t=90)
+        figure.update_layout(margin_t=figure.layout.margin.t + 16, height=figure.layout.height + 16)
 
 
 def thinned(figure: Any, points: list[Point], most: int) -> list[Point]:

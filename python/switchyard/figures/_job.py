@@ -119,5 +119,7 @@ def stage_memory(source: Source) -> Any:
     top = max(limit, np.sum(list(parts.values()), axis=0).max()) / size
     stages = len(parts["weights"])
     figure.update_layout(barmode="stack", showlegend=True, yaxis_range=[0, 1.1 * top])
-    figure.update_xaxes(dtick=max(1, stages // 16), range=[-0.6, max(stages, 4) - 0.4])
+    room = 0.6 + max(0, 4 - stages) / 2
+    ticks = np.arange(0, stages, max(1, stages // 16))
+    figure.update_xaxes(tickvals=ticks, range=[-room, stages - 1 + room])
     return figure

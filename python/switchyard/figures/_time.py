@@ -21,6 +21,7 @@ KINDS = {
     "dispatch": "exchange",
     "combine": "exchange",
     "shared": "experts",
+    "gradient_sum": "gradient all-reduce",
     "admit": "admit and plan",
 }
 KINDS["plan"] = KINDS["admit"]

@@ -1,4 +1,4 @@
-"""One step as it was measured and as it is modelled, on one axis of time, in separate rows."""
+"""One step as it was measured and as it is modelled, in separate rows."""
 
 import json
 import tempfile
@@ -18,7 +18,7 @@ KINDS = {
     "shared": COLOURS[2],
     "dispatch": COLOURS[1],
     "combine": COLOURS[4],
-    "gradient sum": COLOURS[3],
+    "gradient all-reduce": COLOURS[3],
     "route": COLOURS[7],
     "permute": COLOURS[8],
     "admit and plan": COLOURS[9],
@@ -29,6 +29,8 @@ PLANNING = ("admit", "plan", "balance", "demand", "sizes")
 
 
 def kind_of(phase: str) -> str:
+    if phase == "gradient_sum":
+        return "gradient all-reduce"
     return (
         "admit and plan" if phase in PLANNING else phase.removeprefix("backward_").replace("_", " ")
     )
@@ -65,6 +67,9 @@ def timelines(source: Source, step: int | None = None) -> Any:
     unit, size = unit_for(max((e["ts"] + e["dur"] for *_, e in shown), default=0) / 1e6, TIMES)
     title = f"{' and '.join(groups).capitalize()}: the MoE layers in step {step}"
     figure = new_figure(title, f"time in the step ({unit})", "", max(380, 190 + 24 * len(rows)))
+    # A CPU's step can be a thousand times a GPU's, which one axis would shrink to a line.
+    ends = [max((e["ts"] + e["dur"] for of, _, e in shown if of == g), default=0) for g in groups]
+    apart = max(ends) > 4 * min(ends)
     named: set[str] = set()
     for group, (kind, colour) in product(groups, KINDS.items()):
         own = [(row, e) for of, row, e in shown if of == group and kind_of(e["name"]) == kind]
@@ -76,6 +81,7 @@ def timelines(source: Source, step: int | None = None) -> Any:
             y=[row for row, _ in own],
             base=[e["ts"] / 1e6 / size for _, e in own],
             x=lengths,
+            xaxis="x2" if apart and group == "modelled" else "x",
             hovertext=[
                 f"{group} {e['name']}, layer {e['args']['layer']}: {length:.3g} {unit}"
                 for (_, e), length in zip(own, lengths, strict=True)
@@ -93,9 +99,19 @@ def timelines(source: Source, step: int | None = None) -> Any:
             },
         )
         named.add(kind)
-    figure.update_layout(
-        barmode="overlay", bargap=0.2, showlegend=True, legend_tracegroupgap=0, margin_t=90
-    )
+    figure.update_layout(barmode="overlay", bargap=0.2, showlegend=True, legend_tracegroupgap=0)
+    if apart:
+        figure.update_layout(
+            xaxis={
+                "title": f"measured time in the step ({unit})",
+                "side": "top",
+                "showgrid": False,
+            },
+            xaxis2={"title": f"modelled time in the step ({unit})", "overlaying": "x"},
+            xaxis2_showgrid=False,
+            margin_t=120,
+            height=figure.layout.height + 50,
+        )
     figure.update_yaxes(categoryorder="array", categoryarray=rows, range=[len(rows) - 0.5, -0.5])
     figure.update_xaxes(rangemode="tozero")
     subtitle(figure, f"measured on {run.machine}")

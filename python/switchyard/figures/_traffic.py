@@ -6,17 +6,15 @@ import numpy as np
 
 from switchyard._runs import Run, Source
 from switchyard.figures._drawing import (
+    MOST_CELLS,
     SIZES,
-    binned,
     having,
-    heatmap,
     new_figure,
     stacked_bars,
     subtitle,
     unit_for,
 )
 
-MOST_CELLS = 256
 CLOSE_UP = 64
 
 
@@ -101,7 +99,9 @@ def traffic_matrix(source: Source, layer: int = 0) -> Any:
             f"left: all {devices:,} devices" + f", in means over {side} × {side}" * (side > 1),
         )
         subtitle(figure, f"right: the first {CLOSE_UP}")
-    subtitle(figure, f"lines part nodes of {node}; white is no traffic")
+    if 1 < node < devices:
+        subtitle(figure, f"lines separate nodes of {node} devices")
+    subtitle(figure, "white is no traffic")
     # A few hot pairs would otherwise leave all others one colour.
     sent = [cells[cells > 0] / size for cells, _ in panels if cells.any()]
     top = max((np.quantile(values, 0.99) for values in sent), default=1)
@@ -126,40 +126,3 @@ def bytes_by_tier(source: Source) -> Any:
         "a step and layer",
         SIZES,
     )
-
-
-def expert_load(source: Source, layer: int | None = None) -> Any:
-    """Before drops, by default in the layer that is least even in the last step."""
-    run = having(source, lambda run: run.settings["model.experts"] > 1, "several experts")[0]
-    if layer is None:
-        with run.opened() as file:
-            last = file["routing/demand"][run.steps - 1]
-        layer = int((last.max(1) / np.maximum(last.sum(1), 1)).argmax())
-    demand, steps = binned(run.read("routing/demand", layer), 0, 200)
-    load = demand / np.maximum(demand.mean(1, keepdims=True), 1e-9)
-    cells, places = binned(
-        load[:, np.argsort(-load.mean(0), kind="stable")], 1, MOST_CELLS, np.maximum
-    )
-    figure = new_figure(
-        f"Expert load over time, in layer {layer}", "step", "experts, the busiest first"
-    )
-    marks = [0.125, 0.25, 0.5, 1, 2, 4, 8]
-    bar = {"title": {"text": "demand over the mean", "side": "right"}, "tickvals": np.log2(marks)}
-    bar["ticktext"] = ["≤ ⅛", "¼", "½", "1", "2", "4", "≥ 8"]
-    heatmap(
-        figure,
-        np.log2(np.clip(cells.T, 0.125, 8)),
-        steps,
-        places,
-        "",
-        colorscale="RdBu_r",
-        zmin=-3,
-        zmax=3,
-        colorbar=bar,
-        hoverinfo="x+y",
-    )
-    figure.update_yaxes(autorange="reversed")
-    if len(steps) < run.steps:
-        subtitle(figure, f"a column is the mean of {-(-run.steps // 200)} steps")
-    subtitle(figure, f"the highest is {load.max():.3g} times the mean")
-    return figure

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from switchyard._program import call
-from switchyard._runs import Point, Run, Source, label_of, points_of, runs_of, swept_keys
+from switchyard._runs import (
+    CHECKPOINT,
+    TRAINED,
+    Point,
+    Run,
+    Source,
+    label_of,
+    points_of,
+    runs_of,
+    swept_keys,
+)
 from switchyard.figures._capacity import FACTOR
 from switchyard.figures._drawing import (
     MOST_SERIES,
@@ -15,7 +25,6 @@ from switchyard.figures._drawing import (
     against_modelled_step,
     binned,
     having,
-    heatmap,
     new_figure,
     note_model_range,
     note_seeds,
@@ -40,7 +49,7 @@ def series_of(
     for number, point in enumerate(thinned(figure, points_of(runs), MOST_SERIES)):
         if own := [run for run in point.runs if run in chosen]:
             look = style(number) | {"name": plain(point.label or "this run")}
-            series.append((Point(point.label, own), look))
+            series.append((Point(point.label, own, point.name), look))
     note_seeds(figure, [point for point, _ in series])
     return series
 
@@ -83,18 +92,29 @@ def loss(source: Source) -> Any:
     return figure
 
 
+def has_own_loss(run: Run) -> bool:
+    """A checkpoint's loss in training says nothing of a run that drops, or routes otherwise."""
+    rerouted = {key for key in run.given if key.startswith(("routing.", "router."))}
+    changed = run.number("drop_rate") > 0 or rerouted - {CHECKPOINT, "routing.source"}
+    return run.validation_loss > 0 and not ("trained" in run.figures and changed)
+
+
 def loss_against_time(source: Source) -> Any:
     """The time is modelled. A line joins the settings of one router, and its capacity factors."""
-    runs = having(source, lambda run: run.figures.get("validation_loss"), "a validation loss")
-    if len(points_of(runs)) < 2 or len({run.task for run in runs}) > 1:
+    runs = having(source, has_own_loss, "a validation loss")
+    models = {run.attrs.get("checkpoint_xxh128", run.path) for run in runs}
+    if min(len(points_of(runs)), len(models)) < 2 or len({run.task for run in runs}) > 1:
         raise NoData("there are not several settings that predict the same tokens")
     figure, size = against_modelled_step(runs, "Validation loss", "validation loss (nats a token)")
-    along = [k for k in swept_keys(runs) if k.startswith(("router.", "routing.top_p", FACTOR))]
+    joined = ("router.", "routing.top_p", FACTOR)
+    along = [key for key in swept_keys(runs) if key.removeprefix(TRAINED).startswith(joined)]
+    if runs[0].settings["mode"] != "train":
+        subtitle(figure, "each checkpoint's loss as trained; only runs that drop nothing")
     for number, series in enumerate(thinned(figure, points_of(runs, along), MOST_SERIES)):
         points = points_of(series.runs)
         name = label_of(runs, [key for key in along if series.runs[0].settings[key] is not None])
         x, across = ranges([point.modelled_step() for point in points], 1 / size)
-        y, upward = ranges([point.spread("validation_loss") for point in points])
+        y, upward = ranges([point.spread(lambda run: run.validation_loss) for point in points])
         figure.add_scatter(
             x=x,
             y=y,
@@ -132,29 +152,6 @@ def specialisation(source: Source) -> Any:
     subtitle(figure, f"0 ignores the domain, and {most:.3g} is the most")
     figure.update_xaxes(dtick=max(1, max(run.settings["model.layers"] for run in runs) // 12))
     figure.update_yaxes(rangemode="tozero")
-    return figure
-
-
-def domain_load(source: Source, layer: int = -1) -> Any:
-    """Which experts each domain's held-out text asks for."""
-    run = having(source, is_validated, "validation with several experts")[0]
-    layer %= run.settings["model.layers"]
-    with run.opened() as file:
-        load = file["validation/load"][:, layer]
-    share = 100 * load / np.maximum(load.sum(1, keepdims=True), 1)
-    cells, places = binned(
-        share[:, np.lexsort((-share.max(0), share.argmax(0)))], 1, 256, np.maximum
-    )
-    figure = new_figure(
-        f"Experts by domain, in layer {layer}", "experts, by the domain that favours them", "", 380
-    )
-    rows = np.arange(len(load))
-    heatmap(figure, cells, places, rows, "of a domain's assignments (%)")
-    figure.update_yaxes(
-        tickvals=rows,
-        ticktext=list(map(plain, run.labels("validation/domain"))),
-        autorange="reversed",
-    )
     return figure
 
 
