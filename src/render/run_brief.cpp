@@ -72,7 +72,7 @@ std::vector<Row> learning_rows(const Summary& run) {
       cells.push_back(fmt::format("{} {}", name, text));
     rows.push_back({"quality", joined(cells, ", ")});
   }
-  if (run.trained && !std::isnan(run.trained->validation_loss)) {
+  if (run.trained && !run.inference && !std::isnan(run.trained->validation_loss)) {
     rows.push_back(
         {"as trained",
          fmt::format("a validation loss of {} nats a token after {}, without this run's drops",

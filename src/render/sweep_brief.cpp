@@ -46,17 +46,36 @@ std::string basis_cell(const Summary& run) {
   return run.modelled->basis.kind;
 }
 
+/// Beside a loss of the run's own, which is of other text, it is only worth its room in a ranking.
+bool shows_trained_loss(Runs runs) {
+  const bool several =
+      differ(runs, [](const Summary& run) { return run.settings.routing.checkpoint; });
+  return std::ranges::any_of(runs, [&](const Summary& run) {
+    return run.trained && !std::isnan(run.trained->validation_loss) && (several || !run.inference);
+  });
+}
+
+bool fits_memory(const Summary& run) {
+  return !run.modelled || memory_warning(run.settings, *run.modelled).empty();
+}
+
 /// Those with something to show.
 std::vector<BriefColumn> brief_columns(Runs runs, std::span<const Estimate> ratios) {
   using Run = const Summary&;
   const bool jobs = are_jobs(runs);
+  const bool trained = shows_trained_loss(runs);
+  const bool same_work = !differ(runs, [](Run run) {
+    return run.modelled
+               ? run.modelled->full.tokens / static_cast<double>(run.modelled->full_devices)
+               : 0;
+  });
   const auto of_job = [jobs](std::string (*cell)(const Modelled&)) {
     return [=](Run run) { return jobs && run.modelled ? cell(*run.modelled) : "-"; };
   };
   std::vector<BriefColumn> all = {
       {"validation\nloss", validation_cell},
       {"loss as\ntrained",
-       [](Run run) { return nats(run.trained ? run.trained->validation_loss : kNaN); }},
+       [=](Run run) { return nats(trained && run.trained ? run.trained->validation_loss : kNaN); }},
       {"loss", [](Run run) { return nats(run.inference ? run.inference->all.loss : kNaN); }},
       {"KL from\ndropless",
        [](Run run) {
@@ -68,7 +87,8 @@ std::vector<BriefColumn> brief_columns(Runs runs, std::span<const Estimate> rati
       {"80% range", [=](Run run) { return range_text(step_of(run, jobs), seconds); }},
       {"tokens/s\na device", of_job([](const Modelled& job) {
          return with_commas(std::llround(job.tokens_per_device()));
-       })},
+       }),
+       same_work},
       {"over the\nfastest", [=](Run run) { return over_fastest(ratios[&run - runs.data()]); }},
       {"routing\ncosts", of_job([](const Modelled& job) { return routing_cost_text(job.full); }),
        true},
@@ -164,8 +184,9 @@ std::string sweep_headline(Runs runs, const std::vector<Row>& labels,
     const std::size_t best = std::ranges::find(ratios, 1.0, &Estimate::value) - ratios.begin();
     const auto ties = std::ranges::count_if(ratios, is_tie);
     answers.push_back(fmt::format(
-        "The fastest has {}{}{}.", name_of_run(labels, best),
+        "The fastest has {}{}{}{}.", name_of_run(labels, best),
         runs[best].drop_rate > 0 ? ", and drops " + percent(runs[best].drop_rate) : "",
+        fits_memory(runs[best]) ? "" : ", but does not fit a device's memory",
         ties > 0 ? fmt::format("; {} cannot be told from it", counted(ties, "other")) : ""));
   }
   return joined(answers, " ");
@@ -208,8 +229,10 @@ std::string brief_runs(Runs runs, std::int64_t lines) {
   const std::vector<Estimate> ratios = steps_over_fastest(runs);
   std::vector<BriefColumn> figures = brief_columns(runs, ratios);
   if (differ(runs, basis_cell)) figures.push_back({"modelled\nbasis", basis_cell});
+  if (differ(runs, fits_memory))
+    figures.push_back({"fits", [](const Summary& run) { return fits_memory(run) ? "yes" : "no"; }});
   std::string legend = std::ranges::any_of(ratios, is_tie) ? kTieLegend : "";
-  if (std::ranges::any_of(runs, [](const Summary& run) { return run.trained.has_value(); }))
+  if (shows_trained_loss(runs))
     legend +=
         "  A loss as trained is the training run's validation loss, so the drops here are not in "
         "it.\n";

@@ -39,6 +39,7 @@ def test_every_mode_fits_and_keeps_its_labels_and_notes(switchyard, tiny, mode):
     if mode == "infer":
         switchyard.run(tiny | {"model.zero_experts": 2}, output="model.h5")
         settings |= {"routing.checkpoint": "model.ckpt", "record.divergence": True}
+        settings["execute.backward"] = False
     if mode == "job":
         settings = DENSE | MOE | {"devices": 16, "parallel.pipeline": 4, "routing.source": "zipf"}
     text = screen(switchyard("run", switchyard.experiment(settings), "-o", "a.h5", ranks=2))
@@ -56,7 +57,10 @@ def test_every_mode_fits_and_keeps_its_labels_and_notes(switchyard, tiny, mode):
 def test_a_job_that_does_not_fit_says_so(switchyard):
     name = switchyard.experiment(DENSE | {"topology": machine(switchyard, size=1000)})
     assert_says(screen(switchyard("run", name)), "Warning: the full model does not fit")
-    assert_says(screen(switchyard("sweep", name, "--vary=seed=0,1")), "does not fit")
+    small = (switchyard.folder / "machine.toml").rename(switchyard.folder / "small.toml").name
+    text = screen(switchyard("sweep", name, f"--vary=topology={small},{machine(switchyard, 1e9)}"))
+    assert_says(text, "The fastest has topology=small.toml, but does not fit", "(1 of 2 runs)")
+    assert re.search(r"small.toml [^/]* no ", text)
 
 
 def test_verbose_prints_what_show_does(switchyard):
