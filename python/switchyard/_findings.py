@@ -62,10 +62,12 @@ def losses(points: list[Point]) -> Iterator[str]:
     what = "validation loss"
     if scored[0].runs[0].settings["mode"] != "train":
         # The settings that are only costed had no part in this loss.
-        what += " in training"
+        what += " as trained"
         runs = [run for point in scored for run in point.runs]
         costed = {key for run in runs for key in run.given if not key.startswith("trained.")}
         scored = points_of(runs, costed - {"routing.checkpoint"})
+        if len(scored) == 1 and runs[0].settings["mode"] == "infer":
+            return  # it has a loss of its own, on other text
 
     def loss(run: Run) -> float:
         return run.validation_loss
@@ -91,6 +93,9 @@ def drops(points: list[Point]) -> Iterator[str]:
     several = len(points) > 1
     if most.mean("drop_rate") == 0:
         imbalance = max(point.mean("expert_imbalance") for point in points)
+        if imbalance < 1.005:
+            yield "Nothing is dropped, and all experts get the same load."
+            return
         yield (
             "Nothing is dropped. Averaged over layers and steps, the busiest expert is asked for "
             f"{'up to ' * several}{imbalance:.3g} times an even share of the tokens' choices."

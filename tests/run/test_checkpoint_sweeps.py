@@ -81,7 +81,7 @@ def test_they_reach_python_and_the_report_without_the_training_folder(switchyard
     assert [line.name for line in lines] == ["top_k 1", "top_k 2"]
     assert_close([line.y for line in lines], means[:, None], 1e-12)
     assert findings(runs_of(data))[0] == (
-        f"The lowest validation loss in training is {means.min():.3f} nats a token with "
+        f"The lowest validation loss as trained is {means.min():.3f} nats a token with "
         f"trained.routing.top_k = {1 + means.argmin()}."
     )
 

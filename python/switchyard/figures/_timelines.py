@@ -109,6 +109,7 @@ def timelines(source: Source, step: int | None = None) -> Any:
             },
             xaxis2={"title": f"modelled time in the step ({unit})", "overlaying": "x"},
             xaxis2_showgrid=False,
+            xaxis2_tickmode="auto",
             margin_t=120,
             height=figure.layout.height + 50,
         )

@@ -44,7 +44,7 @@ def add_panel(figure: Any, cells: Any, side: int, node: int, axes: str) -> None:
         hoverongaps=False,
         hovertemplate="from %{y:.0f} to %{x:.0f}: %{z:.3g}",
     )
-    borders = np.arange(node, end if node > 1 and end / node <= 32 else 0, node) - 0.5
+    borders = np.arange(node, end if node > 1 and end / node <= 16 else 0, node) - 0.5
     along = [value for _ in borders for value in (-0.5, end, None)]
     across = [value for at in borders for value in (at, at, None)]
     figure.add_scatter(
