@@ -105,13 +105,15 @@ class Demo:
         found = [half for half in self.placed if wanted.items() <= half.settings.items()]
         return sorted(found, key=lambda half: half.settings["routing.trace"])
 
+    def by_ranks(self, count: int) -> list[Run]:
+        return [run for run in self.layers if run.figures["ranks"] == count]
+
     def answer(self) -> str:
         costs = " and ".join(f"{cost(r):.0%} with EP {r.settings[EP]}" for r in self.dropless)
         drops = span((self.capped(run).number("drop_rate") for run in self.dropless), ".0%")
         return paragraph(
-            f"Granite's real routing makes a modelled training step longer than even routing does, "
-            f"by {costs}. At a capacity factor of {self.factor:g}, it drops {drops} of the "
-            "tokens' choices."
+            f"Real routing lengthens a modelled training step by {costs}, beside even routing. "
+            f"At a capacity factor of {self.factor:g}, it drops {drops} of the tokens' choices."
         )
 
     def what_is_modelled(self) -> Iterator[str]:
@@ -134,8 +136,8 @@ class Demo:
         with h5py.File(TRACE) as file:
             tokens, count = len(file["document"]), len(np.unique(file["document"]))
         yield paragraph(
-            f"The trace has only {tokens:,} tokens, in {count} documents. Each GPU draws "
-            f"{batch * count / tokens:.0f} at random, so documents recur. "
+            f"The trace has only {tokens:,} tokens, in {count} documents of {tokens // count}. "
+            f"Each GPU draws {batch * count / tokens:.0f} at random, so they recur. "
             f"{s['routing.devices']} GPUs are routed, and stand for the rest. Halves A and B of "
             "the trace share no document."
         )
@@ -176,8 +178,8 @@ class Demo:
 
     def placement(self) -> Iterator[str]:
         rows = [
-            ["Placed from the other", "routing then", "share won", "speed-up", "speed-up"],
-            ["half, with no replicas", "costs: A, B", "back: A, B", "on half A", "on half B"],
+            ["A placement fitted to", "routing then", "share won", "speed-up", "speed-up"],
+            ["the other half", "costs: A, B", "back: A, B", "on half A", "on half B"],
         ]
         for run in self.dropless:
             before, after = self.halves(run, "contiguous"), self.halves(run, "file")
@@ -196,19 +198,21 @@ class Demo:
         counts = sorted({run.figures["ranks"] for run in self.layers})
         ks = sorted({run.settings[TOP_K] for run in self.layers})
         yield paragraph(
-            f"MEASURED on this CPU: its {s['model.layers']} MoE layers, narrowed to "
+            f"MEASURED on this CPU: {s['model.layers']} of its MoE layers, cut to "
             f"{s['execute.d_model']} × {s['execute.d_ff']}, forward and backward, "
             f"{s['devices'] * s['batch.tokens_per_device']:,} tokens."
         )
         steps = self.layers[0].figures["measured_steps"]
         rows = [[f"  median (range) of {steps} steps", *(f"Top-{k}" for k in ks)]]
         for count in counts:
-            own = [run for run in self.layers if run.figures["ranks"] == count]
             name = f"  {count} MPI rank{'s' * (count > 1)}"
-            rows.append([name, *(timed(one(own, {TOP_K: k})) for k in ks)])
+            rows.append([name, *(timed(one(self.by_ranks(count), {TOP_K: k})) for k in ks)])
         yield from table(rows)
-        if any(run.attrs["oversubscribed"] for run in self.layers):
+        alone, shared = (one(self.by_ranks(count), {TOP_K: ks[-1]}) for count in counts)
+        if shared.attrs["oversubscribed"]:
             yield "  There were more ranks than cores, so these times include waiting for a core."
+        elif shared.number("measured_step_seconds") > alone.number("measured_step_seconds"):
+            yield "  More ranks were slower here, as they are when other work shares the cores."
         if len({(run.settings[TOP_K], run.figures["checksum"]) for run in self.layers}) > len(ks):
             yield "  Warning: the outputs on 1 and on 2 ranks differ, which they never should."
 
