@@ -56,13 +56,12 @@ STAND_INS = {
     "build/hf": "[[ -f ${!#}/config.json ]]",  # a tiny model is in place already
     "build/module": "",
     "scripts/corpus": "",
-    "scripts/common.sh": "set -e; say() { :; }; build() { :; }; python_environment() { :; }\n"
-    'on_ranks() { mpirun -n "$@"; }',
-    "scripts/demo": (CHECKOUT / "scripts/demo").read_text(),
 }
 # What this does not run, and what does.
 ELSEWHERE = {
     "scripts/test": "it runs this",
+    "scripts/demo": "test_demo.py",
+    "pip install '.[paper]'": "scripts/test installs the same",
     "pip install .": "scripts/check-wheel",
     "cmake -S . ": "scripts/test",
     "cmake --build build ": "scripts/test",
@@ -207,9 +206,8 @@ def test_the_tutorials_figures_are_those_that_its_commands_print(switchyard):
     rows = re.findall(r"^\| (\S+) \| (\S+%) \| (.+) \| (.+) \|$", page.read_text(), re.M)
     assert len(rows) == 4
     for factor, dropped, step, likely in rows:
-        assert re.search(rf"^  {factor}(\.0)? +\S+ +{dropped} ", sweep, re.M)
-        assert re.search(rf"^  {factor}(\.0)? +{step} +{likely} ", sweep, re.M)
-    assert re.search(r"the step +(\S+ \S+)", tuned)[1] + ", with no drops" in page.read_text()
+        assert re.search(rf"^  {factor}(\.0)? +{dropped} +\S+ +{step} +{likely} ", sweep, re.M)
+    assert re.search(r"  MoE layers +(\S+ \S+)", tuned)[1] + ", with no drops" in page.read_text()
 
 
 def test_the_readme_leads_to_every_page():
