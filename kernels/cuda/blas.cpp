@@ -19,6 +19,10 @@ void check(cublasStatus_t status, const char* function) {
   throw std::runtime_error(std::string(function) + " failed: " + cublasGetStatusString(status));
 }
 
+/// Our Hopper kernel needs three tensor maps from the host for each GEMM. So many GEMMs of one size,
+/// as the heads of T5's attention are, go faster in one batched call of cuBLAS.
+constexpr std::size_t kLongList = 256;
+
 cudaDataType type_of(Dtype dtype) { return dtype == Dtype::fp32 ? CUDA_R_32F : CUDA_R_16BF; }
 cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
@@ -137,12 +141,14 @@ std::string Blas::version() const {
 void Blas::multiply(Call& call, const GemmKind& kind, std::vector<Gemm> gemms) const {
   const auto end = std::stable_partition(gemms.begin(), gemms.end(),
                                          [&](const Gemm& p) { return can_be_listed(kind, p); });
+  const bool are_alike = std::all_of(
+      gemms.begin(), end, [&](const Gemm& p) { return sizes_of(p) == sizes_of(gemms.front()); });
   if (is_hopper_ && kind.factors == Dtype::bf16 && gemms.size() > 1 && end == gemms.end() &&
-      !(kind.a_is_transposed && kind.b_is_transposed))
+      !(kind.a_is_transposed && kind.b_is_transposed) && !(are_alike && gemms.size() >= kLongList))
     return multiply_on_hopper(call, kind, gemms);
 
   const auto smaller = [](const Gemm& a, const Gemm& b) { return sizes_of(a) < sizes_of(b); };
-  std::stable_sort(gemms.begin(), end, smaller);
+  if (!are_alike) std::stable_sort(gemms.begin(), end, smaller);
   std::vector<Span<const Gemm>> groups;
   for (auto first = gemms.begin(); first != end;) {
     const auto next = std::upper_bound(first, end, *first, smaller);
