@@ -215,7 +215,7 @@ def draw(rows: list[Row]) -> Figure:
         axes.set(title=f"{devices // NODE_DEVICES} nodes", xlabel="bytes between nodes (%)")
         axes.set_yscale("symlog", linthresh=0.2)
         axes.set_yticks([0, 0.1, 0.2, 0.5, 1], ["0", "0.1", "0.2", "0.5", "1"])
-    figure.axes[0].set_ylabel("added held-out loss (nats a token)")
+    figure.axes[0].set_ylabel("added held-out loss (nats); log scale above 0.2")
     figure.suptitle("The locality bias grows from right to left")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

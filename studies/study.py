@@ -5,6 +5,7 @@ import csv
 import fcntl
 import hashlib
 import json
+import math
 import os
 import subprocess
 from collections import ChainMap
@@ -37,7 +38,7 @@ def step_of(run: Row) -> Row:
     whole = run["modelled_whole"]
     times = {STEP: "step_seconds", LOW: "step_low_seconds", HIGH: "step_high_seconds"}
     return {key: whole[name] for key, name in times.items()} | {
-        key: run[key] for key in ("modelled_basis", "drop_rate", "device_imbalance")
+        key: run[key] for key in ("drop_rate", "device_imbalance")
     }
 
 
@@ -162,7 +163,7 @@ class Study:
     def read(self) -> list[Row]:
         def typed(cell: str) -> Any:
             try:
-                return json.loads(cell)
+                return math.inf if cell == "inf" else json.loads(cell)
             except ValueError:
                 return cell
 

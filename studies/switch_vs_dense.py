@@ -31,6 +31,7 @@ def smoothed(run: Row) -> Any:
 def sizes(study: Study) -> list[Row]:
     def train(seed: int, width: int, experts: int) -> Row:
         shape = {"model.d_model": width, "model.d_ff": 4 * width, "model.experts": experts}
+        shape |= {"model.heads": width // 64}
         corpus = study.options.inputs / "corpus-large.h5"
         return study.run("t5", {"seed": seed, "batch.corpus": corpus, **shape})
 
@@ -83,8 +84,7 @@ def tables(rows: list[Row]) -> list[str]:
 
     def size(width: int, experts: int) -> list[object]:
         found, steps = where(rows, width=width, experts=experts), gains(rows, width, experts)
-        reached = f"reached in {sum(gain > 0 for gain in steps)} of {len(steps)}"
-        cells = [spread([by * g for g in steps], 2) if all(steps) else reached for by in slowdowns]
+        cells = [", ".join(f"{by * g:.2f}" if g else "never" for g in steps) for by in slowdowns]
         losses = spread(values(found, "validation_loss"), 3)
         dropped = spread(values(found, "drop_rate", 100), 1)
         return [
@@ -107,7 +107,8 @@ def tables(rows: list[Row]) -> list[str]:
     heading += ["speed-up in steps", "in time, at the modelled speed", "at the paper's speed"]
     return [
         table(
-            "Losses are in nats a target.",
+            'Losses are in nats a target. Speed-ups are given for each seed; "never" did not reach '
+            "the dense loss.",
             heading,
             [size(width, experts) for width in WIDTHS for experts in EXPERTS],
         ),

@@ -18,11 +18,12 @@ from study import STEP, Row, Settings, Study, conduct, replay, step_of
 
 DROPLESS = "dropless"
 FACTORS = (1, 1.25, 2, DROPLESS)
+GRAPHS = {"software.cuda_graphs": "full"}  # so that no device waits for its host's launches
 MACHINES: dict[str, Settings] = {
-    "H100, NCCL": {"exchange.library": "nccl"},
-    "H100, DeepEP": {"exchange.library": "deepep"},
-    "H100, DeepEP, CUDA graphs": {"exchange.library": "deepep", "software.cuda_graphs": "full"},
-    "TPU v3 torus": {"topology": "tpu-v3-pod", "software.cuda_graphs": "full"},
+    "H100, NCCL": {"exchange.library": "nccl", **GRAPHS},
+    "H100, DeepEP": {"exchange.library": "deepep", **GRAPHS},
+    "TPU v3 torus": {"topology": "tpu-v3-pod", **GRAPHS},
+    "H100, DeepEP, no CUDA graphs": {"exchange.library": "deepep"},
 }
 SIZES = (32, 256, 2048)
 LAYERS, MEASURED = "modelled_layers_seconds", "measured_step_seconds"
@@ -172,7 +173,7 @@ def tables(rows: list[Row]) -> list[str]:
 def draw(rows: list[Row]) -> Figure:
     figure = panels(2)
     left, right = figure.axes
-    machine = "H100, DeepEP, CUDA graphs"
+    machine = "H100, DeepEP"
     for top_k in (1, 2):
         points = [where(rows, top_k=top_k, factor=factor) for factor in FACTORS]
         times = [values(each, STEP, 1e3, part="switch-base", machine=machine) for each in points]

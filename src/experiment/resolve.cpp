@@ -167,8 +167,11 @@ class Resolver {
     } else if (used) {
       experiment_.inputs.emplace(key, input(key, path));
     } else {
-      experiment_.notes.push_back(
-          fmt::format("{} is not read, because {} is {}", key, user, value_of(s_, user)));
+      const bool loses_shape =
+          key == "routing.trace" && s_.model.preset.empty() && s_.model.config.empty();
+      experiment_.notes.push_back(fmt::format(
+          "{} is not read, because {} is {}{}", key, user, value_of(s_, user),
+          loses_shape ? "; so the model does not get its shape, which model.config can give" : ""));
     }
   }
 
