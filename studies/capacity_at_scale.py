@@ -176,11 +176,12 @@ def draw(rows: list[Row]) -> Figure:
             curve(times, [*FACTORS, 4], seconds, **look)
     doubling(drops, FACTORS)
     doubling(times, FACTORS)
+    times.margins(x=0.1)
     times.set_xticks([*FACTORS, 4], [*map(str, FACTORS), DROPLESS])
     drops.set(xlabel="capacity factor", ylabel="assignments dropped (%)")
     times.set(xlabel="capacity factor", ylabel="modelled training step (s)", ylim=0)
-    drops.set_title("What routing drops, on 2,048 H100s")
-    times.set_title("What it costs there, with DeepEP")
+    drops.set_title("Drops on 2,048 H100s")
+    times.set_title("Their step, with EP 32 and DeepEP")
     drops.legend(title="routing, and capacity's scope")
 
     dropless = where(rows, part="quality", factor=DROPLESS)
@@ -190,8 +191,8 @@ def draw(rows: list[Row]) -> Figure:
         added = [differences(each, dropless, "loss") for each in found]
         trade_off(losses, saved, added, label=policy, color=colour)
     losses.set(xlabel="modelled time saved (%)", ylabel="added loss (nats a token)")
-    losses.set_title("What drops cost in quality, on 8")
-    losses.legend(fontsize="x-small")
+    losses.set_title("Granite's quality, on 8 H100s")
+    losses.legend(fontsize="x-small", loc="upper left")
     return figure
 
 

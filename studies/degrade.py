@@ -1,10 +1,12 @@
 """Sources of routing that each know less of a real trace than the one before."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from halve_trace import halves, write_like
 from study import Settings, Study, replay
 
 REAL = "real routing"
@@ -23,20 +25,6 @@ SAMPLERS: dict[str, Settings] = {
     "uniform": {"routing.source": "uniform"},
     "forced even": {"routing.source": "balanced"},
 }
-
-
-def halves(trace: Path, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Two traces with no document in common. Each has half of every domain's documents."""
-    with h5py.File(trace) as file:
-        data = {
-            key: file[key][...] for key in ("expert_ids", "document", "token_domain") if key in file
-        }
-    domain = data.get("token_domain", np.zeros_like(data["document"]))
-    draw, first = np.random.default_rng(seed), np.zeros(len(domain), bool)
-    for each in np.unique(domain):
-        documents = draw.permutation(np.unique(data["document"][domain == each]))
-        first |= np.isin(data["document"], documents[: len(documents) // 2])
-    return {k: v[first] for k, v in data.items()}, {k: v[~first] for k, v in data.items()}
 
 
 def counts_of(ids: Any, experts: int) -> Any:
@@ -66,7 +54,6 @@ def routing_from(study: Study, trace: Path, seed: int, source: str) -> Settings:
         return SAMPLERS[source]
     with h5py.File(trace) as file:
         experts = int(file.attrs["experts"])
-        names = list(file["domain"].asstr()) if "domain" in file else []
     real, known = halves(trace, seed)
     ids = known["expert_ids"]
     if source == "Zipf, fitted exponent":
@@ -78,11 +65,7 @@ def routing_from(study: Study, trace: Path, seed: int, source: str) -> Settings:
         "counts": {"counts": counts_of(ids, experts)[None]},
     }.get(source, known)
 
-    def write(path: Path) -> None:
-        with h5py.File(path, "w") as file:
-            file.update(datasets | ({"domain": names} if "token_domain" in datasets else {}))
-            file.attrs.update(experts=experts, top_k=ids.shape[2])
-
+    write = partial(write_like, trace, datasets)
     path = study.kept(".h5", write, trace.name, seed, source).resolve()
     if source == "fitted sampler":
         return {"routing.source": "fitted", "routing.trace": path}

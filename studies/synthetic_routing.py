@@ -1,8 +1,7 @@
 """How far drops, step times and advice go wrong, as a real trace is degraded to uniform routing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from degrade import REAL, SOURCES, routing_from
 from granite import TRACE, granite_config
@@ -49,14 +48,14 @@ LIMIT = 0.01  # of the assignments that the advice may drop
 ADVISED = ("parallel.expert", "capacity.factor", "placement.policy")
 
 
-def model_of(study: Study, top_k: int) -> Settings:
-    return {"model.config": granite_config(study), "routing.top_k": top_k, **WIDE}
+def costs(
+    study: Study, trace_for: Callable[[int], Path], shape: Settings, cases: Iterable[str]
+) -> list[Row]:
+    model = {"model.config": granite_config(study), **WIDE, **shape}
 
-
-def costs(study: Study, trace_for: Callable[[int], Path], top_k: int, cases: Any) -> list[Row]:
     def row(seed: int, source: str, case: str) -> Row:
         routing = routing_from(study, trace_for(seed), seed, source)
-        return step_of(study.plan(seed, model_of(study, top_k), routing, (DROPS | TIMES)[case]))
+        return step_of(study.plan(seed, model, routing, (DROPS | TIMES)[case]))
 
     return study.each(row, source=[REAL, *SOURCES], case=cases)
 
@@ -167,12 +166,13 @@ def draw(rows: list[Row]) -> Figure:
 
 
 def of_small_model(study: Study) -> list[Row]:
-    return costs(study, lambda seed: routing_of(study, train(study, seed, {})), 2, SMALL_CASES)
+    shape = {"routing.top_k": 2, "model.layers": 2}  # each layer stands for twelve
+    return costs(study, lambda seed: routing_of(study, train(study, seed, {})), shape, SMALL_CASES)
 
 
 if __name__ == "__main__":
     parts = {
-        "granite": lambda study: costs(study, lambda _: TRACE, 8, DROPS | TIMES),
+        "granite": lambda study: costs(study, lambda _: TRACE, {"routing.top_k": 8}, DROPS | TIMES),
         "advice": advice,
         "small-model": of_small_model,
     }

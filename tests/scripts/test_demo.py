@@ -25,7 +25,7 @@ STAND_INS = {
 
 @pytest.mark.slow
 def test_its_last_screen_has_the_figures_of_its_results(switchyard):
-    for name in ("scripts", "traces"):
+    for name in ("scripts", "studies", "traces"):
         shutil.copytree(CHECKOUT / name, switchyard.folder / name)
     (switchyard.folder / "python").symlink_to(CHECKOUT / "python")
     for name, text in STAND_INS.items():

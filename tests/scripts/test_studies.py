@@ -10,8 +10,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from degrade import counts_of, halves, zipf_exponent
+from degrade import counts_of, zipf_exponent
 from gathering import share_out, write_placement
+from halve_trace import halves
 from harness import CHECKOUT, PROGRAM
 from page import modelled, percent_more, spread
 
