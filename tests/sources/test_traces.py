@@ -149,6 +149,17 @@ def test_the_shipped_trace_is_replayed_by_its_name(switchyard):
     assert_equal(switchyard.read("again.h5")["routing/kept"], result["routing/kept"])
 
 
+def test_a_sampler_beside_a_trace_says_that_the_model_is_not_the_traces(switchyard):
+    def notes(settings):
+        result = switchyard.run(GRANITE | {"steps": 1, "routing.source": "uniform"} | settings)
+        return " ".join(switchyard.figures(result.path)["notes"])
+
+    assert "so the model does not get its shape" in notes({})
+    named = notes({"model.preset": "olmoe", "model.layers": 1})
+    assert "routing.trace is not read" in named
+    assert "shape" not in named
+
+
 def test_a_file_wins_over_the_shipped_trace_but_a_models_folder_does_not(switchyard):
     own = switchyard.trace([[[3], [3]]], name="granite")
     assert switchyard.run(own).first("routing/demand") == [0, 0, 0, 2, 0, 0, 0, 0]
