@@ -202,7 +202,7 @@ def tables(fits: Fits) -> dict[str, Callable[[], Iterable[Row]]]:
         "clusters": lambda: clusters(fits),
         "correlations": lambda: correlations(related),
         "gshard": lambda: [[*growth], *papers.gshard(study)],
-        "switch": lambda: [speeds, *papers.switch(study)],
+        "switch": lambda: [[*speeds], *papers.switch(study)],
     }
 
 

@@ -181,9 +181,8 @@ def draw(rows: list[Row]) -> Figure:
         trade_off(left, times, losses, label=f"Top-{top_k}")
         for factor, x, y in zip(FACTORS, times, losses, strict=True):
             at = (sum(x) / len(x), sum(y) / len(y))
-            left.annotate(
-                str(factor), at, xytext=(5, 2), textcoords="offset points", fontsize="small"
-            )
+            offset = (-9, -10) if factor == 2 else (5, 2)  # it lies close to dropless
+            left.annotate(str(factor), at, offset, textcoords="offset points", fontsize="small")
     left.set(xlabel="modelled step of Switch-Base (ms)", ylabel="the small model's loss (nats)")
     left.set_title(f"By capacity factor; {machine}", fontsize="medium")
     left.margins(x=0.2)

@@ -120,13 +120,15 @@ def name_of(runs: list[Run]) -> str:
 def outline(runs: list[Run]) -> str:
     keys, s = swept_keys(runs), runs[0].settings
     facts = {"mode": "mode {}", "devices": "{:,} devices", "model.experts": "{:,} experts"}
-    if all(map(is_job, runs)):
-        facts = {"workload": "{}"} | {key: form for key, form in facts.items() if key != "mode"}
     facts |= {"routing.top_k": "top {}", "batch.tokens_per_device": "{:,} tokens a device"}
+    if all(map(is_job, runs)):  # whose tokens a device are only those of one micro-batch
+        del facts["mode"], facts["batch.tokens_per_device"]
+        facts = {"workload": "{}"} | facts
+    facts = {"model.preset": "{}"} | facts
     parts = [
         form.format(s[key])
         for key, form in facts.items()
-        if len({run.settings[key] for run in runs}) == 1
+        if s[key] and len({run.settings[key] for run in runs}) == 1
     ]
     parts = [re.sub(r"^(1 \w+)s\b", r"\1", part) for part in parts]
     parts += [Path(s["topology"]).name] * ("topology" not in keys)
@@ -159,7 +161,7 @@ def section(runs: list[Run], with_subsets: bool) -> Iterator[str]:
             " class=aside",
         )
     if points := points_of([run for run in runs if run.steps > 0]):
-        yield folded("The figures", figure_table(points), len(points) <= 12)
+        yield folded("The numbers", figure_table(points), len(points) <= 12)
     given = sorted(set().union(*(run.given for run in runs)))
     shared = [key for key in given if len({order(run.value(key)) for run in runs}) == 1]
     rows = [[key, str(runs[0].value(key))] for key in shared]

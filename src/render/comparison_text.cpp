@@ -104,7 +104,7 @@ Labelled job_cells(const Summary& run, const Estimate& ratio) {
           {"MFU", fmt::format("{:.1f}%", 100 * run.modelled->mfu())},
           {"over even routing", times(full.step_seconds / full.even_step_seconds)},
           {"bubble", percent(full.parts[JobPart::bubble] / full.step_seconds)},
-          {"all-to-all", percent(full.all_to_all_share())},
+          {"worst all-to-all", percent(full.all_to_all_share())},
           {"memory", bytes(full.bytes())}};
 }
 

@@ -142,9 +142,6 @@ std::string describe_advice(const JobAdvice& advice) {
   std::vector<std::string> notes = notes_of(s, best.notes);
   if (s.routing.source != SourceName::trace && !s.has_trained_gate() && s.model.experts > 1)
     notes.emplace_back("this routing is not the model's own; give that with --trace");
-  if (s.optimizes() && (s.routing.source == SourceName::zipf ||
-                        (s.routing.source == SourceName::fitted && s.routing.drift_steps == 0)))
-    notes.emplace_back("its hot experts never change, so a real placement by load gains less");
   return text + flags_text(advice) + note_lines(notes);
 }
 

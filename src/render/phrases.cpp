@@ -306,6 +306,14 @@ std::vector<Row> setup(const Summary& run) {
 
 std::vector<std::string> notes_of(const Settings& settings, std::vector<std::string> notes) {
   if (settings.has_untrained_gate()) notes.insert(notes.begin(), kUntrained);
+  if (!settings.has_workload()) return notes;
+  const SourceName source = settings.routing.source;
+  if (source == SourceName::zipf)
+    notes.emplace_back("this skew is assumed; for the model's own, give its trace");
+  if (settings.optimizes() && (source == SourceName::zipf ||
+                               (source == SourceName::fitted && settings.routing.drift_steps == 0)))
+    notes.emplace_back(
+        "the sampler's hot experts never change, so a real placement by load gains less");
   return notes;
 }
 

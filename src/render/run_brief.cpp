@@ -75,7 +75,7 @@ std::vector<Row> learning_rows(const Summary& run) {
   if (run.trained && !run.inference && !std::isnan(run.trained->validation_loss)) {
     rows.push_back(
         {"as trained",
-         fmt::format("a validation loss of {} nats a token after {}, without this run's drops",
+         fmt::format("a validation loss of {} nats a token after {}, with that run's routing",
                      nats(run.trained->validation_loss), counted(run.trained->steps, "step"))});
   }
   return rows;

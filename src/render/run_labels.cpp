@@ -112,7 +112,7 @@ std::vector<std::string> joint_notes(Runs runs) {
       own.push_back(memory_warning(run.settings, *run.modelled));
     if (run.steps_done < run.settings.steps) own.push_back(run.file + " has " + steps_text(run));
     if (run.timing && run.timing->includes_warmup)
-      own.emplace_back("the times are of warm-up steps");
+      own.emplace_back("the measured times are of warm-up steps");
     for (std::size_t r = 0; run.timing && r < run.timing->ranks.size(); ++r) {
       if (run.timing->ranks[r].slow) {
         own.push_back(

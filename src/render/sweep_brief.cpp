@@ -128,7 +128,7 @@ std::string name_of_run(const std::vector<Row>& labels, std::size_t run) {
   std::vector<std::string> parts;
   parts.reserve(labels[0].size());
   for (std::size_t i = 0; i < labels[0].size(); ++i)
-    parts.push_back(labels[0][i] + '=' + labels[run + 1][i]);
+    if (!labels[run + 1][i].empty()) parts.push_back(labels[0][i] + '=' + labels[run + 1][i]);
   return joined(parts, ", ");
 }
 
@@ -202,7 +202,8 @@ std::string bases_text(Runs runs, Basis Modelled::* basis) {
     reasons.insert(((*run.modelled).*basis).reason);
   }
   if (counts.size() == 1)
-    return counts.begin()->first + (reasons.size() == 1 ? ": " + *reasons.begin() : "");
+    return counts.begin()->first + (reasons.size() == 1 ? ": " : "; in one run, ") +
+           *reasons.begin();
   std::vector<std::string> parts;
   parts.reserve(counts.size());
   for (const auto& [kind, count] : counts)
@@ -234,7 +235,7 @@ std::string brief_runs(Runs runs, std::int64_t lines) {
   std::string legend = std::ranges::any_of(ratios, is_tie) ? kTieLegend : "";
   if (shows_trained_loss(runs))
     legend +=
-        "  A loss as trained is the training run's validation loss, so the drops here are not in "
+        "  A loss as trained is the training run's own. Drops or other routing here do not change "
         "it.\n";
   std::string notes;
   for (const std::string& note : joint_notes(runs)) notes += wrapped("Note: ", note + '.');

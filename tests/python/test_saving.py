@@ -5,11 +5,13 @@ import sys
 from xml.etree import ElementTree
 
 import numpy as np
+import plotly.graph_objects as go
 import pytest
 import switchyard as package
 import xarray as xr
 from harness import assert_equal
 from switchyard import figures
+from switchyard.figures._saving import with_wrapped_subtitle
 
 
 def test_a_sweep_with_a_hole_and_a_mixed_axis_is_saved_as_netcdf(switchyard):
@@ -40,6 +42,15 @@ def test_a_figure_is_saved_as_pdf_and_svg(switchyard):
     drawing = ElementTree.parse(switchyard.folder / "a.svg").getroot()
     assert drawing.get("width") == "600"
     assert figure.layout.title.text in drawing.itertext()
+
+
+def test_a_subtitle_is_wrapped_to_a_narrow_figure():
+    title = {"text": "Loss", "subtitle": {"text": " ".join(["word"] * 9)}}
+    figure = go.Figure(layout={"title": title, "margin": {"t": 50}})
+    assert with_wrapped_subtitle(figure, 900) is figure
+    narrow = with_wrapped_subtitle(figure, 7 * 24).layout  # room for five words
+    assert narrow.title.subtitle.text == "word word word word word<br>word word word word"
+    assert (narrow.margin.t, figure.layout.margin.t) == (66, 50)
 
 
 def test_saving_says_what_is_missing(switchyard, monkeypatch):

@@ -63,6 +63,17 @@ def test_a_job_that_does_not_fit_says_so(switchyard):
     assert re.search(r"small.toml [^/]* no ", text)
 
 
+def test_a_job_says_that_its_skew_is_assumed_and_flatters_a_placement(switchyard):
+    def summary(settings):
+        experiment = switchyard.experiment(DENSE | MOE | {"devices": 8} | settings)
+        return screen(switchyard("run", experiment, "-o", "a.h5", "--force"))
+
+    placed = summary({"routing.source": "zipf", "placement.policy": "optimized"})
+    assert_says(placed, "this skew is assumed", "hot experts never change")
+    assert "never change" not in summary({"routing.source": "zipf"})
+    assert "assumed" not in summary({"routing.source": "balanced"})
+
+
 def test_verbose_prints_what_show_does(switchyard):
     name = switchyard.experiment()
     assert switchyard("run", name, "-o", "a.h5", "-v").stdout == switchyard("show", "a.h5").stdout
