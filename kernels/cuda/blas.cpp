@@ -19,8 +19,8 @@ void check(cublasStatus_t status, const char* function) {
   throw std::runtime_error(std::string(function) + " failed: " + cublasGetStatusString(status));
 }
 
-/// Our Hopper kernel needs three tensor maps from the host for each GEMM. So many GEMMs of one size,
-/// as the heads of T5's attention are, go faster in one batched call of cuBLAS.
+/// Our Hopper kernel needs three tensor maps from the host for each GEMM. So many GEMMs of one
+/// size, as the heads of T5's attention are, go faster in one batched call of cuBLAS.
 constexpr std::size_t kLongList = 256;
 
 cudaDataType type_of(Dtype dtype) { return dtype == Dtype::fp32 ? CUDA_R_32F : CUDA_R_16BF; }
