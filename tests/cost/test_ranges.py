@@ -110,7 +110,8 @@ def test_two_libraries_share_no_error_and_a_tie_is_said_everywhere(switchyard):
     assert_says(switchyard("show", *files).stdout, "80% range", "fastest", "= 1.", "cannot be told")
     switchyard("report", *files, "-o", "r.html")
     page = (switchyard.folder / "r.html").read_text()
-    assert_says(page, "cannot be told from library", "a bar on a time is its 80% range")
+    tie = "too large to tell it from the one with exchange.library = hybrid-ep"
+    assert_says(page, tie, "a bar on a time is its 80% range")
 
 
 def test_advice_has_ranges_and_keeps_to_its_librarys_route(switchyard):

@@ -198,11 +198,11 @@ def test_a_send_was_not_measured(switchyard):
 
 def test_a_sweep_over_libraries_shows_what_each_one_chose(switchyard):
     experiment = switchyard.experiment({"model.precision": "fp8"})
-    text = switchyard(
-        "sweep", experiment, "-o", "all", "--vary=exchange.library=nccl,deepep"
-    ).stdout
+    sweep = ["sweep", experiment, "-o", "all", "--vary=exchange.library=nccl,deepep"]
+    brief = " ".join(switchyard(*sweep).stdout.split())
+    assert "per-device, exchange.algorithm=hierarchical, exchange.combine_precision=bf16" in brief
     assert ["deepep", "per-device", "hierarchical", "bf16"] in (
-        line.split()[:4] for line in text.splitlines()
+        line.split()[:4] for line in switchyard(*sweep, "--verbose").stdout.splitlines()
     )
 
 
