@@ -1,6 +1,5 @@
 """Sources of routing that each know less of a real trace than the one before."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,24 +47,32 @@ def zipf_exponent(ids: Any, experts: int) -> float:
     return round(middle, 2)
 
 
+def degraded(trace: Path, experts: int, seed: int, source: str) -> dict[str, Any]:
+    """The datasets of the trace that a source reads."""
+    real, known = halves(trace, seed)
+    ids = known["expert_ids"]
+    if source == "shuffled tokens":
+        order = np.random.default_rng(seed).permutation(len(ids))
+        return {"expert_ids": ids[order], "document": known["document"]}
+    if source == "counts":
+        return {"counts": counts_of(ids, experts)[None]}
+    return real if source == REAL else known
+
+
 def routing_from(study: Study, trace: Path, seed: int, source: str) -> Settings:
     """Real routing is one half of the trace. All else knows at most the other half."""
     if source in SAMPLERS:
         return SAMPLERS[source]
     with h5py.File(trace) as file:
         experts = int(file.attrs["experts"])
-    real, known = halves(trace, seed)
-    ids = known["expert_ids"]
     if source == "Zipf, fitted exponent":
-        return {"routing.source": "zipf", "routing.exponent": zipf_exponent(ids, experts)}
-    shuffled = ids[np.random.default_rng(seed).permutation(len(ids))]
-    datasets = {
-        REAL: real,
-        "shuffled tokens": {"expert_ids": shuffled, "document": known["document"]},
-        "counts": {"counts": counts_of(ids, experts)[None]},
-    }.get(source, known)
+        _, known = halves(trace, seed)
+        exponent = zipf_exponent(known["expert_ids"], experts)
+        return {"routing.source": "zipf", "routing.exponent": exponent}
 
-    write = partial(write_like, trace, datasets)
+    def write(path: Path) -> None:
+        write_like(trace, degraded(trace, experts, seed, source), path)
+
     path = study.kept(".h5", write, trace.name, seed, source).resolve()
     if source == "fitted sampler":
         return {"routing.source": "fitted", "routing.trace": path}

@@ -48,7 +48,7 @@ MODELS = [
     ),
 ]
 NAMES = {", ".join(filter(None, (b, f"pools: {p}", v))): (b, p, v) for b, p, v in MODELS}
-MAIN = ((GLOBAL, NONE), (ONE, NONE), (GLOBAL, RANDOM), (ONE, RANDOM))
+COSTED = ((ONE, NONE), (GLOBAL, NONE), (GLOBAL, RANDOM))
 
 TUNED_ON, TUNING = ("german", "python"), {"steps": 100, "train.learning_rate": 0.002}
 CORPORA = {
@@ -133,7 +133,7 @@ def costs(study: Study) -> list[Row]:
     cases += ["drops, source", "drops, expert"]
     return [
         found
-        for balancing, pools in MAIN[:3]
+        for balancing, pools in COSTED
         for found in study.each(
             row, balancing=[balancing], pools=[pools], devices=DEVICES, case=cases
         )
@@ -229,7 +229,7 @@ def cost_tables(rows: list[Row]) -> list[str]:
         table(
             "Assignments dropped there at a capacity factor of 1.25, in percent.",
             ["a device reads", "balancing", "pools", "capacity per source", "per expert"],
-            [drops(devices, *MAIN[i]) for devices in DEVICES for i in (1, 0, 2)],
+            [drops(devices, *router) for devices in DEVICES for router in COSTED],
         ),
     ]
 

@@ -8,13 +8,12 @@ import json
 import math
 import os
 import subprocess
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import tomli
 from matplotlib.figure import Figure
@@ -28,7 +27,6 @@ LEGEND = (
 
 Settings = Mapping[str, object]
 Row = dict[str, Any]
-T = TypeVar("T")
 
 STEP, LOW, HIGH = "modelled_seconds", "modelled_low_seconds", "modelled_high_seconds"
 
@@ -138,8 +136,9 @@ class Study:
         return self.shown[folder]
 
     def plan(self, seed: int, *settings: Settings) -> Row:
-        """A run that routes and costs one step, and computes no tensors."""
-        return self.run("plan", {"seed": seed} | dict(ChainMap(*map(dict, reversed(settings)))))
+        """One step of plan.toml. Later settings override earlier ones."""
+        merged = {key: value for some in settings for key, value in some.items()}
+        return self.run("plan", {"seed": seed} | merged)
 
     def trace_of(self, run: Row) -> Path:
         return self.made(".h5", "export", run["file"], "--as", "trace")
@@ -148,12 +147,9 @@ class Study:
         """A row for each combination of the axes and each seed. `work` takes them by name."""
         axes = {"seed": self.seeds, **axes}
         points = [dict(zip(axes, one, strict=True)) for one in product(*axes.values())]
-        return self.together(lambda point: point | work(**point), points)
-
-    def together(self, work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         pool = ThreadPoolExecutor(self.options.jobs)
         try:
-            return list(pool.map(work, items))
+            return list(pool.map(lambda point: point | work(**point), points))
         finally:
             pool.shutdown(cancel_futures=True)
 
